@@ -1,0 +1,98 @@
+"""Blocks that record or forbid transfers."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ._arrays._watch import observing
+from ._estimators._workers import JOBLIB
+from ._transfers._log import TransferLog
+from ._transfers._observers import Observer
+from ._transfers._record import Transfer
+
+
+@contextmanager
+def record_transfers() -> Iterator[TransferLog]:
+    """Record the transfers that any code makes in this thread or task.
+
+    Those that joblib's workers make for it are included. Blocks nest.
+
+    Yields
+    ------
+    log : TransferLog
+        A sequence of :class:`Transfer`, which fills as the block runs.
+
+    Warns
+    -----
+    DeviceTransferWarning
+        If an array library was in use that could not be watched.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn_device_follow import record_transfers
+    >>> X = xp.ones((10, 3), device=xp.Device("device1"))
+    >>> with record_transfers() as log:
+    ...     _ = X.to_device(xp.Device("device2"))
+    >>> log[0].origin_device, log[0].target_device, log[0].nbytes
+    ('device1', 'device2', 240)
+    """
+    recorder = Observer()
+    with JOBLIB.held(), observing(recorder):
+        yield TransferLog(recorder.transfers)
+
+
+@contextmanager
+def forbid_transfers(
+    max_bytes: float = 0, allow: Callable[[Transfer], object] | None = None
+) -> Iterator[None]:
+    """Raise at any line that would transfer an array, before it copies.
+
+    The block fails even if the error is caught inside it, as a search's
+    ``error_score`` would do.
+
+    Parameters
+    ----------
+    max_bytes : int, default=0
+        Transfers of at most this many bytes each are let through.
+    allow : callable, default=None
+        Given a :class:`Transfer`, it returns true to let it through.
+
+    Raises
+    ------
+    DeviceTransferError
+        For the first transfer that is not let through.
+
+    Warns
+    -----
+    DeviceTransferWarning
+        If an array library was in use that could not be watched.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn_device_follow import forbid_transfers
+    >>> X = xp.ones((10, 3), device=xp.Device("device1"))
+    >>> with forbid_transfers(max_bytes=8):
+    ...     float(xp.sum(X))
+    30.0
+    """
+    if not isinstance(max_bytes, numbers.Real) or not float(max_bytes) >= 0:
+        raise ValueError(
+            f"max_bytes must be a number of bytes, 0 or more, not {max_bytes!r}."
+        )
+    if allow is not None and not callable(allow):
+        raise TypeError(
+            f"allow must be a function of a Transfer, not {allow!r}. For instance, "
+            "allow=lambda transfer: transfer.name == 'y'."
+        )
+    guard = Observer(max_bytes, allow)
+    try:
+        with JOBLIB.held(), observing(guard):
+            yield
+    except Exception as error:
+        if guard.violations and error not in guard.violations:
+            raise guard.violations[0] from None
+        raise
+    if guard.violations:
+        raise guard.violations[0]

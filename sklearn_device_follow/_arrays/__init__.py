@@ -1,0 +1,1 @@
+"""Move arrays between libraries and devices. Nothing here knows scikit-learn."""

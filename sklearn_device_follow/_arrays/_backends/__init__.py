@@ -1,0 +1,100 @@
+"""One module for each array library, named after it and loaded when it is first met.
+
+A module defines ``BACKEND``. A library without a module gets the plain ``Backend``,
+which uses the standard alone.
+"""
+
+import importlib
+import pkgutil
+import threading
+from types import ModuleType
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from ._base import HOST_MEMORY, Array, Backend
+from ._watching import start_watching
+
+__all__ = ["HOST_MEMORY", "Array", "Backend"]
+
+KNOWN = frozenset(
+    module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"
+)
+BY_NAME: dict[str, Backend] = {}
+BY_TYPE: dict[type, Backend | None] = {}
+# Array types of which two instances are in one place if their `.device` is equal.
+HAS_PLAIN_DEVICE: set[type] = set()
+_LOCK = threading.RLock()
+
+
+def backend_of(value: Any) -> Backend | None:
+    """Return the back end of an array, or None for a container or anything else."""
+    cls = type(value)
+    if cls not in BY_TYPE:
+        backend = None
+        if isinstance(value, np.ndarray | np.generic):
+            # Masks must be read, and scalars made arrays.
+            if not isinstance(value, np.ma.MaskedArray | np.generic):
+                backend = backend_named("numpy")
+        # Ask the class: a data frame answers for any column, "device" too.
+        elif hasattr(cls, "__array_namespace__") or _is_wrapped_by_compat(value):
+            backend = backend_named(array_api_compat.array_namespace(value))
+        elif array_api_compat.is_jax_array(value):  # a tracer
+            backend = backend_named("jax")
+        if backend is not None and backend.plain_device:
+            HAS_PLAIN_DEVICE.add(cls)
+        BY_TYPE[cls] = backend
+    return BY_TYPE[cls]
+
+
+def _is_wrapped_by_compat(value: Any) -> bool:
+    return bool(
+        array_api_compat.is_torch_array(value)
+        or array_api_compat.is_cupy_array(value)
+        or array_api_compat.is_dask_array(value)
+    )
+
+
+def backend_named(namespace: str | ModuleType) -> Backend:
+    """Return the back end of a library, given by name or as a module."""
+    name = (
+        namespace if isinstance(namespace, str) else getattr(namespace, "__name__", "")
+    )
+    if name in BY_NAME:
+        return BY_NAME[name]
+    name = name.rpartition("array_api_compat.")[2].replace("-", "_")
+    root = name.partition(".")[0]
+    name = root if root in KNOWN else name
+    if name not in BY_NAME:
+        backend = _load(name, namespace)
+        with _LOCK:
+            is_new = BY_NAME.setdefault(name, backend) is backend
+        if is_new:
+            start_watching(backend)
+    return BY_NAME[name]
+
+
+def _load(name: str, namespace: Any) -> Backend:
+    backend: Backend
+    if name in KNOWN:
+        try:
+            backend = importlib.import_module(f"{__name__}.{name}").BACKEND
+        except ImportError as error:
+            raise ImportError(
+                f"namespace={name!r} needs {name}, which cannot be imported ({error}). "
+                f"Run `pip install {name}`, or use namespace='numpy'."
+            ) from error
+        return backend
+    module, cause = namespace, "is no array API library"
+    if isinstance(namespace, str):
+        try:
+            module = importlib.import_module(name)
+        except (ImportError, ValueError, TypeError):
+            cause = "cannot be imported"
+    if not hasattr(module, "asarray"):
+        raise ValueError(
+            f"namespace={namespace!r} {cause}. Use one of {', '.join(sorted(KNOWN))}, "
+            "or another installed library that follows the array API standard."
+        )
+    return Backend(name, module)

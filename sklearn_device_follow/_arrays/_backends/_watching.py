@@ -1,0 +1,135 @@
+"""Announce the transfers that other code makes through an array library."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+from ..._patching import assigned, replaced
+from ..._transfers._callers import find_caller
+from ..._transfers._observers import ESTIMATOR, OBSERVERS, announced
+from ..._transfers._record import Transfer, identity_of
+from .._dtypes import DTYPES, dtype_name
+from ._base import Backend
+
+Where: TypeAlias = tuple[str, str]  # a library's name and a device's
+# A transfer about to happen: the data, its origin and its target.
+Sighting: TypeAlias = tuple[Any, Where, Where]
+Spotter: TypeAlias = Callable[..., Iterable[Sighting]]
+
+ON_HOST: Where = ("numpy", "cpu")
+
+# How to extend the innermost open block to a library that is loaded inside it.
+LATE_WATCH: ContextVar[Callable[[Backend], None] | None] = ContextVar(
+    "sklearn_device_follow.late_watch", default=None
+)
+
+
+def start_watching(backend: Backend) -> None:
+    """Have any open block watch a back end that has just been loaded."""
+    if watch := LATE_WATCH.get():
+        watch(backend)
+
+
+def describe(
+    source: Any,
+    origin: Where,
+    target: Where,
+    shape: tuple[int, ...],
+    dtype: str,
+    route: str,
+    name: str | None = None,
+) -> Transfer:
+    """Return the record of a transfer that is about to happen."""
+    nbytes = math.prod(shape) * (DTYPES[dtype].size if dtype in DTYPES else 8)
+    return Transfer(
+        *origin,
+        *target,
+        shape,
+        dtype,
+        nbytes,
+        route,
+        name,
+        ESTIMATOR.get(),
+        find_caller(),
+        identity_of(source),
+    )
+
+
+def where(data: Any) -> Where:
+    """Return the library and device of an array, and the host for anything else."""
+    from . import backend_of  # which imports this module
+
+    backend = backend_of(data)
+    if backend is None:
+        return ON_HOST
+    return backend.name, backend.device_name(backend.device_of(data))
+
+
+def _measure(data: Any) -> tuple[tuple[int, ...], str]:
+    """Return shape and dtype without reading an array, which would be a transfer."""
+    if isinstance(data, list | tuple | range):
+        shape, dtype = _measure(data[0]) if data else ((), "float64")
+        return (len(data), *shape), dtype
+    if isinstance(data, numbers.Number):
+        return (), dtype_name(type(data))
+    if not hasattr(data, "shape"):
+        try:
+            data = memoryview(data)
+        except TypeError:
+            return (), "object"
+    dtype = getattr(data, "dtype", getattr(data, "format", "float64"))
+    lengths = (0 if math.isnan(length) else int(length) for length in data.shape)
+    return tuple(lengths), dtype_name(dtype)
+
+
+def call_watched(
+    route: str,
+    spot: Spotter,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """Call a library's function, announcing the transfers that ``spot`` foresees."""
+    with assigned(OBSERVERS, ()):
+        try:
+            sightings = [s for s in spot(*args, **kwargs) if s[1] != s[2]]
+        except (TypeError, ValueError, AttributeError, RuntimeError):
+            sightings = []  # a bad call, which the library explains better
+    if not sightings:
+        return function(*args, **kwargs)
+    transfers = [describe(*s, *_measure(s[0]), route) for s in sightings]
+    with announced(*transfers):
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def watched(owner: Any, names: Iterable[str], spot: Spotter) -> Iterator[None]:
+    """Patch functions of a module or class. ``spot`` takes the same arguments."""
+
+    def watch(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def watching(*args: Any, **kwargs: Any) -> Any:
+            if not OBSERVERS.get():
+                return function(*args, **kwargs)
+            return call_watched(name, spot, function, args, kwargs)
+
+        return watching
+
+    with ExitStack() as stack:
+        for name in names:
+            if hasattr(owner, name):
+                watching = watch(name, getattr(owner, name))
+                stack.enter_context(replaced(owner, name, watching))
+        yield
+
+
+def spot_read(array: Any, *args: Any, **kwargs: Any) -> list[Sighting]:
+    """Foresee the transfer of a method that reads an array to the host."""
+    return [(array, where(array), ON_HOST)]
+
+
+SCALAR_READS = ("__bool__", "__complex__", "__float__", "__index__", "__int__")

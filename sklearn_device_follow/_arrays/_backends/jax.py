@@ -1,0 +1,211 @@
+"""JAX: immutable arrays, shardings, tracers, and 64-bit dtypes only on request."""
+
+from collections.abc import Hashable, Iterator, Set
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .._dtypes import NUMPY, STANDARD
+from .._errors import Refusal, needs_copy
+from ._base import HOST_MEMORY, Array, Backend
+from ._watching import ON_HOST, SCALAR_READS, Sighting, spot_read, watched, where
+
+_WITH_X64 = STANDARD | {"float16", "bfloat16"}
+_WITHOUT_X64 = _WITH_X64 - {"int64", "uint64", "float64", "complex128"}
+_TRACED = "traced"
+
+
+class Jax(Backend):
+    """JAX. A place is one device, a mesh to replicate over, or None under a trace."""
+
+    immutable = True
+    watchable = True
+
+    def device_of(self, array: Array) -> Any:
+        if isinstance(array, jax.core.Tracer):
+            return None
+        device = array.device
+        return device if isinstance(device, jax.Device) else self.find_device(device)
+
+    def devices(self) -> list[Any]:
+        found = jax.local_devices()
+        with suppress(RuntimeError):  # the CPU platform can be turned off
+            found = [*found, *jax.local_devices(backend="cpu")]
+        return list(dict.fromkeys(found))
+
+    def default_device(self) -> Any:
+        return self.find_device(jax.config.jax_default_device or self.best_device())
+
+    def best_device(self) -> Any:
+        return jax.local_devices()[0]
+
+    def device_name(self, device: Any) -> str:
+        if device is None:
+            return _TRACED
+        if isinstance(device, jax.Device):
+            return f"{device.platform}:{device.id}"
+        return "+".join(map(self.device_name, device.mesh.devices.flat))
+
+    def portable_device(self, device: Any) -> Any:
+        if isinstance(device, NamedSharding):
+            mesh = device.mesh
+            kinds = tuple(kind.name for kind in mesh.axis_types)
+            return self.device_name(device), mesh.devices.shape, mesh.axis_names, kinds
+        return self.device_name(device)
+
+    def find_device(self, spec: Any) -> Any:
+        if isinstance(spec, jax.Device):
+            return spec
+        if isinstance(spec, jax.sharding.Sharding):
+            devices = sorted(spec.device_set, key=lambda device: device.id)
+            if len(devices) == 1:
+                return devices[0]
+            # X's partitioning need not fit another shape, but replication fits all.
+            mesh = getattr(spec, "mesh", None) or Mesh(np.array(devices), ("all",))
+            return NamedSharding(mesh, PartitionSpec())
+        if isinstance(spec, tuple):
+            names, shape, axes, kinds = spec
+            grid = np.reshape([self.find_device(n) for n in names.split("+")], shape)
+            kinds = tuple(jax.sharding.AxisType[kind] for kind in kinds)
+            return NamedSharding(Mesh(grid, axes, axis_types=kinds), PartitionSpec())
+        if isinstance(spec, int):
+            return jax.local_devices()[spec]
+        if spec == _TRACED:
+            return None
+        if "+" in spec:
+            return self.find_device((spec, (spec.count("+") + 1,), ("all",), ("Auto",)))
+        platform, _, index = spec.partition(":")
+        devices = jax.local_devices(backend=platform)
+        return {str(d.id): d for d in devices}[index] if index else devices[0]
+
+    def memory(self, device: Any) -> Hashable:
+        if not isinstance(device, jax.Device):
+            return "jax", self.device_name(device)
+        if device.platform == "cpu":
+            return HOST_MEMORY
+        return {"gpu": "cuda"}.get(device.platform, device.platform), device.id
+
+    def simulate_devices(self) -> None:
+        with suppress(RuntimeError):  # too late once JAX has made an array
+            if jax.config.jax_num_cpu_devices < 2:
+                jax.config.update("jax_num_cpu_devices", 4)
+
+    def mode(self) -> Hashable:
+        return bool(jax.config.jax_enable_x64)
+
+    def dtypes(self, device: Any) -> Set[str]:
+        return _WITH_X64 if self.mode() else _WITHOUT_X64
+
+    def astype(self, array: Array, dtype: str) -> Array:
+        return array.astype(dtype)
+
+    def has_values(self, array: Array, exact: bool = False) -> bool:
+        traced = isinstance(array, jax.core.Tracer)
+        if traced and exact:
+            raise Refusal(
+                "its values are being traced, so the cast cannot be shown to keep "
+                "them. Cast it before the jit, or with .astype."
+            )
+        return not traced
+
+    def inspectable(self, array: Array) -> tuple[Any, Array]:
+        if self.memory(self.device_of(array)) == HOST_MEMORY:
+            # NumPy needs no compilation, and does not flush tiny floats to zero.
+            return np, np.atleast_1d(self.to_host(array)[0])
+        return jnp, array
+
+    def copy(self, array: Array) -> Array:
+        # The copy is asynchronous, and its source may be about to change.
+        return jax.block_until_ready(jnp.array(array, copy=True))
+
+    def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
+        if device is None:
+            return self.copy(array) if copy else array
+        if copy is False:
+            raise needs_copy("each JAX device has its own buffers")
+        return jax.device_put(array, device, may_alias=False if copy else None)
+
+    def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
+        return jax.device_put(array, device)
+
+    def to_host(self, array: Array) -> tuple[Array, bool]:
+        if isinstance(array, jax.core.Tracer):
+            raise Refusal(
+                "JAX is tracing it, so it has no values yet. Move it outside the jit."
+            )
+        values = np.asarray(array)  # read-only: JAX's buffer, or its cached download
+        if self.dtype_name(values.dtype) not in NUMPY:
+            return values.astype(np.float32), True
+        return values, False
+
+    def export(self, array: Array) -> tuple[Array, bool]:
+        return array, False
+
+    def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
+        return jax.device_put(jnp.from_dlpack(array), device)
+
+    @contextmanager
+    def watch_process(self) -> Iterator[None]:
+        # jax.transfer_guard gives no size and no callback, and ignores reads on CPUs.
+        cls = type(jax.device_put(np.empty(0, np.float32)))
+        if issubclass(cls, jax.core.Tracer):
+            with jax.ensure_compile_time_eval():
+                cls = type(jnp.empty(0))
+        reads = ("__array__", "item", "tolist", *SCALAR_READS)
+        patches = [
+            watched(jax, ["device_put"], _spot_put),
+            watched(jax, ["device_get"], _spot_get),
+            watched(jnp, ["asarray", "array", "from_dlpack"], _spot_constructor),
+            watched(cls, ["to_device"], _spot_put),
+            watched(cls, reads, spot_read),
+        ]
+        if sum(device.platform == "cpu" for device in self.devices()) > 1:
+            # NumPy reads a CPU device's buffer without calling Python. That matters
+            # only where CPU devices stand in for GPUs, so only then is NumPy patched.
+            patches.append(watched(np, ["asarray", "array"], _spot_numpy))
+        with ExitStack() as stack:
+            for patch in patches:
+                stack.enter_context(patch)
+            yield
+
+
+BACKEND = Jax("jax", jnp)
+
+
+def _going(data: Any, device: Any) -> list[Sighting]:
+    origin = where(data)
+    if origin[1] == _TRACED or (device is None and origin[0] == "jax"):
+        return []
+    target = BACKEND.resolve_device(getattr(device, "sharding", device))
+    return [(data, origin, ("jax", BACKEND.device_name(target)))]
+
+
+def _spot_put(x: Any, device: Any = None, **kwargs: Any) -> list[Sighting]:
+    if not isinstance(device, list | tuple | dict):
+        return [seen for leaf in jax.tree.leaves(x) for seen in _going(leaf, device)]
+    parts = jax.tree.structure(device).flatten_up_to(x)
+    pairs = zip(parts, jax.tree.leaves(device), strict=True)
+    return [seen for part, place in pairs for seen in _spot_put(part, place)]
+
+
+def _spot_get(x: Any) -> list[Sighting]:
+    return [(leaf, where(leaf), ON_HOST) for leaf in jax.tree.leaves(x)]
+
+
+def _spot_constructor(*args: Any, device: Any = None, **kwargs: Any) -> list[Sighting]:
+    data = args[0] if args else kwargs.get("a", kwargs.get("object"))
+    first = data
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, jax.Array) and first is not data:  # a stack, not an upload
+        return _spot_put(data, device)
+    return _going(data, device)
+
+
+def _spot_numpy(data: Any = None, *args: Any, **kwargs: Any) -> list[Sighting]:
+    concrete = isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer)
+    return spot_read(data) if concrete else []

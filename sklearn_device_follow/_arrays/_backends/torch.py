@@ -1,0 +1,248 @@
+"""PyTorch."""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator, Set
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from ..._transfers._observers import OBSERVERS
+from .._dtypes import DTYPES, NUMPY, STANDARD
+from .._errors import Refusal, is_final
+from ._base import HOST_MEMORY, Array, Backend
+from ._watching import ON_HOST, SCALAR_READS, Sighting, Spotter, call_watched, where
+
+_CPU = torch.device("cpu")
+_IN_NUMPY = frozenset(getattr(torch, name) for name in NUMPY if hasattr(torch, name))
+# These can be stored and cast, but have next to no arithmetic.
+_STORAGE_ONLY = {
+    torch.uint16: torch.int32,
+    torch.uint32: torch.int64,
+    torch.float8_e4m3fn: torch.float32,
+    torch.float8_e5m2: torch.float32,
+    torch.complex32: torch.complex64,
+}
+
+
+class Torch(Backend):
+    """PyTorch, on any of its devices."""
+
+    plain_device = True
+    watchable = True
+
+    def device_of(self, array: Array) -> Any:
+        return array.device
+
+    def devices(self) -> list[Any]:
+        found = [_CPU]
+        if kind := torch.accelerator.current_accelerator(check_available=True):
+            count = torch.accelerator.device_count()
+            found += [torch.device(kind.type, index) for index in range(count)]
+        with suppress(RuntimeError):  # until `simulate_devices` has started it
+            found.append(self.find_device("lazy"))
+        return found
+
+    def default_device(self) -> Any:
+        return torch.empty(0).device
+
+    def best_device(self) -> Any:
+        kind = torch.accelerator.current_accelerator(check_available=True)
+        return self.find_device(kind or _CPU)
+
+    def find_device(self, spec: Any) -> Any:
+        # A tensor reports "cuda" as "cuda:0", or as whichever device is current.
+        return torch.empty(0, device=spec).device
+
+    def memory(self, device: Any) -> Hashable:
+        return HOST_MEMORY if device.type == "cpu" else (device.type, device.index)
+
+    def simulate_devices(self) -> None:
+        if not any(device.type == "lazy" for device in self.devices()):
+            import torch._lazy.ts_backend
+
+            torch._lazy.ts_backend.init()
+
+    @functools.cache  # noqa: B019 - there is one back end, and it lives for good
+    def dtypes(self, device: Any) -> Set[str]:
+        found = set()
+        for name in STANDARD | {"float16", "bfloat16"}:
+            try:  # MPS has no float64, and old systems lack more
+                torch.empty(0, dtype=getattr(torch, name), device=device)
+            except (TypeError, RuntimeError) as error:
+                if is_final(error):
+                    raise
+            else:
+                found.add(name)
+        return found
+
+    def astype(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(torch, dtype), copy=True)
+
+    def has_values(self, array: Array, exact: bool = False) -> bool:
+        return not array.is_meta
+
+    def inspectable(self, array: Array) -> tuple[Any, Array]:
+        array = array.detach()
+        if array.layout is not torch.strided:
+            array = array.to_sparse_coo().coalesce().values()
+        if array.dtype is torch.uint64:
+            return np, np.atleast_1d(array.numpy(force=True))
+        return self.xp, array.to(_STORAGE_ONLY.get(array.dtype, array.dtype))
+
+    def is_model(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module | torch.optim.Optimizer)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
+        _require_data(array)
+        # `to` keeps the gradient, but the lazy device ignores the lazy bits.
+        return array.resolve_conj().resolve_neg().to(device)
+
+    def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
+        if array.dtype.char in "qQ":  # long long, which torch knows only as long
+            array = array.view(array.dtype.name)
+        if device == _CPU:
+            return torch.from_numpy(array)
+        if array.flags.writeable:
+            return torch.from_numpy(array).to(device)
+        return torch.tensor(array, device=device)  # from_numpy would warn
+
+    def to_host(self, array: Array) -> tuple[Array, bool]:
+        if array.is_cpu:
+            try:
+                return (array.detach() if array.requires_grad else array).numpy(), False
+            except (TypeError, RuntimeError):  # one of the cases below
+                pass
+        _require_data(array)
+        if array.layout is not torch.strided:
+            raise Refusal(
+                "it is a sparse tensor, and is never made dense silently. Call "
+                ".to_dense() first."
+            )
+        array = array.detach().resolve_conj().resolve_neg().cpu()
+        if array.dtype not in _IN_NUMPY:
+            is_complex = DTYPES[self.dtype_name(array.dtype)].kind == "c"
+            array = array.to(torch.complex64 if is_complex else torch.float32)
+        return array.numpy(), True
+
+    def export(self, array: Array) -> tuple[Array, bool]:
+        # DLPack has no field for the lazy bits, and would give the wrong sign.
+        lazy = array.is_conj() or array.is_neg()
+        array = array.detach().resolve_conj().resolve_neg()
+        if 0 in array.stride() and not array.is_contiguous():
+            return array.contiguous(), True
+        return array, lazy
+
+    def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
+        return torch.from_dlpack(array).to(device)
+
+    @contextmanager
+    def watch_thread(self) -> Iterator[None]:
+        # Tasks share a thread and need not leave in order, so they share one mode.
+        depth = getattr(_THREAD, "depth", 0)
+        if depth == 0:
+            _THREAD.mode = _Watch().__enter__()
+        _THREAD.depth = depth + 1
+        try:
+            yield
+        finally:
+            _THREAD.depth -= 1
+            if _THREAD.depth == 0:
+                _THREAD.mode.__exit__(None, None, None)
+
+
+BACKEND = Torch("torch", array_api_compat.torch)
+_THREAD = threading.local()
+
+
+def _require_data(array: Array) -> None:
+    if array.is_meta:
+        raise Refusal(
+            "a tensor on the meta device has no data. Create or load it on a real one."
+        )
+
+
+def _going(data: Any, device: Any) -> list[Sighting]:
+    if device is None:
+        return []
+    origin, target = where(data), ("torch", str(BACKEND.find_device(device)))
+    if origin[1] == target[1]:  # a new view of the same memory
+        return []
+    return [(data, origin, target)]
+
+
+def _spot_to(tensor: Array, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    other = args[0] if args else kwargs.get("other")
+    if isinstance(other, torch.Tensor):
+        device = other.device
+    elif isinstance(other, str | int | torch.device):
+        device = other
+    return _going(tensor, device)
+
+
+def _spot_accelerator(kind: str) -> Spotter:
+    def spot(tensor: Array, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(device, int):
+            device = torch.device(kind, device)
+        return _going(tensor, device or kind)
+
+    return spot
+
+
+def _spot_read(tensor: Array, *args: Any, **kwargs: Any) -> Any:
+    return [] if tensor.is_cpu else [(tensor, where(tensor), ON_HOST)]
+
+
+def _spot_constructor(*args: Any, device: Any = None, **kwargs: Any) -> Any:
+    data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+    if device is None and not isinstance(data, torch.Tensor):
+        device = torch.get_default_device()
+    return _going(data, device)
+
+
+def _spot_assignment(tensor: Array, index: Any, value: Any) -> Any:
+    return _going(value, tensor.device) if getattr(value, "ndim", 0) else []
+
+
+def _spot_export(tensor: Array, *, dl_device: Any = None, **kwargs: Any) -> Any:
+    return _spot_read(tensor) if dl_device and dl_device[0] == 1 else []
+
+
+_SPOTTERS: dict[str, Spotter] = {
+    "to": _spot_to,
+    "type_as": _spot_to,
+    "cpu": lambda tensor, *args, **kwargs: _going(tensor, _CPU),
+    "cuda": _spot_accelerator("cuda"),
+    "xpu": _spot_accelerator("xpu"),
+    "copy_": lambda tensor, other, *args, **kwargs: _going(other, tensor.device),
+    "new_tensor": lambda tensor, data, device=None, **kwargs: _going(
+        data, device or tensor.device
+    ),
+    "numpy": lambda tensor, force=False: _spot_read(tensor) if force else [],
+    "__setitem__": _spot_assignment,
+    "__dlpack__": _spot_export,
+    **dict.fromkeys(("item", "tolist", *SCALAR_READS), _spot_read),
+    **dict.fromkeys(("tensor", "as_tensor", "asarray"), _spot_constructor),
+}
+
+
+class _Watch(torch.overrides.TorchFunctionMode):
+    """torch's own interception, which sees each call of its Python API."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if name in _SPOTTERS and OBSERVERS.get():
+            return call_watched(name, _SPOTTERS[name], function, args, kwargs or {})
+        return function(*args, **(kwargs or {}))

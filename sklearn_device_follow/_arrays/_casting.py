@@ -1,0 +1,142 @@
+"""Casts that never change an integer, never overflow, and report rounding."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ._backends import Array, Backend
+from ._dtypes import DTYPES, holds
+from ._errors import Refusal
+
+_TOLERANCE = 1e-4  # of the values' spread
+_BLOCK = 1 << 18  # elements inspected at once, so that temporaries stay small
+# With fewer rows, a column's values are often close by chance.
+_ROWS_FOR_COLUMNS = 16
+
+
+def cast(backend: Backend, array: Array, dtype: str, losses: list[str]) -> Array:
+    """Return a new array of ``dtype``, and note in ``losses`` rounding that matters."""
+    have = backend.dtype_name(array.dtype)
+    if have == dtype or holds(dtype, have):
+        return backend.astype(array, dtype)
+    old, new = DTYPES[have].kind, DTYPES[dtype].kind
+    if old == "c" and new != "c":
+        raise Refusal(
+            f"{dtype} would drop the imaginary part of {have} values. Take the real "
+            "part first, or pass a complex dtype."
+        )
+    with np.errstate(all="ignore"):
+        result = backend.astype(array, dtype)
+        if not backend.has_values(array, exact=old in "iu" or new in "biu"):
+            return result
+        if 0 in backend.shape(array):
+            return result
+        xp, source = backend.inspectable(array)
+        if new in "biu":
+            _check_whole(xp, source, have, dtype)
+        elif old in "iu":
+            _check_exact(xp, source, have, dtype)
+        else:
+            rounded = backend.inspectable(result)[1]
+            for part in (xp.real, xp.imag) if old == "c" else (None,):
+                before = part(source) if part else source
+                after = (part or xp.real)(rounded) if new == "c" else rounded
+                losses.extend(_rounding(xp, before, after, dtype))
+    return result
+
+
+def check_integers(integers: Array, dtype: str) -> None:
+    """Refuse a float dtype that would change any of these NumPy integers."""
+    if integers.size and not holds(dtype, integers.dtype.name):
+        with np.errstate(all="ignore"):
+            _check_exact(np, integers, integers.dtype.name, dtype)
+
+
+def _blocks(array: Array) -> Iterator[Array]:
+    if array.ndim == 0:
+        yield array
+        return
+    rows = array.shape[0]
+    step = max(1, _BLOCK // math.prod(array.shape[1:]))
+    for start in range(0, rows, step):
+        yield array[start : min(start + step, rows), ...]
+
+
+def _check_whole(xp: Any, values: Array, have: str, dtype: str) -> None:
+    if DTYPES[have].kind == "f":
+        for block in _blocks(values):
+            if not xp.all(xp.isfinite(block) & (xp.floor(block) == block)):
+                raise Refusal(
+                    f"it has fractions, NaN or infinity, which {dtype} cannot hold. "
+                    "Round or fill them first, or pass a float dtype."
+                )
+    for value in int(xp.min(values)), int(xp.max(values)):
+        if not DTYPES[dtype].low <= value <= DTYPES[dtype].high:
+            raise Refusal(
+                f"the integer {value} does not fit in {dtype}. Use a device and dtype "
+                "that hold it, or move_labels_to if the values are labels."
+            )
+
+
+def _check_exact(xp: Any, values: Array, have: str, dtype: str) -> None:
+    info = DTYPES[dtype]
+    largest = max(-int(xp.min(values)), int(xp.max(values)))
+    limit = 2**info.digits
+    if largest <= min(limit, info.high):
+        return
+    # An integer is exact if it is in range and its odd part fits in the mantissa.
+    # `v & -v` is its lowest set bit, for negative and unsigned integers too.
+    exact = largest <= info.high
+    for block in _blocks(values):
+        if not exact:
+            break
+        lowest = block & (~block + 1)
+        odd = block // xp.where(lowest == 0, xp.ones_like(lowest), lowest)
+        exact = max(-int(xp.min(odd)), int(xp.max(odd))) <= limit
+    if not exact:
+        raise Refusal(
+            f"{dtype} would change some of its {have} values, which reach {largest}. "
+            "Use a wider dtype, fill any missing values, or convert to float yourself "
+            "if rounding is acceptable."
+        )
+
+
+def _rounding(xp: Any, before: Array, after: Array, dtype: str) -> list[str]:
+    by_column = before.ndim == 2 and before.shape[0] >= _ROWS_FOR_COLUMNS
+    axis = 0 if by_column else None
+
+    # Usually the extremes alone prove that the worst possible rounding is harmless.
+    low, high = (xp.astype(f(after, axis=axis), before.dtype) for f in (xp.min, xp.max))
+    size = xp.maximum(xp.abs(low), xp.abs(high))
+    worst = (size + 4 / DTYPES[dtype].high) * 2.0 ** -DTYPES[dtype].digits
+    if xp.all(xp.isfinite(size) & (2 * worst < _TOLERANCE * (high - low))):
+        return []
+
+    lows, highs, errors = [], [], []
+    for old, new in zip(_blocks(before), _blocks(after), strict=True):
+        finite = xp.isfinite(old)
+        if xp.any(finite & ~xp.isfinite(new)):
+            raise Refusal(
+                f"some of its values overflow {dtype}, whose largest is "
+                f"{DTYPES[dtype].high:.3g}. Rescale them, or use a wider dtype."
+            )
+        error = xp.abs(old - xp.astype(new, old.dtype))
+        endless = xp.full_like(old, math.inf)
+        lows.append(xp.min(xp.where(finite, old, endless), axis=axis))
+        highs.append(xp.max(xp.where(finite, old, -endless), axis=axis))
+        errors.append(xp.max(xp.where(finite, error, xp.zeros_like(old)), axis=axis))
+    low = xp.min(xp.stack(lows), axis=0)
+    high = xp.max(xp.stack(highs), axis=0)
+    error = xp.max(xp.stack(errors), axis=0)
+    # Equal values have no spread. They stay equal, so only losing half their size (to
+    # underflow) matters.
+    allowed = xp.where(high > low, _TOLERANCE * (high - low), xp.abs(high) / 2)
+    error = xp.where(error > allowed, error, xp.zeros_like(error))
+    if not xp.any(error > 0):
+        return []
+    return [
+        f"{dtype} rounds its values by up to {float(xp.max(error)):.3g}, over 0.01% of "
+        "their spread. Centre or rescale them first, or use a wider dtype."
+    ]

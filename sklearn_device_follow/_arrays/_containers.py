@@ -1,0 +1,225 @@
+"""Turn whatever holds values on the host into a NumPy array, without changing one."""
+
+import datetime
+import numbers
+import sys
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _frames
+from ._backends import Array
+from ._casting import check_integers
+from ._dtypes import DTYPES, dtype_name
+from ._errors import Refusal
+from ._frames import Column
+from ._placement import HOST, locate
+
+_RAGGED = "its rows differ in length. Pad them, or move each row by itself."
+
+
+class HostData(NamedTuple):
+    """A container's values."""
+
+    values: Array
+    private: bool = False  # nobody else holds this memory
+    # Integers that became floats beside floats or NaN. They must survive later casts.
+    integers: tuple[Array, ...] = ()
+
+
+def read_container(value: Any, *, numeric: bool) -> HostData:
+    """Read a container. Unless ``numeric``, text and other objects may stay."""
+    data = _read(value)
+    if numeric and data.values.dtype.kind == "O":
+        return _from_objects(data.values) or _refuse(data.values)
+    if numeric and dtype_name(data.values.dtype) not in DTYPES:
+        return _refuse(data.values)
+    return data
+
+
+def is_missing(item: Any) -> bool:
+    """Tell whether an object stands for a missing value, NaN aside."""
+    pandas = sys.modules.get("pandas")
+    return item is None or item is np.ma.masked or bool(pandas and item is pandas.NA)
+
+
+def _read(value: Any) -> HostData:
+    if isinstance(value, np.ma.MaskedArray):
+        missing = np.ma.getmaskarray(value)
+        if missing.dtype.kind == "b" and missing.any():
+            return _join([Column(value.compressed(), missing)], stack=False)
+    if isinstance(value, np.ndarray):
+        return HostData(np.asarray(value))
+    if isinstance(value, list | tuple | range | numbers.Number | str | bytes):
+        return _from_python(value)
+    if library := _frames.library_of(value):
+        columns = _frames.read(value, library)
+        if isinstance(columns, list):
+            return _join(columns, stack=True)
+        return _join([columns], stack=False)
+    if not isinstance(value, Mapping | Set | Iterator):
+        values = np.asarray(value)  # buffers, and objects with __array__
+        if values.ndim or values.dtype.kind != "O":
+            return HostData(values)
+        if isinstance(value, datetime.date | datetime.timedelta):
+            return HostData(values, private=True)
+    raise Refusal(
+        f"a {type(value).__name__} is not an array. Pass a list, an array or a data "
+        "frame of its values."
+    )
+
+
+def _from_python(value: Any) -> HostData:
+    try:
+        values = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if _holds_device_arrays(value):
+            raise Refusal(
+                "it is a list of arrays that NumPy cannot read. Stack them in their "
+                "own library first, or move each by itself."
+            ) from error
+        raise Refusal(_RAGGED) from error
+    kind = values.dtype.kind
+    if values.ndim > 1 and np.ma.MaskedArray in set(map(type, value)):
+        return _read(np.ma.stack(value))
+    # NumPy makes floats of large integers beside floats or of mixed sign, and text of
+    # numbers beside text. Only then is a look at each element worth its time.
+    large = kind == "f" and np.fmax.reduce(np.abs(values), None, initial=0) > 2**24
+    if large or kind in "US":
+        objects = np.array(value, dtype=object)
+        types = set(map(type, objects.flat))
+        if large and any(issubclass(cls, numbers.Integral) for cls in types):
+            return _from_objects(objects) or HostData(values, private=True)
+        if not large and not all(issubclass(cls, str | bytes) for cls in types):
+            values = objects
+    return HostData(values, private=True)
+
+
+def _holds_device_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_device_arrays, value))
+    return locate(value) is not HOST
+
+
+def _from_objects(objects: Array) -> HostData | None:
+    """Make numbers of an object array, or return None if it holds anything else."""
+    items = objects.ravel().tolist()
+    missing = np.fromiter(map(is_missing, items), bool, len(items))
+    if missing.any():
+        items = [item for item in items if not is_missing(item)]
+    types = set(map(type, items))
+    if np.timedelta64 in types or not all(
+        issubclass(cls, numbers.Number | np.bool) for cls in types
+    ):
+        return None
+    whole = [int(item) for item in items if isinstance(item, numbers.Integral)]
+    integers = _integer_array(whole)
+    if types and types <= {bool, np.bool}:
+        present = np.array(items, dtype=bool)
+    elif items and all(issubclass(cls, numbers.Integral | np.bool) for cls in types):
+        present = _integer_array([int(item) for item in items])
+    else:
+        check_integers(integers, "float64")
+        is_complex = any(issubclass(c, complex | np.complexfloating) for c in types)
+        present = np.array(items, dtype=complex if is_complex else float)
+    if missing.any():
+        values = _join([Column(present, missing)], stack=False).values
+    else:
+        values = present
+    became_floats = (integers,) if values.dtype.kind in "fc" else ()
+    return HostData(values.reshape(objects.shape), True, became_floats)
+
+
+def _integer_array(items: Sequence[int]) -> Array:
+    low, high = min(items, default=0), max(items, default=0)
+    for name in "int64", "uint64":
+        if DTYPES[name].low <= low and high <= DTYPES[name].high:
+            return np.array(items, dtype=name)
+    raise Refusal(
+        f"its integers run from {low} to {high}, which does not fit in 64 bits. "
+        "Rescale them, or use move_labels_to if they are labels."
+    )
+
+
+def _join(columns: list[Column], *, stack: bool) -> HostData:
+    """Give columns one dtype, with NaN for what is missing."""
+    if not stack and columns[0].missing is None:
+        view = columns[0].present.view()
+        view.flags.writeable = False  # the frame owns this memory
+        return HostData(view)
+    if not columns:
+        return HostData(np.empty((0, 0)), private=True)
+
+    dtypes = [column.present.dtype for column in columns]
+    gaps = any(column.missing is not None for column in columns)
+    if all(dtype.kind in "biufc" for dtype in dtypes):
+        dtype = np.result_type(*dtypes)
+        if gaps and dtype.kind in "biu":
+            dtype = np.dtype(float)
+    elif len(set(dtypes)) == 1 and not gaps:
+        dtype = dtypes[0]
+    else:
+        dtype = np.dtype(object)
+    integers = tuple(
+        column.present
+        for column in columns
+        if column.present.dtype.kind in "iu" and dtype.kind in "fc"
+    )
+    for present in integers:
+        check_integers(present, dtype.name)
+
+    first = columns[0]
+    shape = first.present.shape if first.missing is None else first.missing.shape
+    if any(column.present.ndim != 1 for column in columns):
+        raise Refusal("it has a column of lists. Expand that into columns first.")
+    values = np.empty((len(columns), *shape), dtype)
+    for index, (present, missing) in enumerate(columns):
+        row = values[index, ...]
+        if dtype.kind == "O" and present.dtype.kind in "mM":
+            present = np.array(list(present), dtype=object)  # not their integers
+        if missing is None:
+            row[...] = present
+        else:
+            row[missing] = np.nan
+            row[~missing] = present
+    return HostData(values.T if stack else values[0, ...], True, integers)
+
+
+def _refuse(values: Array) -> HostData:
+    item: Any = values.dtype.type
+    if values.dtype.kind == "O":
+        item = next(
+            type(item)
+            for item in values.flat
+            if isinstance(item, np.timedelta64)
+            or not (isinstance(item, numbers.Number | np.bool) or is_missing(item))
+        )
+    if issubclass(item, str | bytes):
+        raise Refusal(
+            "it holds text, and a device holds only numbers. Use move_labels_to for "
+            "labels, or encode the column first."
+        )
+    if issubclass(
+        item,
+        (
+            np.datetime64,
+            np.timedelta64,
+            datetime.date,
+            datetime.time,
+            datetime.timedelta,
+        ),
+    ):
+        raise Refusal(
+            "it holds dates or durations, and a device holds only numbers. Convert "
+            "them first, for instance to seconds since the earliest."
+        )
+    if issubclass(item, list | tuple | np.ndarray):
+        raise Refusal(
+            "its elements are sequences, or its rows differ in length. Stack or pad "
+            "them, or move each row by itself."
+        )
+    raise Refusal(
+        f"it holds {item.__name__} objects, and a device holds only numbers. Convert "
+        "them to numbers first."
+    )

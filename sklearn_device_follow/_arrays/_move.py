@@ -1,0 +1,304 @@
+"""Move arrays to where another one is."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._config import OVERRIDES, PROCESS
+from .._patching import assigned
+from .._transfers._callers import argument_name, warn_user
+from .._transfers._observers import OBSERVERS, announced
+from ..exceptions import (
+    DeviceTransferError,
+    DeviceTransferWarning,
+    PrecisionLossWarning,
+)
+from ._backends import BY_TYPE, HAS_PLAIN_DEVICE, Array, backend_of
+from ._backends._watching import describe
+from ._casting import cast, check_integers
+from ._containers import read_container
+from ._dtypes import DTYPES, dtype_name
+from ._errors import Refusal, is_final, needs_copy, summary
+from ._placement import HOST, Placement, locate, place, placement_of
+from ._routes import PLANS, Plan, make_plan
+
+# An argument's name, or its position in the user's call. Finding the name there is
+# slow, so it waits until a message needs it.
+Name = str | int
+
+_NUMPY = HOST._backend
+
+
+def move_to(
+    X_ref: Any,
+    *arrays: Any,
+    dtype: Any = None,
+    copy: bool | None = None,
+    warn: bool | None = None,
+) -> Any:
+    """Move arrays to the library and device of a reference.
+
+    Parameters
+    ----------
+    X_ref : array-like or Placement
+        The reference. A data frame, a sparse matrix or a list means NumPy on the host.
+    *arrays : array-like or None
+        What to move: arrays of any library, lists, scalars, buffers, or pandas, polars
+        and Arrow objects. Missing values become NaN.
+    dtype : str or dtype, default=None
+        The dtype of the results. By default each keeps its own. Either way, a dtype
+        that the device lacks gives way to the device's widest of that kind.
+    copy : bool, default=None
+        ``True`` always copies, ``False`` raises rather than copy, and ``None`` shares
+        memory where that is safe.
+    warn : bool, default=None
+        Whether each move gives a :class:`DeviceTransferWarning`. By default, the
+        ``warn_on_move`` setting.
+
+    Returns
+    -------
+    moved : array or tuple of arrays
+        One array for one, and a tuple for several. ``None`` stays ``None``, and an
+        array that is already in place is returned itself.
+
+    Raises
+    ------
+    DeviceTransferError
+        If an integer would change, a float would overflow, the values are not numbers,
+        or no route leads to the device.
+
+    Warns
+    -----
+    PrecisionLossWarning
+        If a narrower float rounds values by over 0.01% of their spread.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn_device_follow import move_to
+    >>> X = xp.ones((2, 3), device=xp.Device("device1"))
+    >>> y, sample_weight = move_to(X, [0.5, 1.5], None)
+    >>> y.device, y.dtype, sample_weight
+    (array_api_strict.Device('device1'), array_api_strict.float64, None)
+    """
+    if dtype is None and copy is None and warn is None and len(arrays) == 1:
+        (array,) = arrays
+        cls = type(array)
+        if cls is type(X_ref) and cls in HAS_PLAIN_DEVICE:  # noqa: SIM102
+            if array.device == X_ref.device:
+                return array
+        return move(array, placement_of(X_ref), 0)
+
+    target = placement_of(X_ref)
+    if not arrays:
+        raise TypeError(
+            "move_to was given a reference and nothing to move. Call it as "
+            "move_to(X, y) or move_to(X, y, sample_weight)."
+        )
+    for keyword, flag in ("copy", copy), ("warn", warn):
+        if not isinstance(flag, bool | np.bool | None):
+            raise TypeError(f"{keyword} must be True, False or None, not {flag!r}.")
+    copy = None if copy is None else bool(copy)
+    requested = requested_dtype(dtype, target)
+    moved = tuple(
+        move(array, target, position, requested, copy, warn)
+        for position, array in enumerate(arrays)
+    )
+    return moved[0] if len(moved) == 1 else moved
+
+
+def requested_dtype(dtype: Any, target: Placement) -> str | None:
+    """Return the name of a dtype that the user asked for."""
+    if dtype is None:
+        return None
+    name = dtype_name(dtype)
+    if name not in DTYPES:
+        name = target._backend.dtype_name(dtype)
+    if name not in DTYPES:
+        known = ", ".join(sorted(target._backend.dtypes(target.device)))
+        raise ValueError(f"dtype={dtype!r} is no numeric dtype. Use one of: {known}.")
+    return name
+
+
+def move(
+    value: Any,
+    target: Placement,
+    name: Name,
+    dtype: str | None = None,
+    copy: bool | None = None,
+    warn: bool | None = None,
+) -> Any:
+    """Move one value. This is the body of ``move_to``, with its arguments checked."""
+    if value is None:
+        return None
+    array, private, source = value, False, HOST
+    try:
+        cls = type(value)
+        backend = BY_TYPE[cls] if cls in BY_TYPE else backend_of(value)
+        if backend is not None and backend is not _NUMPY:
+            source = place(backend, backend.device_of(value))
+        elif backend is None or value.dtype.kind not in "biufc":
+            if scipy.sparse.issparse(value):
+                return _move_sparse(value, target, name, dtype, copy)
+            backend = _NUMPY
+            array, private = _read(value, target, dtype, copy)
+        if source is target and dtype is None:
+            return backend.copy(array) if copy and not private else array
+
+        have = backend.dtype_name(array.dtype)
+        key = source, have, target, dtype, target._backend.mode()
+        plan = PLANS.get(key)
+        if plan is None:
+            plan = PLANS[key] = make_plan(source, have, target, dtype)
+        if copy is False:
+            _check_sharing(plan)
+        if warn is None:
+            warn = OVERRIDES.get().get("warn_on_move", PROCESS["warn_on_move"])
+        losses: list[str] = []
+        if plan.casts or warn or source is target or OBSERVERS.get():
+            result = _cast_and_cross(
+                array, plan, copy, private, losses, value, name, warn
+            )
+        else:
+            result = _cross(array, plan, copy, private, losses, None)
+    except Refusal as refusal:
+        raise refused(refusal, value, target, name) from refusal.__cause__
+    if losses:
+        warn_user(
+            f"Moving {_spell(name, value)} from {source} to {target}: {losses[0]}",
+            PrecisionLossWarning,
+        )
+    return result
+
+
+def refused(
+    refusal: Refusal, value: Any, target: Placement, name: Name
+) -> DeviceTransferError:
+    """Return the error that users see for a refusal."""
+    return DeviceTransferError(
+        f"Cannot move {_spell(name, value)} from {locate(value)} to {target}: {refusal}"
+    )
+
+
+def _spell(name: Name, value: Any) -> str:
+    if isinstance(name, str):
+        return name
+    return argument_name(name + 1, value, default=f"arrays[{name}]")
+
+
+def _read(
+    value: Any, target: Placement, dtype: str | None, copy: bool | None
+) -> tuple[Array, bool]:
+    numeric = target is not HOST or dtype is not None
+    if not numeric and type(value) is np.ndarray:
+        return value, False
+    array, private, integers = read_container(value, numeric=numeric)
+    if not numeric and array.dtype.kind == "O":
+        try:  # a list with None, say, which means NaN on the host as on a device
+            array, private, integers = read_container(array, numeric=True)
+        except Refusal:
+            pass
+    if private and copy is False:
+        raise needs_copy(f"a {type(value).__name__} like this must be converted")
+    if integers:
+        final = make_plan(HOST, dtype_name(array.dtype), target, dtype).dtype
+        for column in integers if DTYPES[final].kind in "fc" else ():
+            check_integers(column, final)
+    return array, private
+
+
+def _move_sparse(
+    matrix: Any, target: Placement, name: Name, dtype: str | None, copy: bool | None
+) -> Any:
+    if target is not HOST:
+        raise Refusal(
+            "it is sparse, and is never made dense silently. Call .toarray() first, or "
+            "have the step before give dense output (sparse_threshold=0 in a "
+            "ColumnTransformer, sparse_output=False in an encoder)."
+        )
+    if dtype is None or dtype == matrix.dtype.name:
+        return matrix.copy() if copy else matrix
+    result = matrix.tocsr(copy=True)
+    result.data = move(result.data, HOST, _spell(name, matrix), dtype, copy)
+    return result.asformat(matrix.format)
+
+
+def _check_sharing(plan: Plan) -> None:
+    memories = {plan.source._memory, plan.target._memory}
+    if plan.casts:
+        raise needs_copy(f"the values must be cast to {plan.dtype}")
+    if len(memories) == 2 and None not in memories:
+        raise needs_copy("the two devices share no memory")
+
+
+def _cast_and_cross(
+    array: Array,
+    plan: Plan,
+    copy: bool | None,
+    private: bool,
+    losses: list[str],
+    value: Any,
+    name: Name,
+    warn: bool | None,
+) -> Array:
+    """Do a move that needs a cast, a warning or a record."""
+    source, target = plan.source, plan.target
+    if plan.cast_at_source:
+        with assigned(OBSERVERS, ()):
+            array, private = cast(source._backend, array, plan.dtype, losses), True
+    if source is target:
+        return source._backend.copy(array) if copy and not private else array
+
+    def observed(route: str, run: Callable[[], Array]) -> Array:
+        transfer = describe(
+            value,
+            (source.namespace, source._device_name),
+            (target.namespace, target._device_name),
+            source._backend.shape(array),
+            plan.crossing,
+            route,
+            _spell(name, value),
+        )
+        with announced(transfer):
+            result = run()
+        if warn:
+            warn_user(f"Moved {transfer}.", DeviceTransferWarning)
+        return result
+
+    observe = observed if warn or OBSERVERS.get() else None
+    return _cross(array, plan, copy, private, losses, observe)
+
+
+def _cross(
+    array: Array,
+    plan: Plan,
+    copy: bool | None,
+    private: bool,
+    losses: list[str],
+    observe: Callable[[str, Callable[[], Array]], Array] | None,
+) -> Array:
+    """Try each route in turn, and give the result its final dtype."""
+    backend = plan.target._backend
+    failures: list[tuple[str, Exception]] = []
+    for label, route in plan.routes:
+        try:
+            if observe is None:
+                result = route(array, plan, copy, private, losses)
+            else:
+                run = partial(route, array, plan, copy, private, losses)
+                result = observe(label, run)
+        except Exception as error:
+            if isinstance(error, Refusal) or is_final(error):
+                raise
+            failures.append((label, error))
+            continue
+        if backend.dtype_name(result.dtype) != plan.dtype:
+            with assigned(OBSERVERS, ()):
+                result = cast(backend, result, plan.dtype, losses)
+        return result
+    said = "; ".join(f"{label} said {summary(error)}" for label, error in failures)
+    remedy = "Pass copy=None" if copy is False else "Convert it to a NumPy array first"
+    raise Refusal(f"every route failed ({said}). {remedy}.") from failures[-1][1]

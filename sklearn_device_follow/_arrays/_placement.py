@@ -1,0 +1,148 @@
+"""Where an array lives."""
+
+from collections.abc import Hashable
+from types import ModuleType
+from typing import Any
+
+from ._backends import BY_TYPE, Backend, backend_named, backend_of
+
+
+class Placement:
+    """An array library and one of its devices.
+
+    Placements compare equal if they name one place, pickle by name, and are accepted
+    wherever a reference array is.
+
+    Parameters
+    ----------
+    namespace : str or module
+        ``"numpy"``, ``"torch"``, ``"jax"``, ``"cupy"``, ``"dpnp"``, ``"dask"``,
+        ``"array_api_strict"``, or any other library that follows the standard.
+    device : str or device, default=None
+        A device of that library, or its name. ``None`` is the library's default and
+        ``"auto"`` is its best device present.
+
+    Attributes
+    ----------
+    namespace : str
+        The library's name.
+    device : device
+        The library's device object. ``None`` for an array that JAX is tracing.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow import Placement
+    >>> place = Placement("array_api_strict", "device1")
+    >>> place
+    Placement('array_api_strict', 'device1')
+    >>> place.xp.ones(2, device=place.device).device
+    array_api_strict.Device('device1')
+    """
+
+    # There is one object for each place, so identity serves for == and hash, even
+    # where the devices themselves are unhashable.
+    __slots__ = ("_backend", "_device_name", "_memory", "device", "namespace")
+    namespace: str
+    device: Any
+    _backend: Backend
+    _device_name: str
+    _memory: Hashable
+
+    def __new__(cls, namespace: str | ModuleType, device: Any = None) -> "Placement":
+        backend = backend_named(namespace)
+        return place(backend, backend.resolve_device(device))
+
+    @property
+    def xp(self) -> Any:
+        """The library's array API namespace."""
+        return self._backend.xp
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A Placement cannot be changed. Make a new one instead.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Placement, portable(self)
+
+    def __repr__(self) -> str:
+        return f"Placement({self.namespace!r}, {self._device_name!r})"
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self._device_name}"
+
+
+def portable(placement: Placement) -> tuple[str, Any]:
+    """Return picklable arguments from which ``Placement`` finds this place again."""
+    return placement.namespace, placement._backend.portable_device(placement.device)
+
+
+def place(backend: Backend, device: Any) -> Placement:
+    """Return the one ``Placement`` of a device, as the library's arrays report it."""
+    found: Placement
+    try:
+        found = backend.places[device]
+        return found
+    except (KeyError, TypeError):
+        pass
+    with backend.lock:
+        for found in backend.places.values():
+            if type(found.device) is type(device) and found.device == device:
+                return found
+        found = object.__new__(Placement)
+        for name, value in {
+            "namespace": backend.name,
+            "device": device,
+            "_backend": backend,
+            "_device_name": backend.device_name(device),
+            "_memory": backend.memory(device),
+        }.items():
+            object.__setattr__(found, name, value)
+        backend.places[device if isinstance(device, Hashable) else object()] = found
+        return found
+
+
+HOST = Placement("numpy")
+
+
+def locate(value: Any) -> Placement:
+    """Return the place of an array, and the host for anything else."""
+    try:
+        backend = BY_TYPE[type(value)]
+    except KeyError:
+        backend = backend_of(value)
+    if backend is None or backend is HOST._backend:
+        return HOST
+    return place(backend, backend.device_of(value))
+
+
+def placement_of(X: Any) -> Placement:
+    """Return the library and device of an array.
+
+    Parameters
+    ----------
+    X : array-like or Placement
+        A data frame, a sparse matrix or a list is on the host, with NumPy.
+
+    Returns
+    -------
+    placement : Placement
+        Where ``X`` lives. For an array sharded over JAX devices, all those devices.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow import placement_of
+    >>> placement_of([[1, 2]])
+    Placement('numpy', 'cpu')
+    """
+    if type(X) is Placement:
+        return X
+    found = locate(X)
+    if found is HOST and (
+        X is None
+        or isinstance(X, str)
+        or not (hasattr(X, "shape") or hasattr(X, "__len__") or hasattr(X, "real"))
+    ):
+        raise TypeError(
+            f"The reference X must be an array, a data frame or a Placement, not "
+            f"{X!r:.60}. To name a device, pass Placement('torch', 'cuda') or the like."
+        )
+    return found

@@ -1,0 +1,73 @@
+"""Watch every array library in use for the length of a block."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+
+from .._patching import assigned
+from .._transfers._callers import warn_user
+from .._transfers._observers import OBSERVERS, Observer
+from ..exceptions import DeviceTransferWarning
+from ._backends import KNOWN, Backend, backend_named
+from ._backends._watching import LATE_WATCH
+
+
+def _libraries_imported() -> set[str]:
+    """Name the array libraries that have been imported, known to us or not."""
+    found = {
+        name
+        for name, module in list(sys.modules.items())
+        if "." not in name
+        and isinstance(module, ModuleType)
+        and (name in KNOWN or "__array_namespace_info__" in vars(module))
+    }
+    # Dask serves joblib and data frames too, and may lack what its arrays need.
+    return found if "dask.array" in sys.modules else found - {"dask"}
+
+
+@contextmanager
+def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
+    """Open observers, and have the libraries in use announce transfers to them."""
+    watched: set[str] = set()
+    missed: set[str] = set()
+    outer, thread = LATE_WATCH.get(), threading.get_ident()
+
+    def watch(backend: Backend) -> None:
+        if not backend.watchable:
+            missed.add(backend.name)
+        elif backend.name not in watched:
+            with assigned(OBSERVERS, ()):
+                stack.enter_context(backend.watch.held())
+                stack.enter_context(backend.watch_thread())
+            watched.add(backend.name)
+
+    def watch_late(backend: Backend) -> None:
+        if is_open and threading.get_ident() == thread:
+            if outer is not None:
+                outer(backend)
+            watch(backend)
+
+    is_open = True
+    with ExitStack() as stack:
+        for name in sorted(_libraries_imported() & KNOWN):
+            watch(backend_named(name))
+        try:
+            with (
+                assigned(LATE_WATCH, watch_late),
+                assigned(OBSERVERS, (*OBSERVERS.get(), *observers)),
+            ):
+                yield
+        finally:
+            is_open = False
+            for observer in observers:
+                observer.is_open = False
+    missed |= _libraries_imported() - watched
+    if missed and report_gaps:
+        warn_user(
+            f"Transfers made directly through {', '.join(sorted(missed))} were not seen "
+            f"in this block. Only {', '.join(sorted(KNOWN))} can be watched, and only "
+            "if imported before the block. Moves made by move_to are always seen.",
+            DeviceTransferWarning,
+        )

@@ -1,0 +1,33 @@
+"""Our settings, kept apart from scikit-learn's: an unknown key there breaks fits."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
+
+DEFAULTS: Mapping[str, Any] = MappingProxyType(
+    {"y_follows_X": False, "warn_on_move": False, "host_fallback": "warn"}
+)
+CHOICES: Mapping[str, tuple[Any, ...]] = MappingProxyType(
+    {
+        "y_follows_X": (True, False),
+        "warn_on_move": (True, False),
+        "host_fallback": ("warn", "allow", "raise"),
+    }
+)
+
+PROCESS: dict[str, Any] = dict(DEFAULTS)
+OVERRIDES: ContextVar[Mapping[str, Any]] = ContextVar(
+    "sklearn_device_follow.overrides", default=MappingProxyType({})
+)
+
+
+def setting(key: str) -> Any:
+    """Return the value that holds in this thread or task."""
+    overrides = OVERRIDES.get()
+    return overrides[key] if key in overrides else PROCESS[key]
+
+
+def settings() -> dict[str, Any]:
+    """Return every value that holds in this thread or task."""
+    return {**PROCESS, **OVERRIDES.get()}

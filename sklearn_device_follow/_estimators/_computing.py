@@ -1,0 +1,263 @@
+"""The rule for an estimator that computes: choose a place, try it, fall back."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from .._arrays._containers import read_container
+from .._arrays._errors import Refusal, is_final, summary
+from .._arrays._frames import library_of
+from .._arrays._placement import HOST, Placement, locate
+from .._config import setting
+from . import _fallback
+from ._answers import answer, send_back
+from ._calls import Call, on_host
+from ._classes import Labels
+from ._dispatch import dispatch
+from ._home import NOTE, home_of, leave_note, note_of, state_of
+from ._internals import outputs_frames
+from ._relocation import relocated
+from ._scope import SUSPENDED, Scope
+from ._snapshot import Snapshot
+from ._traits import Role, Traits, denies_devices, tags_of
+
+
+def compute(call: Call, traits: Traits) -> Any:
+    """Run a method where the estimator can work, and bring the answer back."""
+    with call.named():
+        task = _Task(call, traits)
+        result, place = task.run()
+        if call.transforms and place is HOST:
+            return send_back(result, call.origin, call.flow)
+        return answer(call, result)
+
+
+class _Task:
+    """One call, on its way to a place that can serve it."""
+
+    def __init__(self, call: Call, traits: Traits) -> None:
+        self.call = call
+        self.traits = traits
+        self.estimator = call.estimator
+        self.tags = tags_of(call.estimator)
+        self.continues = call.method.name == "partial_fit" or (
+            call.fits and bool(state_of(call.estimator).get("warm_start"))
+        )
+        self.uses_state = self.continues or not call.fits
+        self.home: Placement | None = None
+        if self.uses_state and traits.role is Role.COMPUTES:
+            self.home = home_of(call.estimator, traits.native, call.origin)
+
+    def run(self) -> tuple[Any, Placement]:
+        """Return the result, and where it was computed."""
+        call, estimator = self.call, self.estimator
+        place = self.home or call.origin or HOST
+        if place is HOST:
+            return self._run_at(HOST, estimator), HOST
+        reason, cause = self._reason_not_to_try(place), None
+        if reason is _fallback.NO_SUPPORT and not call.fits and self.tags.requires_fit:
+            return self._run_at(HOST, estimator), HOST  # at home there, or unfitted
+        if reason is None:
+            snapshot = Snapshot()
+            try:
+                return self._run_at(place, estimator, snapshot), place
+            except BaseException as error:
+                snapshot.restore()
+                unfitted = isinstance(error, NotFittedError)
+                if not isinstance(error, Exception) or unfitted or is_final(error):
+                    raise
+                reason, cause = summary(error), error
+
+        with _fallback.falling_back(type(estimator), place, reason, cause):
+            failed, cause = cause is not None, None  # its frames hold device memory
+            result = self._run_at(HOST, self._on_host())
+        if failed and call.parent is not None:
+            _fallback.remember_failure(self._failure_key(place), reason)
+        return result, HOST
+
+    def _reason_not_to_try(self, place: Placement) -> str | None:
+        call = self.call
+        if self.home is None and denies_devices(self.estimator):
+            return _fallback.NO_SUPPORT
+        if scipy.sparse.issparse(call.X):
+            return "X is sparse"
+        if call.transforms and library_of(call.X) and outputs_frames(self.estimator):
+            return _fallback.FRAME_OUTPUT
+        if call.parent is not None and _fallback.any_failures():
+            return _fallback.known_failure(self._failure_key(place))
+        return None
+
+    def _failure_key(self, place: Placement) -> Any:
+        assert self.call.parent is not None
+        job, name = self.call.parent.job, self.call.method.name
+        return _fallback.failure_key(job, self.estimator, name, place)
+
+    def _on_host(self) -> Any:
+        """Return the estimator, or for a mere question a copy, with host arrays."""
+        ours_to_move = self.traits.native or note_of(self.estimator) is not None
+        if self.home is None or not ours_to_move:
+            return self.estimator
+        copy = relocated(self.estimator, HOST)
+        if not self.call.fits:
+            return copy
+        state = state_of(self.estimator)
+        state.pop(NOTE, None)
+        state.update({k: v for k, v in vars(copy).items() if "_" in (k[0], k[-1])})
+        return self.estimator
+
+    def _run_at(
+        self, place: Placement, estimator: Any, snapshot: Snapshot | None = None
+    ) -> Any:
+        call = self.call
+        if snapshot is not None and call.fits:
+            snapshot.add_estimator(estimator, self.continues)
+        note = note_of(estimator) if self.uses_state else None
+        labels = self._labels(place, note["labels"] if note else None)
+        values = self._arguments_at(place, labels)
+        if snapshot is not None and self._may_overwrite_input():
+            snapshot.add_arrays(v for v in values.values() if locate(v) is place)
+
+        changes = {}
+        if labels is not None and note is not None and note["labels"]:
+            changes["classes_"] = labels.device_classes()
+        if place is not HOST and "feature_names_in_" in state_of(estimator):
+            if self.uses_state and library_of(call.X):
+                validate_data(estimator, call.X, reset=False, skip_check_array=True)
+                changes["feature_names_in_"] = None
+        if call.fits:
+            return self._fit(estimator, place, values, labels, changes)
+
+        # Other threads may be predicting too, so the changes go on a stand-in.
+        worker = _stand_in(estimator, changes) if changes else estimator
+        result = self._call(worker, place, values, labels)
+        if changes:
+            state = state_of(estimator)
+            for name, value in vars(worker).items():  # a cache or a counter, say
+                if name not in changes and state.get(name) is not value:
+                    state[name] = value
+        if labels is not None and call.method.name == "predict":
+            return labels.decode(result)
+        return result
+
+    def _fit(
+        self,
+        estimator: Any,
+        place: Placement,
+        values: dict[str, Any],
+        labels: Labels | None,
+        changes: dict[str, Any],
+    ) -> Any:
+        state = state_of(estimator)
+        state.pop(NOTE, None)
+        before = {name: state[name] for name in changes}
+        _apply(state, changes)
+        try:
+            result = self._call(estimator, place, values, labels)
+        except BaseException:
+            state.update(before)
+            raise
+        if "feature_names_in_" in before:
+            state["feature_names_in_"] = before["feature_names_in_"]
+        if labels is not None and self.call.method.name == "fit_predict":
+            result = labels.decode(result)
+        mode = labels.restore_classes(estimator) if labels is not None else None
+        # One of scikit-learn's on the host stays exactly as scikit-learn made it.
+        stranger_moved = not self.traits.native and self.call.origin is not HOST
+        if mode or (self.tags.requires_fit and (place is not HOST or stranger_moved)):
+            leave_note(estimator, place, mode)
+        return result
+
+    def _call(
+        self,
+        estimator: Any,
+        place: Placement,
+        values: dict[str, Any],
+        labels: Labels | None,
+    ) -> Any:
+        scope = SUSPENDED if self.traits.leaf else Scope(self.call.parent, estimator)
+        with (
+            dispatch(None if place is HOST else True),
+            labels.parameters_translated(estimator) if labels else nullcontext(),
+        ):
+            return self.call.run(estimator, values, scope)
+
+    def _labels(self, place: Placement, mode: str | None) -> Labels | None:
+        # A model that learnt codes needs them wherever it runs.
+        if mode == "codes" or (mode and place is not HOST):
+            fresh = self.call.fits and self.call.method.name != "partial_fit"
+            return Labels(self.call, place, None if fresh else mode)
+        learns = self.call.fits and self.tags.estimator_type == "classifier"
+        return Labels(self.call, place, None) if learns and place is not HOST else None
+
+    def _arguments_at(self, place: Placement, labels: Labels | None) -> dict[str, Any]:
+        call = self.call
+        X = call.X_at(place)
+        values = call.with_X(X)
+        settled = {call.X_key}
+        ignores_y = self.traits.role is Role.APPLIES or (
+            self.traits.leaf
+            and self.traits.optional_y
+            and not self.tags.target_tags.required
+        )
+        if ignores_y:
+            settled.add(call.y_key)
+        elif labels is not None and (call.fits or call.method.name == "score"):
+            labels.move_targets(values, self.traits.native)
+            settled |= {call.y_key, "classes"}
+        for name, value in values.items():
+            if name in settled:
+                continue
+            if locate(value) is not HOST:
+                values[name] = call.carry(value, place, name)
+            elif place is HOST:
+                values[name] = on_host(value, name)
+            elif _is_numeric_data(value, name in (call.y_key, "sample_weight"), X):
+                values[name] = call.carry(value, place, name)
+        return values
+
+    def _may_overwrite_input(self) -> bool:
+        if setting("host_fallback") == "raise":
+            return False  # there will be no second try
+        state = {**state_of(self.estimator), **self.call.values}
+        if any(state.get(flag) is False for flag in ("copy", "copy_X", "copy_x")):
+            return True
+        # Nothing is known of other people's code, unless its tags claim support.
+        unknown = not (self.traits.native or self.tags.array_api_support)
+        uses_function = self.traits.role is Role.APPLIES and state.get("func")
+        return bool((unknown and self.call.fits) or uses_function)
+
+
+def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:
+    """Tell whether a host argument is an array of numbers, which should follow X."""
+    if isinstance(value, list | tuple):
+        # A short list is more likely an option, such as the sizes of layers.
+        if not is_target and (len(value),) != tuple(getattr(X, "shape", ()))[:1]:
+            return False
+    elif not (isinstance(value, np.ndarray) or library_of(value)):
+        return False
+    if getattr(getattr(value, "dtype", None), "kind", "O") in "biufc":
+        return True
+    try:
+        read_container(value, numeric=True)
+    except Refusal:
+        return False
+    return True
+
+
+def _apply(state: dict[str, Any], changes: dict[str, Any]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            del state[name]
+        else:
+            state[name] = value
+
+
+def _stand_in(estimator: Any, changes: dict[str, Any]) -> Any:
+    worker = object.__new__(type(estimator))
+    vars(worker).update(vars(estimator))
+    _apply(vars(worker), changes)
+    return worker

@@ -1,0 +1,104 @@
+"""Warn of, allow or refuse running on the host, and remember what has failed."""
+
+import functools
+import traceback
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .._arrays._placement import Placement
+from .._config import setting
+from .._transfers._callers import Caller, find_caller, left_for_submitter, warn_user
+from ..exceptions import ForbiddenTransferError, HostFallbackWarning
+
+NO_SUPPORT = "its tags declare no array API support"
+FRAME_OUTPUT = "set_output asks it for a data frame, which lives on the host"
+
+WARNED: set[str] = set()
+_MAX_FAILURES = 256
+_FAILURES: dict[Hashable, str] = {}
+
+
+@contextmanager
+def falling_back(
+    subject: Any, place: Placement, reason: str, cause: Exception | None = None
+) -> Iterator[None]:
+    """Run a block on the host for a class or function, if the user lets us.
+
+    The warning comes last, so that a call that fails on the host too gives none.
+    """
+    policy = setting("host_fallback")
+    problem = f"{subject.__name__} cannot run on {place}: {reason}."
+    if policy == "raise":
+        if cause is not None and _is_users_mistake(cause):
+            raise cause
+        raise ForbiddenTransferError(
+            f"{problem} host_fallback='raise' keeps it from the host. Choose an "
+            "estimator or parameters that support the device, move X to the host "
+            "first, or set host_fallback to 'warn' or 'allow'."
+        ) from cause
+    yield
+    if policy == "warn":
+        _warn_once(
+            f"{subject.__module__}.{subject.__qualname__}",
+            f"{problem} It ran on the host instead. Set host_fallback='allow' to "
+            "silence this, or 'raise' to forbid it.",
+            find_caller(),
+        )
+
+
+def _is_users_mistake(error: Exception) -> bool:
+    """Tell whether input validation raised this, as it would on the host."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, ValueError) and frame.f_globals.get("__name__") in (
+        "sklearn.utils._param_validation",
+        "sklearn.utils.multiclass",
+        "sklearn.utils.validation",
+    )
+
+
+def _warn_once(key: str, message: str, caller: Caller) -> None:
+    again = functools.partial(_warn_once, key, message, caller)
+    if not left_for_submitter(again) and key not in WARNED:
+        warn_user(message, HostFallbackWarning, caller)
+        WARNED.add(key)  # only now: as an error, the warning must be raised each time
+
+
+def failure_key(job: int, estimator: Any, method: str, place: Placement) -> Hashable:
+    """Return what two calls must share for one's failure to predict the other's.
+
+    Numbers, which a search varies, are taken not to matter. A failure is trusted only
+    within its outermost call, since it may have been due to the data.
+    """
+    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    choices = tuple(
+        (name, value if isinstance(value, str | bool) else _kind(value))
+        for name, value in parameters.items()
+    )
+    cls = type(estimator)
+    return job, cls.__module__, cls.__qualname__, method, place, choices
+
+
+def _kind(value: Any) -> Hashable:
+    if isinstance(value, int | float):
+        return "number"
+    return getattr(value, "__qualname__", type(value).__name__), (
+        getattr(value, "__code__", None)  # two lambdas are not one function
+    )
+
+
+def known_failure(key: Hashable) -> str | None:
+    """Return why a call like this one failed on the device, if one did."""
+    return _FAILURES.get(key)
+
+
+def any_failures() -> bool:
+    """Tell whether a look-up is worth making its key."""
+    return bool(_FAILURES)
+
+
+def remember_failure(key: Hashable, reason: str) -> None:
+    """Note a call that failed on the device and then worked on the host."""
+    if len(_FAILURES) >= _MAX_FAILURES:
+        _FAILURES.clear()
+    _FAILURES[key] = reason

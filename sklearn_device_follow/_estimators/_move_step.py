@@ -1,0 +1,169 @@
+"""The pipeline step that moves X."""
+
+from types import ModuleType
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from .._arrays._backends import backend_named
+from .._arrays._move import move, requested_dtype
+from .._arrays._placement import HOST, Placement, locate, portable
+from .._patching import assigned
+from .._transfers._observers import ESTIMATOR
+from ._traits import Role
+
+
+class MoveTo(
+    OneToOneFeatureMixin,
+    TransformerMixin,
+    BaseEstimator,
+    auto_wrap_output_keys=None,  # type: ignore[call-arg]
+):
+    """A pipeline step that moves X to an array library and device.
+
+    Parameters
+    ----------
+    namespace : str or module
+        The library, such as ``"torch"``. See :class:`Placement`.
+    device : str or device, default=None
+        The device, such as ``"cuda"``. ``"auto"`` picks the best one present. With
+        ``None``, an array of that library stays where it is, and anything else goes to
+        the library's default device.
+    dtype : str or dtype, default=None
+        The dtype of the result, as for :func:`move_to`.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : numpy.ndarray of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow import MoveTo
+    >>> X = MoveTo("array_api_strict", "device1", "float32").fit_transform([[1.0, 2.0]])
+    >>> X.device, X.dtype
+    (array_api_strict.Device('device1'), array_api_strict.float32)
+    """
+
+    _follow_role = Role.MOVER
+
+    def __init__(self, namespace: Any, device: Any = None, dtype: Any = None) -> None:
+        self.namespace = namespace
+        self.device = device
+        self.dtype = dtype
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and note the features of X. Nothing moves.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The data.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : MoveTo
+            This step.
+        """
+        self._target(X)
+        validate_data(self, X, skip_check_array=True)
+        self._source = portable(locate(X))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Move X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The data.
+
+        Returns
+        -------
+        X_moved : array of shape (n_samples, n_features)
+            The same values on the device.
+        """
+        place, dtype = self._target(X)
+        if hasattr(self, "n_features_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        with assigned(ESTIMATOR, type(self).__name__):
+            return move(X, place, "X", dtype)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Move X back to where it was in ``fit``, or to the host if unfitted.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The data.
+
+        Returns
+        -------
+        X_original : array of shape (n_samples, n_features)
+            The same values.
+        """
+        with assigned(ESTIMATOR, type(self).__name__):
+            return move(X, Placement(*getattr(self, "_source", ("numpy",))), "X")
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's ``set_output``. The output stays an array.
+
+        Parameters
+        ----------
+        transform : str, default=None
+            Ignored: a data frame would bring X back to the host.
+
+        Returns
+        -------
+        self : MoveTo
+            This step.
+        """
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = True
+        tags.requires_fit = False
+        tags.no_validation = True
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(**self._portable_parameters())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), **self._portable_parameters()}
+
+    def _portable_parameters(self) -> dict[str, Any]:
+        """Return the parameters, with names for modules and devices, which do not copy."""
+        parameters: dict[str, Any] = self.get_params(deep=False)
+        if not isinstance(self.device, str | int | tuple | None):
+            parameters["device"] = portable(Placement(self.namespace, self.device))[1]
+        if isinstance(self.namespace, ModuleType):
+            parameters["namespace"] = backend_named(self.namespace).name
+        return parameters
+
+    def _target(self, X: Any) -> tuple[Placement, str | None]:
+        place = locate(X)
+        if self.device is not None or place._backend is not backend_named(
+            self.namespace
+        ):
+            place = Placement(self.namespace, self.device)
+        return place, requested_dtype(self.dtype, place)
+
+    def _retarget(self, place: Placement) -> None:
+        """Point this step, which must be a copy, at another place."""
+        self.namespace, self.device = portable(place)
+        if self.dtype is not None:  # by name, so that it needs no library to load
+            self.dtype = requested_dtype(self.dtype, place)
+        if place is HOST:
+            self.device = None
+        if getattr(self, "_source", ("numpy",))[0] != np.__name__:
+            self._source = portable(place)

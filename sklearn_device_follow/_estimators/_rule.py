@@ -1,0 +1,109 @@
+"""The entrance to the rule: decide whether it applies, and in which form."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._arrays._placement import HOST, locate
+from .._config import OVERRIDES, PROCESS
+from . import _composites
+from ._answers import deliver
+from ._calls import FITS, TRANSFORMS, Call, Method, all_on_host
+from ._computing import compute
+from ._dispatch import USERS_DISPATCH
+from ._fallback import FRAME_OUTPUT, falling_back
+from ._home import NOTE, state_of
+from ._scope import SCOPE, SUSPENDED, Scope
+from ._traits import Role, Traits, holds_wrapper, traits_of
+
+_HANDLERS: Mapping[Role, Callable[[Call, Traits], Any]] = {
+    Role.COMPUTES: compute,
+    Role.APPLIES: compute,
+    Role.PIPELINE: _composites.run_pipeline,
+    Role.UNION: _composites.run_union,
+    Role.DRIVER: _composites.run_driver,
+    Role.FROZEN: _composites.relay,
+    Role.WRAPPER: _composites.relay,
+    Role.MOVER: _composites.run_mover,
+}
+_MIXIN_SCORES = ("ClassifierMixin.score", "RegressorMixin.score")
+
+WRAPPERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def is_on(parent: Scope | None) -> bool:
+    """Tell whether the switch, or a call that is already being followed, says yes."""
+    if parent is not None:
+        return not parent.suspended
+    return bool(OVERRIDES.get().get("y_follows_X", PROCESS["y_follows_X"]))
+
+
+def applies(estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    """Tell whether to follow this call of an estimator's method."""
+    parent = SCOPE.get()
+    if is_on(parent):
+        return parent is None or parent.owner is not estimator
+    if parent is not None or not WRAPPERS:
+        return False
+    # With the switch off, what holds a wrapper is followed where it would need to be.
+    needs_us = traits_of(type(estimator)).is_search or not (
+        all_on_host(args) and all_on_host(kwargs.values())
+    )
+    return needs_us and holds_wrapper(estimator)
+
+
+def follow(
+    method: Method,
+    estimator: Any,
+    traits: Traits,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Run an estimator's method under the rule."""
+    parent = SCOPE.get()
+    if traits.role is Role.COMPUTES and _stays_on_host(estimator, args, kwargs, parent):
+        token = SCOPE.set(SUSPENDED if traits.leaf else Scope(parent, estimator))
+        try:
+            result = method.function(estimator, *args, **kwargs)
+        finally:
+            SCOPE.reset(token)
+        if traits.leaf or method.name in TRANSFORMS or method.name in FITS:
+            return result
+        if method.name == "score":
+            return result if locate(result) is HOST else float(result)
+        unchanged = parent is not None and parent.answers == "unchanged"
+        return result if unchanged else deliver(result, HOST, "predictions")
+
+    call = Call(method, estimator, args, kwargs, parent)
+    if traits.role is Role.COMPUTES and method.function.__qualname__ in _MIXIN_SCORES:
+        # Only the predictions need to meet y, and the metric sees to the rest.
+        y_place = locate(call.values.get(call.y_key))
+        return call.run(estimator, call.values, Scope(parent, None, y_place, call.flow))
+    if (frame := _composites.frame_behind(call)) is not None:
+        with falling_back(type(estimator), locate(call.X), FRAME_OUTPUT):
+            call.values[call.X_key] = call.X = frame
+            call.origin = HOST
+            return _HANDLERS[traits.role](call, traits)
+    return _HANDLERS[traits.role](call, traits)
+
+
+def _stays_on_host(
+    estimator: Any,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    parent: Scope | None,
+) -> bool:
+    """Tell quickly that no device is involved, so that host calls cost little."""
+    if parent is not None:
+        if parent.answers not in (None, HOST, "unchanged"):
+            return False
+        if parent.flow is not None and parent.flow.owed is not None:
+            return False
+    state = state_of(estimator)
+    return (
+        NOTE not in state
+        and all_on_host(args)
+        and all_on_host(state.values())
+        and (not kwargs or all_on_host(kwargs.values()))
+        and USERS_DISPATCH.get() is None
+    )

@@ -1,0 +1,1 @@
+"""The record of a transfer, and those who log or forbid it."""

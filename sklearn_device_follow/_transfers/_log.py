@@ -1,0 +1,159 @@
+"""The sequence of recorded transfers, and its reports."""
+
+import html
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any, overload
+
+from ._record import Transfer
+
+_HEADER = ("line", "what", "from", "to", "count", "bytes")
+_MAX_ROWS = 12
+_MAX_FINDINGS = 5
+
+
+class TransferLog(Sequence[Transfer]):
+    """The transfers that :func:`record_transfers` saw, oldest first.
+
+    It prints as a table with a row for each line and argument, most bytes first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_device_follow import Placement, move_to, record_transfers
+    >>> y = np.ones(100)
+    >>> with record_transfers() as log:
+    ...     for _ in range(3):
+    ...         _ = move_to(Placement("array_api_strict", "device1"), y)
+    >>> len(log), log.nbytes, len(log.repeats())
+    (3, 2400, 1)
+    """
+
+    def __init__(self, transfers: list[Transfer]) -> None:
+        self._transfers = transfers
+
+    def __len__(self) -> int:
+        return len(self._transfers)
+
+    @overload
+    def __getitem__(self, index: int) -> Transfer: ...
+    @overload
+    def __getitem__(self, index: slice) -> "TransferLog": ...
+    def __getitem__(self, index: int | slice) -> "Transfer | TransferLog":
+        if isinstance(index, slice):
+            return TransferLog(self._transfers[index])
+        return self._transfers[index]
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all transfers together."""
+        return sum(transfer.nbytes for transfer in self)
+
+    def round_trips(self) -> list[tuple[Transfer, Transfer]]:
+        """Return the pairs of transfers that took an array somewhere and back.
+
+        The data has usually been computed on in between, so a pair is matched by
+        devices, shape and name. Scalars are left out.
+        """
+        away: dict[Any, list[Transfer]] = defaultdict(list)
+        trips = []
+        for back in self:
+            if set(back.shape) <= {1}:
+                continue
+            origin = _memory(back.origin_namespace, back.origin_device)
+            target = _memory(back.target_namespace, back.target_device)
+            waiting = away[target, origin, back.shape]
+            name = waiting[-1].name if waiting else None
+            if waiting and (None in (name, back.name) or name == back.name):
+                trips.append((waiting.pop(), back))
+            elif origin != target:
+                away[origin, target, back.shape].append(back)
+        return trips
+
+    def repeats(self) -> list[list[Transfer]]:
+        """Return the groups of transfers that sent one array to one place again."""
+        groups: dict[Any, list[Transfer]] = defaultdict(list)
+        for transfer in self:
+            if transfer._source is not None:
+                groups[transfer._source, transfer.target].append(transfer)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame with a row for each transfer."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError(
+                "TransferLog.to_frame needs pandas. Run `pip install pandas`, or "
+                "iterate over the log."
+            ) from error
+        names = [field.name for field in fields(Transfer) if field.repr]
+        rows = [[getattr(transfer, name) for name in names] for transfer in self]
+        frame = pandas.DataFrame(rows, columns=names)
+        return frame.assign(caller=[str(transfer.caller) for transfer in self])
+
+    def __repr__(self) -> str:
+        if not self:
+            return "No transfers."
+        rows, notes = self._report()
+        table = [_HEADER, *rows]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join(
+                f"{cell:{side}{width}}"
+                for cell, side, width in zip(row, "<<<<>>", widths, strict=True)
+            )
+            for row in table
+        ]
+        return "\n".join([*lines, *notes])
+
+    def _repr_html_(self) -> str:
+        def cells(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        if not self:
+            return cells("p", [repr(self)])
+        rows, notes = self._report()
+        body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
+        return f"<table><tr>{cells('th', _HEADER)}</tr>{body}</table>" + cells(
+            "p", notes
+        )
+
+    def _report(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        groups: dict[Any, list[Transfer]] = defaultdict(list)
+        for t in self:
+            groups[t.caller, t.subject, t.origin, t.target].append(t)
+        logs = sorted(map(TransferLog, groups.values()), key=lambda log: -log.nbytes)
+        rows: list[tuple[str, ...]] = [
+            (_line(t), t.subject, t.origin, t.target, str(len(log)), f"{log.nbytes:,}")
+            for log in logs[:_MAX_ROWS]
+            for t in log[:1]
+        ]
+        total = f"Total: {len(self)} transfer(s), {self.nbytes:,} bytes"
+        if len(logs) > _MAX_ROWS:
+            total += f"; {len(logs) - _MAX_ROWS} smaller rows are not shown"
+        return rows, [total + ".", *self._findings()]
+
+    def _findings(self) -> list[str]:
+        wasted: dict[str, int] = defaultdict(int)
+        for out, back in self.round_trips():
+            wasted[
+                f"Round trip: shape {out.shape} leaves {out.origin} at {_line(out)} "
+                f"and returns at {_line(back)}."
+            ] += out.nbytes + back.nbytes
+        for first, *again in self.repeats():
+            wasted[
+                f"Repeat: {first.subject} is sent to {first.target} "
+                f"{len(again) + 1} times, first at {_line(first)}."
+            ] += first.nbytes * len(again)
+        return sorted(wasted, key=lambda note: -wasted[note])[:_MAX_FINDINGS]
+
+
+def _line(transfer: Transfer) -> str:
+    return os.path.basename(str(transfer.caller))
+
+
+def _memory(namespace: str, device: str) -> str:
+    return "host" if device in ("cpu", "CPU_DEVICE") else f"{namespace}/{device}"

@@ -1,0 +1,75 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import sklearn
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+# Where `pip install intel-opencl-rt` puts the driver that gives dpnp a device.
+if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
+    os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow._estimators import _fallback
+from sklearn_device_follow.testing import available_devices
+from tests.helpers import MAIN_DEVICES, need
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+available_devices()  # before any test makes JAX settle on one device
+
+
+@pytest.fixture(autouse=True)
+def _fresh_settings():
+    before = sklearn.get_config()
+    _fallback.WARNED.clear()
+    yield
+    sdf.set_config(False, False, "warn", **before)
+
+
+@pytest.fixture
+def device1():
+    return need("strict-device1")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture(params=MAIN_DEVICES)
+def place(request):
+    """Each device on which whole workflows are compared with NumPy."""
+    return need(request.param)
+
+
+@pytest.fixture
+def switch():
+    """The switch on, and no fallback allowed."""
+    with sdf.config_context(y_follows_X=True, host_fallback="raise"):
+        yield
+
+
+@pytest.fixture(params=["switch", "wrapper"])
+def follow(request):
+    """A function that makes an estimator follow X, in each of the two ways."""
+    by_switch = request.param == "switch"
+    with sdf.config_context(y_follows_X=by_switch, host_fallback="raise"):
+        yield (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer

@@ -1,0 +1,105 @@
+"""Data and comparisons that several test modules share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.datasets import make_classification
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import (
+    DeviceUnavailableError,
+    assert_close,
+    get_device,
+)
+
+ROOT = Path(__file__).parents[1]
+HOST = sdf.Placement("numpy")
+MAIN_DEVICES = [
+    "strict-device1",
+    "strict-no_float64",
+    "torch-cpu",
+    "jax-cpu1",
+    "torch-cuda",
+    "torch-mps",
+    "cupy",
+]
+
+
+def need(name):
+    try:
+        return get_device(name)
+    except DeviceUnavailableError as error:
+        pytest.skip(str(error))
+
+
+def host(array):
+    return sdf.move_to(HOST, array)
+
+
+def dtype_of(array):
+    return str(array.dtype).rpartition(".")[2]
+
+
+def has_dtype(place, name):
+    return name in place._backend.dtypes(place.device)
+
+
+def tolerance(place):
+    return 1e-6 if has_dtype(place, "float64") else 2e-3
+
+
+def classification(n_classes=3, n_samples=90):
+    """Return X, integer labels and weights. X is exact in float32."""
+    X, y = make_classification(
+        n_samples,
+        n_features=5,
+        n_informative=4,
+        n_redundant=0,
+        n_classes=n_classes,
+        n_clusters_per_class=1,
+        class_sep=1.5,
+        random_state=0,
+    )
+    return np.round(X * 1024) / 1024, y, 1.0 + np.arange(n_samples) % 3
+
+
+def regression():
+    X, labels, weights = classification()
+    return X, 8 + X @ np.arange(1, 6) / 8 + labels / 4, weights
+
+
+def assert_same(actual, expected, place=None, tol=None):
+    """Compare results of any structure. Dense numeric arrays must be on ``place``."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for key in expected:
+            assert_same(actual[key], expected[key], place, tol)
+    elif isinstance(expected, tuple | list):
+        assert len(actual) == len(expected)
+        for got, want in zip(actual, expected, strict=True):
+            assert_same(got, want, place, tol)
+    elif scipy.sparse.issparse(expected):
+        assert scipy.sparse.issparse(actual)
+        assert_close(actual.toarray(), expected.toarray(), tol=tol)
+    elif isinstance(expected, np.ndarray) and expected.dtype.kind == "O":
+        assert_same(list(actual), list(expected), None, tol)
+    else:
+        numeric = isinstance(expected, np.ndarray) and expected.dtype.kind in "biufc"
+        assert_close(actual, expected, place=place if numeric else None, tol=tol)
+
+
+def run_python(source, *args):
+    """Run a script in a fresh process, and return what it prints."""
+    environment = {k: v for k, v in os.environ.items() if k != "SCIPY_ARRAY_API"}
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd=ROOT, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
