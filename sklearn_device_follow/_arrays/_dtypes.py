@@ -74,11 +74,10 @@ def dtype_on(available: Set[str], name: str) -> str:
     if name in available:
         return name
     kind = DTYPES[name].kind
-    for kinds in (kind, "iu" if kind in "biu" else kind):
-        # Long double is no dtype to compute in, wide as it is.
-        options = [n for n in available & STANDARD if DTYPES[n].kind in kinds]
-        if options:
-            return max(options, key=lambda n: DTYPES[n].digits)
+    kinds = "iu" if kind in "bu" else kind
+    # Long double is no dtype to compute in, wide as it is.
+    if options := [n for n in available & STANDARD if DTYPES[n].kind in kinds]:
+        return max(options, key=lambda n: DTYPES[n].digits)
     raise Refusal(
         f"the device has no dtype like {name}. Pass a dtype= that it has, or use "
         "another device."

@@ -1,7 +1,20 @@
 """Why a move stops, and when it must not be tried another way."""
 
-from ..exceptions import ForbiddenTransferError
+from ..exceptions import (
+    DeviceTransferWarning,
+    ForbiddenTransferError,
+    HostFallbackWarning,
+    PrecisionLossWarning,
+)
 
+# Our warnings are raised only where the user has made errors of them.
+_FINAL = (
+    MemoryError,
+    ForbiddenTransferError,
+    DeviceTransferWarning,
+    HostFallbackWarning,
+    PrecisionLossWarning,
+)
 _OUT_OF_MEMORY = (
     "outofmemory",  # the classes of torch and CuPy
     "out of memory",
@@ -27,9 +40,7 @@ def is_final(error: BaseException) -> bool:
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         text = f"{type(link).__name__} {link}".lower()
-        if isinstance(link, MemoryError | ForbiddenTransferError | Warning) or any(
-            sign in text for sign in _OUT_OF_MEMORY
-        ):
+        if isinstance(link, _FINAL) or any(sign in text for sign in _OUT_OF_MEMORY):
             return True
         seen.add(id(link))
         link = link.__cause__

@@ -70,16 +70,14 @@ def answer(call: Call, result: Any) -> Any:
     return deliver(result, place, "predictions")
 
 
-def send_back(output: Any, place: Placement | None, flow: Flow | None) -> Any:
+def send_back(call: Call, output: Any, place: Placement | None) -> Any:
     """Return a host transform's output to X's device, now or when a step needs it."""
     if place is None or place is HOST:
         return output
-    if type(output) is tuple:  # X and y, from a sampler or from PLS
-        return (send_back(output[0], place, flow), *output[1:])
-    if not is_dense_numeric(output):
-        return output
-    if flow is not None and flow.defers:
-        flow.owed = output, place
+    if type(output) is tuple and call.method.name == "fit_resample":
+        return (send_back(call, output[0], place), *output[1:])  # y waits to be needed
+    if is_dense_numeric(output) and call.flow is not None and call.flow.defers:
+        call.flow.owed = output, place
         return output
     return deliver(output, place, "X")
 

@@ -43,6 +43,11 @@ def on_host(value: Any, name: str) -> Any:
     return value if locate(value) is HOST else move(value, HOST, name)
 
 
+def hosted(values: Mapping[str, Any], but: str = "") -> dict[str, Any]:
+    """Bring arguments to the host, save one."""
+    return {k: v if k == but else on_host(v, k) for k, v in values.items()}
+
+
 class Method:
     """A function that we stand in front of."""
 

@@ -45,6 +45,12 @@ class Labels:
         y, given = values.get(key), values.get("classes")
         if y is None:
             return
+        if native and given is not None and self.classes is not None:
+            # scikit-learn would compare the two with NumPy, and find them different.
+            if np.array_equal(
+                np.unique(labels_on_host(given, "classes")), self.classes
+            ):
+                given = values["classes"] = None
         if self.mode != "codes" and locate(y) is not HOST:
             self.mode = "values"
         else:

@@ -13,13 +13,15 @@ from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._placement import HOST, locate
 from ._answers import answer, deliver, is_dense_numeric, owed_to, send_back
-from ._calls import Call, all_on_host, on_host
+from ._calls import Call, all_on_host, hosted, on_host
 from ._dispatch import dispatch
-from ._fallback import NO_SUPPORT, falling_back
+from ._fallback import NO_SUPPORT, falling_back, refusals_raised
 from ._internals import Function, outputs_frames
 from ._rows import Rows
 from ._scope import Flow, Scope
-from ._traits import Traits, host_only_entry
+from ._traits import Traits, host_only_entry, traits_of
+
+_GRIDS = ("param_grid", "param_distributions")
 
 
 def relay(call: Call, traits: Traits) -> Any:
@@ -47,7 +49,7 @@ def run_pipeline(call: Call, traits: Traits) -> Any:
         pipeline, values, Scope(call.parent, pipeline, call.answers, flow)
     )
     if call.transforms:
-        return send_back(result, owed_to(result, flow), call.flow)
+        return send_back(call, result, owed_to(result, flow))
     return answer(call, result)
 
 
@@ -107,28 +109,29 @@ def run_driver(call: Call, traits: Traits) -> Any:
     driver, name = call.estimator, call.method.name
     if traits.is_search and name not in ("fit", "score"):
         return relay(call, traits)
+    place, entry = call.origin or HOST, None
+    if place is not HOST and call.fits:
+        grids = [vars(driver).get(key) for key in _GRIDS]
+        entry = host_only_throughout(driver, *grids)
     with call.named():
-        values = {
-            key: value if key == call.X_key else on_host(value, key)
-            for key, value in call.values.items()
-        }
-        place = call.origin or HOST
-        context: Any = nullcontext()
-        if place is not HOST:
-            grids = [vars(driver).get(k) for k in ("param_grid", "param_distributions")]
-            entry = host_only_throughout(driver, *grids) if call.fits else None
+        values = hosted(call.values, but=call.X_key)
+        with (
+            nullcontext()
+            if entry is None
+            else falling_back(type(entry), place, NO_SUPPORT),
+            refusals_raised(),
+            dispatch(None if place is HOST else False),
+        ):
             if entry is not None:
-                context = falling_back(type(entry), place, NO_SUPPORT)
-            elif type(call.X) is not Rows:
-                X = call.X_at(place) if locate(call.X) is HOST else call.X
-                values[call.X_key] = X if name == "score" else Rows(X, type(driver))
-        with context, dispatch(None if place is HOST else False):
-            if place is not HOST and entry is not None:
                 values[call.X_key] = call.X_at(HOST)
+            elif place is not HOST and type(call.X) is not Rows:
+                X = call.X_at(place)
+                # A scorer may be the user's own function, and expects a real array.
+                values[call.X_key] = X if name == "score" else Rows(X, type(driver))
             owner = None if name == "score" else driver
             result = call.run(driver, values, Scope(call.parent, owner, HOST))
         if call.transforms:
-            return send_back(result, call.origin, call.flow)
+            return send_back(call, result, call.origin)
         return answer(call, result)
 
 
@@ -140,7 +143,9 @@ def host_only_throughout(estimator: Any, *grids: Any) -> Any:
     entry = host_only_entry(estimator)
     if entry is None:
         return None
-    searched = vars(estimator).get("estimator") if _is_search(estimator) else estimator
+    searched = (
+        estimator.estimator if traits_of(type(estimator)).is_search else estimator
+    )
     for name, value in _choices(grids):
         try:
             candidate = clone(searched).set_params(**{name: clone(value, safe=False)})
@@ -149,10 +154,6 @@ def host_only_throughout(estimator: Any, *grids: Any) -> Any:
         if host_only_entry(candidate) is None:
             return None
     return entry
-
-
-def _is_search(estimator: Any) -> bool:
-    return not {"param_grid", "param_distributions"}.isdisjoint(vars(estimator))
 
 
 def _choices(grids: Any) -> Iterator[tuple[str, Any]]:

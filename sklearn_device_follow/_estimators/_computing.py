@@ -19,7 +19,7 @@ from ._calls import Call, on_host
 from ._classes import Labels
 from ._dispatch import dispatch
 from ._home import NOTE, home_of, leave_note, note_of, state_of
-from ._internals import outputs_frames
+from ._internals import drop_namespace, outputs_frames
 from ._relocation import relocated
 from ._scope import SUSPENDED, Scope
 from ._snapshot import Snapshot
@@ -32,7 +32,7 @@ def compute(call: Call, traits: Traits) -> Any:
         task = _Task(call, traits)
         result, place = task.run()
         if call.transforms and place is HOST:
-            return send_back(result, call.origin, call.flow)
+            return send_back(call, result, call.origin)
         return answer(call, result)
 
 
@@ -124,10 +124,11 @@ class _Task:
         changes = {}
         if labels is not None and note is not None and note["labels"]:
             changes["classes_"] = labels.device_classes()
-        if place is not HOST and "feature_names_in_" in state_of(estimator):
-            if self.uses_state and library_of(call.X):
-                validate_data(estimator, call.X, reset=False, skip_check_array=True)
-                changes["feature_names_in_"] = None
+        knows_names = self.uses_state and "feature_names_in_" in state_of(estimator)
+        if knows_names and place is not HOST and library_of(call.X):
+            # The names do not go to the device, so they are checked here.
+            validate_data(estimator, call.X, reset=False, skip_check_array=True)
+            changes["feature_names_in_"] = None
         if call.fits:
             return self._fit(estimator, place, values, labels, changes)
 
@@ -160,6 +161,8 @@ class _Task:
         except BaseException:
             state.update(before)
             raise
+        if place is not HOST:
+            drop_namespace(estimator)
         if "feature_names_in_" in before:
             state["feature_names_in_"] = before["feature_names_in_"]
         if labels is not None and self.call.method.name == "fit_predict":
@@ -181,6 +184,9 @@ class _Task:
         scope = SUSPENDED if self.traits.leaf else Scope(self.call.parent, estimator)
         with (
             dispatch(None if place is HOST else True),
+            # scikit-learn silences its harmless 0/0 on NumPy alone, and some devices
+            # are NumPy underneath.
+            nullcontext() if place is HOST else np.errstate(all="ignore"),
             labels.parameters_translated(estimator) if labels else nullcontext(),
         ):
             return self.call.run(estimator, values, scope)
@@ -202,6 +208,7 @@ class _Task:
             self.traits.leaf
             and self.traits.optional_y
             and not self.tags.target_tags.required
+            and not hasattr(self.estimator, "get_support")  # uses y if there is one
         )
         if ignores_y:
             settled.add(call.y_key)

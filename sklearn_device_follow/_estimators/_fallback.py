@@ -4,10 +4,12 @@ import functools
 import traceback
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from .._arrays._placement import Placement
 from .._config import setting
+from .._patching import assigned
 from .._transfers._callers import Caller, find_caller, left_for_submitter, warn_user
 from ..exceptions import ForbiddenTransferError, HostFallbackWarning
 
@@ -15,6 +17,9 @@ NO_SUPPORT = "its tags declare no array API support"
 FRAME_OUTPUT = "set_output asks it for a data frame, which lives on the host"
 
 WARNED: set[str] = set()
+_REFUSALS: ContextVar[list[str] | None] = ContextVar(
+    "sklearn_device_follow.refusals", default=None
+)
 _MAX_FAILURES = 256
 _FAILURES: dict[Hashable, str] = {}
 
@@ -32,11 +37,13 @@ def falling_back(
     if policy == "raise":
         if cause is not None and _is_users_mistake(cause):
             raise cause
-        raise ForbiddenTransferError(
+        message = (
             f"{problem} host_fallback='raise' keeps it from the host. Choose an "
             "estimator or parameters that support the device, move X to the host "
             "first, or set host_fallback to 'warn' or 'allow'."
-        ) from cause
+        )
+        _note_refusal(message)
+        raise ForbiddenTransferError(message) from cause
     yield
     if policy == "warn":
         _warn_once(
@@ -45,6 +52,31 @@ def falling_back(
             "silence this, or 'raise' to forbid it.",
             find_caller(),
         )
+
+
+@contextmanager
+def refusals_raised() -> Iterator[None]:
+    """Fail a block in which a fallback was refused, even if ``error_score`` hid it."""
+    refusals: list[str] = []
+    try:
+        with assigned(_REFUSALS, refusals):
+            yield
+    except Exception as error:
+        if not refusals:
+            raise
+        if isinstance(error, ForbiddenTransferError):
+            _note_refusal(refusals[0])
+            raise
+    if refusals:
+        _note_refusal(refusals[0])
+        raise ForbiddenTransferError(refusals[0])
+
+
+def _note_refusal(message: str) -> None:
+    if (refusals := _REFUSALS.get()) is not None:
+        refusals.append(message)
+    else:
+        left_for_submitter(functools.partial(_note_refusal, message))
 
 
 def _is_users_mistake(error: Exception) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -11,10 +12,10 @@ from .._arrays._placement import HOST, locate
 from .._patching import assigned, replaced
 from . import _internals
 from ._answers import deliver
-from ._calls import Method, all_on_host, on_host
+from ._calls import Method, all_on_host, hosted, on_host
 from ._composites import host_only_throughout, join_blocks
 from ._dispatch import dispatch, users_dispatch
-from ._fallback import NO_SUPPORT, falling_back
+from ._fallback import NO_SUPPORT, falling_back, refusals_raised
 from ._internals import Function
 from ._methods import adopt
 from ._rows import Rows
@@ -92,6 +93,8 @@ def patches() -> Iterator[AbstractContextManager[Any]]:
     for cls in ColumnTransformer, FeatureUnion:
         join = vars(cls)[_internals.JOIN_METHOD]
         yield replaced(cls, _internals.JOIN_METHOD, _joining(join))
+    for module, name in _internals.importance_readers():
+        yield replaced(module, name, _hook(getattr(module, name), _importances, False))
     module, name = _internals.frame_maker()
     yield replaced(module, name, _framing(getattr(module, name)))
 
@@ -99,7 +102,7 @@ def patches() -> Iterator[AbstractContextManager[Any]]:
 @functools.cache
 def _hook(function: Function, handler: Handler, has_self: bool) -> Function:
     method = Method(function, function.__name__, has_self)
-    takes_estimator = handler in (_workflow, _inspection, _scorer)
+    takes_estimator = handler in (_importances, _inspection, _scorer, _workflow)
 
     @functools.wraps(function)
     def following(*args: Any, **kwargs: Any) -> Any:
@@ -108,7 +111,7 @@ def _hook(function: Function, handler: Handler, has_self: bool) -> Function:
             applies = is_on(parent) or (
                 parent is None
                 and bool(WRAPPERS)
-                and any(map(holds_wrapper, (*args[:2], kwargs.get("estimator"))))
+                and any(map(_has_wrapper, (*args[:2], *kwargs.values())))
             )
         else:
             applies = is_on(parent) and not (
@@ -123,8 +126,10 @@ def _hook(function: Function, handler: Handler, has_self: bool) -> Function:
     return following
 
 
-def _hosted(values: dict[str, Any], but: str = "") -> dict[str, Any]:
-    return {k: v if k == but else on_host(v, k) for k, v in values.items()}
+def _has_wrapper(argument: Any) -> bool:
+    if isinstance(argument, dict) and type(argument.get("estimator")) is list:
+        return any(map(holds_wrapper, argument["estimator"]))  # from cross_validate
+    return holds_wrapper(argument)
 
 
 def _on_device_or_host(values: dict[str, Any], run: Run, try_device: bool) -> Any:
@@ -137,7 +142,7 @@ def _on_device_or_host(values: dict[str, Any], run: Run, try_device: bool) -> An
                 if is_final(error):
                     raise
         with dispatch(None):
-            return run(_hosted(values))
+            return run(hosted(values))
 
 
 def _places(values: dict[str, Any]) -> set[Any]:
@@ -161,7 +166,7 @@ def _pairwise(method: Method, values: dict[str, Any], run: Run) -> Any:
 
 def _splitter(method: Method, values: dict[str, Any], run: Run) -> Any:
     """Split by ``y`` and ``groups`` on the host. Only the length of X is read."""
-    return run(_hosted(values, but="X"))
+    return run(hosted(values, but="X"))
 
 
 def _selection(method: Method, values: dict[str, Any], run: Run) -> Any:
@@ -179,14 +184,14 @@ def _scorer(method: Method, values: dict[str, Any], run: Run) -> Any:
     """Score on the host, so that any metric gives what it gives on NumPy."""
     adopt(values.get("estimator"))
     with assigned(SCOPE, Scope(SCOPE.get(), answers=HOST)), dispatch(None):
-        return run(_hosted(values, but="X"))
+        return run(hosted(values, but="X"))
 
 
 def _workflow(method: Method, values: dict[str, Any], run: Run) -> Any:
     """Run cross-validation or a display on the host, with X left on its device."""
     X, estimator, parent = values.get("X"), values.get("estimator"), SCOPE.get()
     adopt(estimator)
-    values = _hosted(values, but="X")
+    values = hosted(values, but="X")
     place = X.place if type(X) is Rows else locate(X)
     entry = None
     if place is not HOST and is_estimator(estimator) and method.name in _WORKFLOWS:
@@ -196,6 +201,7 @@ def _workflow(method: Method, values: dict[str, Any], run: Run) -> Any:
         falling_back(type(entry), place, NO_SUPPORT)
         if entry is not None
         else nullcontext(),
+        refusals_raised(),
         assigned(SCOPE, Scope(parent, answers=HOST)),
         dispatch(None if place is HOST else False),
     ):
@@ -221,7 +227,19 @@ def _inspection(method: Method, values: dict[str, Any], run: Run) -> Any:
         assigned(SCOPE, Scope(SCOPE.get(), answers=HOST)),
         dispatch(None),
     ):
-        return run(_hosted(values))
+        return run(hosted(values))
+
+
+def _importances(method: Method, values: dict[str, Any], run: Run) -> Any:
+    """Let a selector on the host read the weights of an estimator on a device."""
+    getter = values["getter"]
+    if getter == "auto":
+        names = "coef_", "feature_importances_"
+        getter = next((n for n in names if hasattr(values["estimator"], n)), None)
+    read = operator.attrgetter(getter) if isinstance(getter, str) else getter
+    if callable(read):
+        values["getter"] = lambda estimator: on_host(read(estimator), "importances")
+    return run(values)
 
 
 def _subject(method: Method) -> Any:

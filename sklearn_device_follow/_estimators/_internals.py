@@ -93,6 +93,16 @@ def body_wrapped(function: Any, wrap: Callable[[Function], Function]) -> Iterato
         cell.cell_contents = body
 
 
+def drop_namespace(estimator: Any) -> None:
+    """Give a GLM that was fitted on a device the loss that it has on the host.
+
+    Its device loss holds the namespace module, so it can be neither pickled nor copied.
+    Only the link is used to predict. Remove this once that loss pickles.
+    """
+    if getattr(getattr(estimator, "_base_loss", None), "xp", None) is not None:
+        estimator._base_loss = estimator._get_loss()
+
+
 def scorer_classes() -> list[type]:
     """Return the classes whose ``__call__`` runs one scorer, and several at once."""
     from sklearn.metrics import check_scoring, get_scorer
@@ -105,6 +115,14 @@ def frame_maker() -> tuple[Any, str]:
     """Locate ``f(method, data, X, estimator)``, which carries out ``set_output``."""
     module = importlib.import_module("sklearn.utils._set_output")
     return module, "_wrap_data_with_container"
+
+
+def importance_readers() -> list[tuple[Any, str]]:
+    """Locate ``f(estimator, getter, ...)``, with which selectors read ``coef_``."""
+    return [
+        (importlib.import_module(f"sklearn.feature_selection.{name}"), "_get_feature_importances")
+        for name in ("_from_model", "_rfe")
+    ]
 
 
 def outputs_frames(estimator: Any) -> bool:

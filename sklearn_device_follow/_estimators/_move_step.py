@@ -132,6 +132,7 @@ class MoveTo(
         tags.requires_fit = False
         tags.no_validation = True
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self.namespace in (np, "numpy")
         tags.transformer_tags.preserves_dtype = []
         return tags
 

@@ -116,6 +116,8 @@ class _Survey:
         if is_estimator(value):
             self.visit_estimator(value, parts)
             return
+        if isinstance(value, np.floating) and arrays is not HOST:  # an intercept, say
+            self.replacements[id(value)] = move(value, arrays, name)
         if id(value) in self._seen or isinstance(value, _OPAQUE):
             return
         self._seen.add(id(value))

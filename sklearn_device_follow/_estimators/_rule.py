@@ -4,8 +4,11 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sklearn.metrics import d2_tweedie_score
+
 from .._arrays._placement import HOST, locate
 from .._config import OVERRIDES, PROCESS
+from .._patching import assigned
 from . import _composites
 from ._answers import deliver
 from ._calls import FITS, TRANSFORMS, Call, Method, all_on_host
@@ -75,16 +78,31 @@ def follow(
         return result if unchanged else deliver(result, HOST, "predictions")
 
     call = Call(method, estimator, args, kwargs, parent)
-    if traits.role is Role.COMPUTES and method.function.__qualname__ in _MIXIN_SCORES:
-        # Only the predictions need to meet y, and the metric sees to the rest.
-        y_place = locate(call.values.get(call.y_key))
-        return call.run(estimator, call.values, Scope(parent, None, y_place, call.flow))
+    if traits.role is Role.COMPUTES and method.name == "score":
+        if method.function.__qualname__ in _MIXIN_SCORES:
+            # Only the predictions need to meet y, and the metric sees to the rest.
+            scope = Scope(parent, None, locate(call.values.get(call.y_key)), call.flow)
+            return call.run(estimator, call.values, scope)
+        if traits.native and type(estimator).__name__ == "PoissonRegressor":
+            return _poisson_score(call)
     if (frame := _composites.frame_behind(call)) is not None:
         with falling_back(type(estimator), locate(call.X), FRAME_OUTPUT):
             call.values[call.X_key] = call.X = frame
             call.origin = HOST
             return _HANDLERS[traits.role](call, traits)
     return _HANDLERS[traits.role](call, traits)
+
+
+def _poisson_score(call: Call) -> float:
+    """Compute D squared from predictions, which keeps X on its device.
+
+    The estimator's own way needs SciPy's ``xlogy`` there, which SciPy offers only if
+    its flag was set before it was imported.
+    """
+    with assigned(SCOPE, Scope(call.parent, None, HOST, call.flow)):
+        predictions = call.estimator.predict(call.X)
+        y, weights = call.values["y"], call.values.get("sample_weight")
+        return float(d2_tweedie_score(y, predictions, sample_weight=weights, power=1))
 
 
 def _stays_on_host(

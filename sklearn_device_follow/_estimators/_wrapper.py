@@ -124,25 +124,28 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     score = _Offered()
     score_samples = _Offered()
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """Keep the hooks in place for as long as this wrapper, or a loaded one, lives.
-
-        Installing them for each call would be slow, and too late for a search or a
-        scorer that is given the wrapper.
-        """
-        self: Self = super().__new__(cls)
-        holder = object()
-        HOOKS.hold(holder)
-        JOBLIB.hold(holder)
-        WRAPPERS[id(self)] = self
-        weakref.finalize(self, _release, holder).atexit = False
-        return self
-
     def __init__(
         self, estimator: Any, *, output: Literal["X", "host", "unchanged"] = "X"
     ) -> None:
         self.estimator = estimator
         self.output = output
+        self._hold_hooks()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._hold_hooks()
+
+    def _hold_hooks(self) -> None:
+        """Keep the hooks in place for as long as this wrapper lives.
+
+        Installing them for each call would be slow, and too late for a search or a
+        scorer that is given the wrapper.
+        """
+        holder = object()
+        HOOKS.hold(holder)
+        JOBLIB.hold(holder)
+        WRAPPERS[id(self)] = self
+        weakref.finalize(self, _release, holder).atexit = False
 
     @property
     def _active(self) -> Any:

@@ -20,7 +20,11 @@ _FOR_X = tuple(name for name in DEVICES if name != "dask")
 
 
 def assert_close(
-    actual: Any, expected: Any, *, place: Placement | None = None, tol: float | None = None
+    actual: Any,
+    expected: Any,
+    *,
+    place: Placement | None = None,
+    tol: float | None = None,
 ) -> None:
     """Assert that an array has the expected values, and is in the expected place.
 
@@ -43,7 +47,9 @@ def assert_close(
     """
     if place is not None and locate(actual) is not place:
         raise AssertionError(f"The result is on {locate(actual)}, not on {place}.")
-    got, want = (np.asarray(move(a, HOST, "result", warn=False)) for a in (actual, expected))
+    got, want = (
+        np.asarray(move(a, HOST, "result", warn=False)) for a in (actual, expected)
+    )
     if got.shape != want.shape:
         raise AssertionError(f"The result has shape {got.shape}, not {want.shape}.")
     if want.dtype.kind not in "fc":
@@ -119,7 +125,10 @@ def check_y_follows_X(
             for elsewhere in present.values():
                 step = "fit"
                 try:
-                    targets = move(y, elsewhere, "y"), move(weights, elsewhere, "weights")
+                    targets = (
+                        move(y, elsewhere, "y"),
+                        move(weights, elsewhere, "weights"),
+                    )
                     results = _results(estimator, move(X, place, "X"), *targets)
                     for step in expected:
                         _, result = next(results)

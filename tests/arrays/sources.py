@@ -130,7 +130,10 @@ SOURCES = {
     "arrow": (lambda: pa.array(INTS), INTS),
     "arrow-chunked": (lambda: pa.chunked_array([[1, None], [3]]), GAP),
     "arrow-dictionary": (lambda: pa.array([1, None, 3]).dictionary_encode(), GAP),
-    "arrow-table": (lambda: pa.table({"a": [1, 2], "b": [0.5, 1.0]}), [[1, 0.5], [2, 1]]),
+    "arrow-table": (
+        lambda: pa.table({"a": [1, 2], "b": [0.5, 1.0]}),
+        [[1, 0.5], [2, 1]],
+    ),
     "torch-grad": (_torch(lambda t: t.tensor(FLOATS, requires_grad=True) * 1), FLOATS),
     "torch-bfloat16": (_torch(lambda t: t.tensor(FLOATS, dtype=t.bfloat16)), FLOATS),
     "torch-conj": (_torch(lambda t: t.tensor(COMPLEX).conj()), np.conj(COMPLEX)),

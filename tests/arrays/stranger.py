@@ -7,7 +7,16 @@ import sys
 
 import numpy as np
 
-_DTYPES = ["bool", "int8", "int32", "int64", "uint8", "float32", "float64", "complex128"]
+_DTYPES = [
+    "bool",
+    "int8",
+    "int32",
+    "int64",
+    "uint8",
+    "float32",
+    "float64",
+    "complex128",
+]
 globals().update({name: np.dtype(name) for name in _DTYPES})
 
 

@@ -21,7 +21,10 @@ def target(request):
 
 def scribble(array):
     """Write to an array if it lets us."""
-    with contextlib.suppress(TypeError, ValueError, RuntimeError), warnings.catch_warnings():
+    with (
+        contextlib.suppress(TypeError, ValueError, RuntimeError),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")
         array[...] = 1
 
@@ -42,7 +45,7 @@ def test_values_place_and_memory(name, target):
     assert sdf.placement_of(moved) == target
     np.testing.assert_array_equal(host(moved), expected)
     assert host(moved).shape == np.shape(expected)
-    if np.asarray(expected).dtype.kind in "bi" and "neg" not in name:
+    if np.asarray(expected).dtype.kind in "bi" and name not in ("torch-neg", "objects"):
         assert host(moved).dtype.kind in "biu"
 
     if name == "dask-masked" and moved is source:

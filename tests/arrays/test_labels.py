@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sklearn_device_follow as sdf
+from tests.helpers import host
+
+CONTAINERS = {
+    "list": list,
+    "numpy": np.array,
+    "objects": lambda labels: np.array(labels, object),
+    "pandas": pd.Series,
+    "nullable": pd.array,
+    "category": lambda labels: pd.Categorical(labels, sorted(set(labels))[::-1]),
+    "polars": pl.Series,
+    "arrow": lambda labels: pa.chunked_array([labels[:1], labels[1:]]),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    "labels",
+    [["owl", "cat", "owl"], [True, False, True], [2**62 + 1, 2**62, 2**62 + 1]],
+)
+def test_every_container(placement, container, labels):
+    classes, codes = sdf.move_labels_to(placement, CONTAINERS[container](labels))
+    assert type(classes) is np.ndarray
+    assert classes.tolist() == sorted(set(labels))
+    assert sdf.placement_of(codes) == placement
+    assert host(codes).tolist() == [1, 0, 1]
+    assert host(codes).dtype.name in ("int32", "int64")
+
+
+def test_from_every_device(placement_pair):
+    source, target = placement_pair
+    classes, codes = sdf.move_labels_to(target, sdf.move_to(source, [[7, -1], [7, 3]]))
+    assert classes.tolist() == [-1, 3, 7]
+    assert sdf.placement_of(codes) == target
+    assert host(codes).tolist() == [[2, 0], [2, 1]]
+
+
+@given(st.lists(st.text()) | st.lists(st.integers(), max_size=300))
+def test_codes_index_the_sorted_labels(labels):
+    classes, codes = sdf.move_labels_to([], labels)
+    assert classes.tolist() == sorted(set(labels))
+    assert classes[codes].tolist() == labels
+
+
+def test_more_classes_than_a_byte_holds(device1):
+    labels = [f"{i:03}" for i in range(129)]
+    assert host(sdf.move_labels_to(device1, labels)[1]).tolist() == list(range(129))
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        (["a", None], "missing"),
+        (pd.Series(["a", None]), "missing"),
+        (pl.Series([1, None]), "missing"),
+        ([1.0, np.nan], "missing"),
+        ([1, "a"], "cannot be sorted"),
+        ({"a": 1}, "not an array"),
+    ],
+)
+def test_bad_labels(device1, y, cause):
+    with pytest.raises(sdf.DeviceTransferError, match=f"Cannot move y .*{cause}"):
+        sdf.move_labels_to(device1, y)

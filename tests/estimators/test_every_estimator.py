@@ -1,0 +1,124 @@
+"""Each of scikit-learn's estimators, through each method, against NumPy."""
+
+import functools
+import pickle
+import warnings
+
+import pytest
+
+import sklearn_device_follow as sdf
+from tests.estimators.catalogue import CASES, as_seen_on, build, data_for, exercise
+from tests.helpers import HOST, assert_same, has_dtype, need, tolerance
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:Class PassiveAggressive:FutureWarning")
+
+
+@functools.cache
+def reference(case, place=HOST):
+    with sdf.config_context(y_follows_X=False):
+        X, y, keywords = data_for(build(case))
+        return exercise(lambda: build(case), as_seen_on(place, X), y, keywords)[1]
+
+
+def run_on(place, case, follow=lambda estimator: estimator):
+    def to_device(X):
+        return sdf.move_to(place, X)
+
+    return exercise(lambda: follow(build(case)), *data_for(build(case)), to_device)
+
+
+def expected_on(place, case):
+    return reference(
+        case, HOST if has_dtype(place, "float64") else need("strict-no_float64")
+    )
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_same_answers_beside_X(case, place, follow):
+    with sdf.config_context(host_fallback="allow"):
+        _, results = run_on(place, case, follow)
+    expected = expected_on(place, case)
+    assert results.keys() == expected.keys()
+    for method, result in results.items():
+        where = None if "get_" in method else place  # these are given no X
+        where = (
+            HOST if method in ("classes_", "cost_complexity_pruning_path") else where
+        )
+        try:
+            assert_same(result, expected[method], where, 10 * tolerance(place))
+        except AssertionError as error:
+            raise AssertionError(f"{method}: {error}") from None
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_host_X_with_targets_on_a_device(case, device1, switch):
+    X, y, keywords = data_for(build(case))
+    keywords = {name: sdf.move_to(device1, value) for name, value in keywords.items()}
+    _, results = exercise(lambda: build(case), X, sdf.move_to(device1, y), keywords)
+    assert_same(results, reference(case), HOST)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_host_results_are_bit_for_bit(case, switch):
+    model, results = run_on(HOST, case)
+    assert_same(results, reference(case), tol=0)
+    assert b"device_follow" not in pickle.dumps(model)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_moved_estimator_answers_the_same(case):
+    device = need("torch-cpu")
+    X, _, _ = data_for(build(case))
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        fitted, _ = run_on(device, case)
+    served = sdf.move_estimator_to(HOST, fitted)
+    assert b"torch" not in pickle.dumps(served)
+    sent = sdf.move_estimator_to(need("strict-device1"), served)
+    expected = reference(case)
+    with warnings.catch_warnings(action="ignore"):
+        for method in expected.keys() & {"predict", "predict_proba", "transform"}:
+            on_host = getattr(served, method)(X)
+            unsigned = method == "transform" and case.startswith("LinearDiscriminant")
+            assert_same(
+                abs(on_host) if unsigned else on_host, expected[method], HOST, 1e-5
+            )
+            with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+                result = getattr(sent, method)(sdf.move_to(need("strict-device1"), X))
+            assert_same(result, on_host, need("strict-device1"), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "Ridge",
+        "LogisticRegression",
+        "LinearDiscriminantAnalysis",
+        "GaussianNB",
+        "PoissonRegressor",
+        "PCA",
+        "StandardScaler",
+        "MinMaxScaler",
+        "Pipeline",
+        "ColumnTransformer",
+        "FeatureUnion",
+        "GridSearchCV",
+        "HalvingGridSearchCV",
+        "CalibratedClassifierCV",
+        "TunedThresholdClassifierCV",
+        "VotingClassifier",
+        "StackingRegressor",
+        "OneVsRestClassifier",
+        "MultiOutputRegressor",
+        "TransformedTargetRegressor",
+    ],
+)
+def test_stays_on_the_device(case, place, follow):
+    if place.namespace == "jax":
+        pytest.skip("scikit-learn assigns in place, which JAX arrays do not allow")
+    X, _, _ = data_for(build(case))
+    with sdf.record_transfers() as log:
+        _, results = run_on(place, case, follow)
+    assert results
+    downloads = [t for t in log if t.target == "numpy/cpu" and t.shape == X.shape]
+    assert not downloads, log

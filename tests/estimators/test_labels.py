@@ -1,0 +1,152 @@
+"""Labels stay the caller's."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.naive_bayes import GaussianNB
+
+import sklearn_device_follow as sdf
+from tests.helpers import HOST, assert_same, classification, host, need, tolerance
+
+X, CODES, WEIGHTS = classification()
+NAMES = np.array(["owl", "cat", "elk"])[CODES]
+LABELS = {
+    "strings": NAMES,
+    "objects": NAMES.astype(object),
+    "list": NAMES.tolist(),
+    "pandas": pd.Series(NAMES, index=np.arange(len(X))[::-1]),
+    "category": pd.Series(NAMES, dtype="category"),
+    "polars": pl.Series(NAMES),
+    "polars-category": pl.Series(NAMES, dtype=pl.Categorical),
+    "booleans": CODES == 1,
+    "huge": CODES + 2**40,
+    "signed": CODES * 2 - 1,
+    "unsigned": CODES.astype("uint32") * 7,
+    "floats": CODES + 2.0**30,
+    "nullable": pd.Series(CODES, dtype="Int64"),
+}
+CLASSIFIERS = [
+    LinearDiscriminantAnalysis(),
+    GaussianNB(),
+    LogisticRegression(C=0.1, tol=1e-8),
+    RidgeClassifierCV(),
+]
+
+
+@pytest.fixture(params=["strict-device1", "strict-no_x64", "torch-cpu", "cuda", "cupy"])
+def place(request):
+    return need(request.param)
+
+
+@pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.parametrize("estimator", CLASSIFIERS, ids=lambda e: type(e).__name__)
+def test_fits_on_the_device_and_answers_in_labels(estimator, kind, place, follow):
+    y, X_device = LABELS[kind], sdf.move_to(place, X)
+    with sdf.config_context(y_follows_X=False):
+        expected = clone(estimator).fit(X, y)
+        predictions, score = expected.predict(X), expected.score(X, y)
+    model = follow(clone(estimator)).fit(X_device, y)
+    assert type(model.classes_) is np.ndarray
+    assert model.classes_.tolist() == expected.classes_.tolist()
+    assert host(model.predict(X_device)).tolist() == predictions.tolist()
+    assert model.score(X_device, y) == pytest.approx(score)
+    on_host = model.predict(X)
+    assert (type(on_host), on_host.dtype) == (np.ndarray, model.classes_.dtype)
+    if kind in ("booleans", "signed"):
+        assert sdf.placement_of(model.predict(X_device)) == place
+
+
+@pytest.mark.parametrize("kind", ["strings", "huge", "booleans", "signed"])
+def test_class_weight(kind, place, follow):
+    y = LABELS[kind]
+    weights = {y.max().item() if kind != "strings" else "owl": 20.0}
+    estimator = LogisticRegression(C=0.1, tol=1e-8, class_weight=weights)
+    model = follow(clone(estimator)).fit(sdf.move_to(place, X), y)
+    assert_same(
+        model.predict_proba(X),
+        estimator.fit(X, y).predict_proba(X),
+        HOST,
+        5 * tolerance(place),
+    )
+    assert model.class_weight == weights
+
+
+def test_class_weight_with_a_wrong_label_gives_the_usual_error(device1):
+    model = LogisticRegression(class_weight={"dog": 2})
+    with sdf.config_context(y_follows_X=True), pytest.raises(ValueError, match="'cat'"):
+        model.fit(sdf.move_to(device1, X), NAMES)
+    assert model.class_weight == {"dog": 2}
+
+
+@pytest.mark.parametrize("kind", ["strings", "huge", "signed"])
+def test_partial_fit_with_batches_that_lack_classes(kind, place, follow):
+    y = LABELS[kind]
+    model, expected = follow(GaussianNB()), GaussianNB()
+    for batch, rows in enumerate([CODES == 2, CODES != 2, CODES == 0]):
+        classes = np.unique(y)[::-1] if batch != 1 else None
+        model.partial_fit(sdf.move_to(place, X[rows]), y[rows], classes=classes)
+        expected.partial_fit(X[rows], y[rows], classes=classes)
+    assert_same(model.predict(X), expected.predict(X))
+    assert_same(model.theta_, expected.theta_)
+
+
+def test_partial_fit_with_a_new_label_fails_and_changes_nothing(device1):
+    X_device = sdf.move_to(device1, X)
+    with sdf.config_context(y_follows_X=True):
+        model = GaussianNB().partial_fit(X_device, NAMES, classes=np.unique(NAMES))
+        before = model.predict(X_device)
+        with pytest.raises(ValueError, match=r"'dog'.*do not exist"):
+            model.partial_fit(X_device, ["dog"] * len(X))
+        assert_same(model.predict(X_device), before)
+    assert sdf.placement_of(model.theta_) == device1
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"),
+    [
+        (MultiOutputClassifier(GaussianNB()), np.c_[NAMES, NAMES[::-1]]),
+        (RidgeClassifierCV(), np.c_[CODES == 0, CODES == 1]),
+        (RidgeClassifierCV(), np.c_[CODES == 0, CODES == 1].astype(int)),
+    ],
+)
+def test_several_outputs(estimator, y, place, follow):
+    model = follow(clone(estimator)).fit(sdf.move_to(place, X), y)
+    expected = clone(estimator).fit(X, y)
+    assert_same(model.predict(X), expected.predict(X))
+    assert_same(model.classes_, expected.classes_)
+
+
+class Nearest(ClassifierMixin, BaseEstimator):
+    """Keeps y itself, and answers from it rather than from classes_."""
+
+    def fit(self, X, y):
+        self.classes_ = sdf.placement_of(y).xp.unique_values(y)
+        self.X_, self.y_ = X, y
+        return self
+
+    def predict(self, X):
+        xp = sdf.placement_of(X).xp
+        distances = xp.sum((X[:, None, :] - self.X_[None, :, :]) ** 2, axis=2)
+        return xp.take(self.y_, xp.argmin(distances, axis=1))
+
+
+def test_another_authors_classifier_sees_values_where_it_can(device1, follow):
+    model = follow(Nearest()).fit(sdf.move_to(device1, X), LABELS["signed"])
+    assert host(model.y_).tolist() == LABELS["signed"].tolist()
+    model.fit(sdf.move_to(device1, X), NAMES)
+    assert model.predict(X).tolist() == NAMES.tolist()
+    assert sdf.move_estimator_to(HOST, model).predict(X).tolist() == NAMES.tolist()
+
+
+@pytest.mark.parametrize(
+    "y", [X[:, 0], CODES.astype(object)], ids=["continuous", "objects"]
+)
+def test_what_numpy_rejects_as_labels_is_rejected(y, device1):
+    with sdf.config_context(y_follows_X=True):
+        with pytest.raises(ValueError, match="Unknown label type"):
+            LinearDiscriminantAnalysis().fit(sdf.move_to(device1, X), y)

@@ -1,0 +1,219 @@
+"""FollowXTransformer and MoveTo as estimators."""
+
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone, is_classifier
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import RobustScaler, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils import estimator_html_repr, get_tags
+from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
+from sklearn.utils.validation import has_fit_parameter
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow import FollowXTransformer, MoveTo
+from tests.helpers import HOST, assert_same, need, regression, run_python
+
+X, y, _ = regression()
+METHODS = ["predict", "predict_proba", "transform", "fit_transform", "partial_fit"]
+METHODS += ["score", "fit_predict", "set_output", "get_feature_names_out", "__len__"]
+
+
+def on_device1(*steps):
+    return make_pipeline(MoveTo("array_api_strict", "device1"), *steps)
+
+
+class TestEstimatorChecks:
+    # Built for each test, since a living wrapper keeps the hooks in place.
+    @pytest.mark.filterwarnings("ignore")
+    @pytest.mark.parametrize(
+        "inner",
+        [
+            Ridge(solver="svd"),
+            LogisticRegression(),
+            GaussianNB(),
+            StandardScaler(),
+            PCA(),
+            KMeans(2, n_init=1),
+            make_pipeline(StandardScaler(), Ridge()),
+        ],
+        ids=lambda inner: type(inner).__name__,
+    )
+    def test_wrapper_passes_what_its_estimator_passes(self, inner):
+        def failures(estimator):
+            results = check_estimator(estimator, on_fail=None)
+            assert len(results) > 30
+            return {
+                r["check_name"]: r["exception"]
+                for r in results
+                if r["status"] == "failed"
+            }
+
+        ours = failures(FollowXTransformer(inner))
+        assert ours.keys() <= failures(inner).keys(), ours
+
+    @parametrize_with_checks([MoveTo("numpy")])
+    @pytest.mark.filterwarnings("ignore")
+    def test_move_step(self, estimator, check):
+        check(estimator)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        Ridge(),
+        GaussianNB(),
+        KMeans(),
+        make_pipeline(PCA()),
+        make_pipeline(PCA(), LogisticRegression()),
+    ],
+)
+def test_offers_just_what_it_wraps(inner):
+    wrapper = FollowXTransformer(inner)
+    assert [hasattr(wrapper, m) for m in METHODS] == [
+        hasattr(inner, m) for m in METHODS
+    ]
+    assert get_tags(wrapper) == get_tags(inner)
+    assert is_classifier(wrapper) == is_classifier(inner)
+    assert has_fit_parameter(wrapper, "sample_weight") == has_fit_parameter(
+        inner, "sample_weight"
+    )
+
+
+def test_fits_a_clone_and_shows_its_attributes(device1):
+    pipeline = on_device1(StandardScaler(), Ridge(solver="svd"))
+    wrapper = FollowXTransformer(pipeline)
+    assert wrapper[-1] is wrapper.named_steps["ridge"] is pipeline[-1]
+    assert not hasattr(wrapper, "n_features_in_")
+    with pytest.raises(NotFittedError):
+        wrapper.predict(X)
+    assert wrapper.fit(X, y) is wrapper
+    assert not hasattr(pipeline[-1], "coef_")
+    assert wrapper["ridge"] is wrapper.named_steps.ridge is wrapper.estimator_[-1]
+    assert (len(wrapper), wrapper.n_features_in_) == (3, 5)
+    assert "named_steps" in dir(wrapper)
+    assert sdf.placement_of(wrapper[:-1].transform(X)) == device1
+    assert "StandardScaler" in estimator_html_repr(wrapper)
+    assert not hasattr(clone(wrapper), "estimator_")
+    assert_same(pickle.loads(pickle.dumps(wrapper.predict))(X), wrapper.predict(X))
+
+
+@pytest.mark.parametrize("last", [Ridge(solver="svd"), Lasso()])
+def test_output(last, device1):
+    given, computed = need("strict-device2"), HOST if type(last) is Lasso else device1
+    X_given = sdf.move_to(given, X)
+    with sdf.config_context(host_fallback="allow"):
+        for output, predictions, transforms in [
+            ("X", given, device1),
+            ("host", HOST, HOST),
+            ("unchanged", computed, HOST),
+        ]:
+            model = FollowXTransformer(on_device1(RobustScaler(), last), output=output)
+            if output == "unchanged" and computed is device1:
+                assert sdf.placement_of(model.fit(X, y).predict(X)) == device1
+            assert (
+                sdf.placement_of(model.fit(X_given, y).predict(X_given)) == predictions
+            )
+            assert sdf.placement_of(model[:-1].transform(X_given)) == transforms
+
+
+@pytest.mark.parametrize("name", ["ridge__alpha", "estimator__ridge__alpha"])
+def test_the_prefix_is_optional_in_a_grid(name, device1):
+    wrapper = FollowXTransformer(on_device1(Ridge(solver="svd")))
+    search = GridSearchCV(wrapper, {name: [1e4, 0.5]}).fit(X, y)
+    assert search.best_estimator_[-1].alpha == 0.5
+
+
+def test_an_estimator_with_its_own_estimator():
+    wrapper = FollowXTransformer(BaggingRegressor(DecisionTreeRegressor()))
+    wrapper.set_params(
+        estimator__max_depth=2, estimator__max_features=3, n_estimators=4
+    )
+    bagging = wrapper.estimator
+    assert (
+        bagging.estimator.max_depth,
+        bagging.max_features,
+        bagging.n_estimators,
+    ) == (2, 3, 4)
+    with pytest.raises(ValueError, match="Invalid parameter 'nope'"):
+        wrapper.set_params(output="host", nope=1)
+    assert wrapper.output == "X"
+
+
+def test_warm_start():
+    wrapper = FollowXTransformer(RandomForestRegressor(2, warm_start=True)).fit(X, y)
+    first = wrapper.estimators_[0]
+    wrapper.set_params(n_estimators=3).fit(X, y)
+    assert (wrapper.estimators_[0] is first, len(wrapper.estimators_)) == (True, 3)
+
+
+def test_requests_go_to_the_wrapped_estimator():
+    with sklearn.config_context(enable_metadata_routing=True):
+        wrapper = FollowXTransformer(Ridge())
+        assert wrapper.set_fit_request(sample_weight=True) is wrapper
+        assert clone(wrapper).get_metadata_routing().fit.requests == {
+            "sample_weight": True
+        }
+
+
+@pytest.mark.parametrize(
+    ("model", "error", "message"),
+    [
+        (
+            lambda: FollowXTransformer(Ridge(), output="gpu"),
+            ValueError,
+            "output must be",
+        ),
+        (lambda: FollowXTransformer(Ridge), TypeError, "estimator instance"),
+        (lambda: FollowXTransformer("ridge"), TypeError, "estimator instance"),
+        (lambda: MoveTo("troch"), ValueError, "namespace='troch'"),
+        (lambda: MoveTo("numpy", "cuda"), ValueError, "device='cuda'"),
+        (lambda: MoveTo("numpy", dtype="float31"), ValueError, "dtype='float31'"),
+    ],
+)
+def test_bad_parameters_leave_it_unfitted(model, error, message):
+    estimator = model()
+    with pytest.raises(error, match=message):
+        estimator.fit(X, y)
+    assert not [name for name in vars(estimator) if name.endswith("_")]
+
+
+def test_a_wrapper_does_not_turn_the_rule_on_for_others(device1):
+    wrapper = FollowXTransformer(Lasso())
+    with pytest.raises(RuntimeError, match="Can't convert|Can't extract"):
+        wrapper.estimator.fit(sdf.move_to(device1, X), y)
+
+
+def test_hooks_leave_with_the_last_wrapper():
+    run_python("""
+        from sklearn.linear_model import Ridge
+        from sklearn_device_follow import FollowXTransformer
+        fit = Ridge.fit
+        wrapper = FollowXTransformer(Ridge()).fit([[0], [1]], [0, 1])
+        assert Ridge.fit is not fit
+        del wrapper
+        assert Ridge.fit is fit
+    """)
+
+
+def test_move_step_devices(torch):
+    lazy = sdf.move_to(need("torch-lazy"), X)
+    assert MoveTo("torch").fit_transform(lazy) is lazy
+    step = MoveTo("torch", "auto", "float32")
+    moved = step.fit_transform(X)
+    best = torch.accelerator.current_accelerator(check_available=True)
+    assert (moved.device.type, moved.dtype) == (
+        best.type if best else "cpu",
+        torch.float32,
+    )
+    assert type(step.inverse_transform(moved)) is np.ndarray

@@ -1,0 +1,63 @@
+"""The public surface, and what importing it does."""
+
+import doctest
+import inspect
+import warnings
+
+import pytest
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow import testing
+from tests.helpers import run_python
+
+PUBLIC = [getattr(module, name) for module in (sdf, testing) for name in module.__all__]
+PUBLIC = [thing for thing in PUBLIC if callable(thing)]
+
+
+@pytest.mark.parametrize("module", [sdf, testing])
+def test_all_lists_what_is_public(module):
+    offered = {
+        name
+        for name, value in vars(module).items()
+        if name[0] != "_" and not inspect.ismodule(value)
+    }
+    assert offered == set(module.__all__)
+
+
+@pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
+def test_each_public_name_has_an_example_that_runs(thing):
+    test = doctest.DocTestParser().get_doctest(thing.__doc__, {}, thing.__name__, "", 0)
+    with warnings.catch_warnings():
+        result = doctest.DocTestRunner().run(test)
+    assert result.attempted
+    assert not result.failed
+
+
+def test_importing_changes_nothing_and_loads_no_array_library():
+    run_python("""
+        import os, sys
+        import joblib, sklearn
+        from sklearn.linear_model import Ridge
+
+        def state():
+            return dict(os.environ), sklearn.get_config(), Ridge.fit, joblib.Parallel.__call__
+
+        before = state()
+        import sklearn_device_follow, sklearn_device_follow.testing
+        assert state() == before
+        heavy = {"torch", "jax", "cupy", "dpnp", "dask", "array_api_strict", "pytest"}
+        assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+    """)
+
+
+def test_missing_torch_names_the_remedy():
+    message = run_python("""
+        import sys
+        from sklearn_device_follow import MoveTo
+        sys.modules["torch"] = None
+        try:
+            MoveTo("torch").fit([[1.0]])
+        except ImportError as error:
+            print(error)
+    """)
+    assert "pip install torch" in message
