@@ -7,8 +7,7 @@ import numpy as np
 from .._transfers._callers import argument_name
 from ._backends import Array
 from ._containers import is_missing, read_container
-from ._dtypes import DTYPES
-from ._errors import Refusal
+from ._errors import Refusal, is_final
 from ._move import move, refused
 from ._placement import HOST, Placement, locate, placement_of
 
@@ -46,25 +45,27 @@ def move_labels_to(X_ref: Any, y: Any) -> tuple[Any, Any]:
     target, source = placement_of(X_ref), locate(y)
     name = argument_name(1, y, default="y")
     try:
-        if source is target and _can_encode_in_place(y, source):
-            xp = source.xp
-            classes = xp.sort(xp.unique_values(y))
-            codes = xp.searchsorted(classes, xp.reshape(y, (-1,)))
-            return move(classes, HOST, "classes"), xp.reshape(codes, y.shape)
+        if source is target is not HOST and (found := _encode_in_place(y, source)):
+            return found
         classes, codes = encode(labels_on_host(y, name))
     except Refusal as refusal:
         raise refused(refusal, y, target, name) from refusal.__cause__
     return classes, move(codes, target, name, "int64")
 
 
-def _can_encode_in_place(y: Array, source: Placement) -> bool:
-    backend = source._backend
-    dtype = DTYPES.get(backend.dtype_name(y.dtype))
-    # Dask, which has no DLPack, cannot sort an array of unknown length either.
-    usable = (
-        source is not HOST and backend.dlpack and hasattr(source.xp, "searchsorted")
-    )
-    return usable and dtype is not None and dtype.kind == "i" and backend.has_values(y)
+def _encode_in_place(y: Array, place: Placement) -> tuple[Array, Array] | None:
+    """Spare integer labels a round trip, if their library can sort and search."""
+    xp, backend = place.xp, place._backend
+    if backend.lazy or not backend.dtype_name(y.dtype).startswith("int"):
+        return None
+    try:
+        classes = xp.sort(xp.unique_values(y))
+        codes = xp.reshape(xp.searchsorted(classes, xp.reshape(y, (-1,))), y.shape)
+    except Exception as error:
+        if is_final(error):
+            raise
+        return None
+    return move(classes, HOST, "classes"), codes
 
 
 def labels_on_host(y: Any, name: str) -> Array:

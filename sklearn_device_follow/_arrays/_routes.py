@@ -64,7 +64,7 @@ def make_plan(
             routes.append(("asarray", _within_library))
         # asarray is never given another library's array: torch would read its bytes
         # as float32, and CuPy would ignore its stream.
-        elif target is not HOST and not on_host and origin.dlpack and goal.dlpack:
+        elif not (target is HOST or on_host or origin.lazy or goal.lazy):
             memories = {source._memory, target._memory}
             if len(memories) == 1 or None in memories:
                 routes.append(("from_dlpack", _by_dlpack))

@@ -10,21 +10,19 @@ from .._patching import assigned
 from .._transfers._callers import warn_user
 from .._transfers._observers import OBSERVERS, Observer
 from ..exceptions import DeviceTransferWarning
-from ._backends import KNOWN, Backend, backend_named
+from ._backends import KNOWN, Backend, backends_in_use
 from ._backends._watching import LATE_WATCH
 
 
 def _libraries_imported() -> set[str]:
     """Name the array libraries that have been imported, known to us or not."""
-    found = {
+    return {backend.name for backend in backends_in_use()} | {
         name
         for name, module in list(sys.modules.items())
         if "." not in name
         and isinstance(module, ModuleType)
-        and (name in KNOWN or "__array_namespace_info__" in vars(module))
+        and "__array_namespace_info__" in vars(module)
     }
-    # Dask serves joblib and data frames too, and may lack what its arrays need.
-    return found if "dask.array" in sys.modules else found - {"dask"}
 
 
 @contextmanager
@@ -51,8 +49,8 @@ def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
 
     is_open = True
     with ExitStack() as stack:
-        for name in sorted(_libraries_imported() & KNOWN):
-            watch(backend_named(name))
+        for backend in backends_in_use():
+            watch(backend)
         try:
             with (
                 assigned(LATE_WATCH, watch_late),

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._arrays._backends import Array
+from .._arrays._dtypes import DTYPES
 from .._arrays._labels import encode, labels_on_host
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
@@ -16,13 +17,22 @@ from ._calls import Call
 from ._home import state_of
 
 
-def representation(labels: Array, place: Placement, native: bool) -> str:
-    """Choose whether NumPy labels reach a device as ``"values"`` or ``"codes"``.
+def _kinds(native: bool) -> str:
+    # Devices have few operations on unsigned and boolean arrays. But other people's
+    # estimators may count on the values, so they get them if at all possible.
+    return "if" if native else "biuf"
 
-    Other people's estimators may count on the values (-1 and 1, say), so they get
-    them if at all possible. Devices have few operations on unsigned and boolean arrays.
-    """
-    usable = labels.dtype.kind in ("if" if native else "biuf")
+
+def _usable_on_device(y: Any, native: bool) -> bool:
+    place = locate(y)
+    if place is HOST:
+        return False
+    return DTYPES[place._backend.dtype_name(y.dtype)].kind in _kinds(native)
+
+
+def representation(labels: Array, place: Placement, native: bool) -> str:
+    """Choose whether NumPy labels reach a device as ``"values"`` or ``"codes"``."""
+    usable = labels.dtype.kind in _kinds(native)
     return "values" if usable and fits_exactly(labels, place) else "codes"
 
 
@@ -51,10 +61,15 @@ class Labels:
                 np.unique(labels_on_host(given, "classes")), self.classes
             ):
                 given = values["classes"] = None
-        if self.mode != "codes" and locate(y) is not HOST:
+        if self.mode != "codes" and _usable_on_device(y, native):
             self.mode = "values"
         else:
             labels = labels_on_host(y, key)
+            if native and labels.ndim > 1 and labels.shape[1] > 1:
+                # An indicator matrix, whose classes are its columns.
+                values[key] = move(labels, self.place, key, "int64")
+                self.mode = "values"
+                return
             known = labels if given is None else labels_on_host(given, "classes")
             self._dtype = known.dtype if self._dtype is None else self._dtype
             self.mode = self.mode or representation(known, self.place, native)
@@ -64,7 +79,7 @@ class Labels:
                 values["classes"] = move(given, self.place, "classes")
             return
 
-        if labels.ndim > 1 and labels.shape[1] > 1 and labels.dtype.kind != "b":
+        if labels.ndim > 1 and labels.shape[1] > 1:
             raise ValueError("it has several outputs whose labels a device cannot hold")
         present, codes = encode(labels)
         if self.classes is None:
@@ -120,11 +135,6 @@ class Labels:
                 raise ValueError("it keeps no classes_ in which to restore the labels")
             assert self.classes is not None
             codes = move(fitted, HOST, "classes_").astype(np.intp)
-            # Several boolean outputs are numbered, in classes_ as in NumPy's.
-            several = np.ndim(y := self.call.values.get(self.call.y_key)) > 1
-            if several and np.shape(y)[1] > 1:
-                state["classes_"] = codes
-                return "values"
             state["classes_"] = self.classes[codes]
             return "codes"
         if locate(fitted) is HOST:

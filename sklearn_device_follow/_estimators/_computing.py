@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal, is_final, summary
 from .._arrays._frames import library_of
+from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from . import _fallback
@@ -18,7 +19,7 @@ from ._answers import answer, send_back
 from ._calls import Call, on_host
 from ._classes import Labels
 from ._dispatch import dispatch
-from ._home import NOTE, home_of, leave_note, note_of, state_of
+from ._home import NOTE, home_of, learnt_state, leave_note, note_of, state_of
 from ._internals import drop_namespace, outputs_frames
 from ._relocation import relocated
 from ._scope import SUSPENDED, Scope
@@ -62,6 +63,8 @@ class _Task:
         if reason is _fallback.NO_SUPPORT and not call.fits and self.tags.requires_fit:
             return self._run_at(HOST, estimator), HOST  # at home there, or unfitted
         if reason is None:
+            if self.traits.native and self.home is None and not call.fits:
+                check_is_fitted(estimator)  # with dispatch on, some forget to
             snapshot = Snapshot()
             try:
                 return self._run_at(place, estimator, snapshot), place
@@ -74,7 +77,7 @@ class _Task:
 
         with _fallback.falling_back(type(estimator), place, reason, cause):
             failed, cause = cause is not None, None  # its frames hold device memory
-            result = self._run_at(HOST, self._on_host())
+            result = self._run_on_host()
         if failed and call.parent is not None:
             _fallback.remember_failure(self._failure_key(place), reason)
         return result, HOST
@@ -96,18 +99,24 @@ class _Task:
         job, name = self.call.parent.job, self.call.method.name
         return _fallback.failure_key(job, self.estimator, name, place)
 
-    def _on_host(self) -> Any:
-        """Return the estimator, or for a mere question a copy, with host arrays."""
-        ours_to_move = self.traits.native or note_of(self.estimator) is not None
+    def _run_on_host(self) -> Any:
+        """Run on the host with what was learnt on a device, if anything was."""
+        estimator = self.estimator
+        ours_to_move = self.traits.native or note_of(estimator) is not None
         if self.home is None or not ours_to_move:
-            return self.estimator
-        copy = relocated(self.estimator, HOST)
+            return self._run_at(HOST, estimator)
+        copy = relocated(estimator, HOST)
         if not self.call.fits:
-            return copy
-        state = state_of(self.estimator)
-        state.pop(NOTE, None)
-        state.update({k: v for k, v in vars(copy).items() if "_" in (k[0], k[-1])})
-        return self.estimator
+            return self._run_at(HOST, copy)
+        snapshot = Snapshot()
+        snapshot.add_estimator(estimator, continues=False)
+        state_of(estimator).pop(NOTE, None)
+        state_of(estimator).update(learnt_state(copy))
+        try:
+            return self._run_at(HOST, estimator)
+        except BaseException:  # a bad batch must not cost the model its home
+            snapshot.restore()
+            raise
 
     def _run_at(
         self, place: Placement, estimator: Any, snapshot: Snapshot | None = None
@@ -115,6 +124,9 @@ class _Task:
         call = self.call
         if snapshot is not None and call.fits:
             snapshot.add_estimator(estimator, self.continues)
+            seed = state_of(estimator).get("random_state", 0)
+            if seed is None or not self.traits.leaf:
+                snapshot.add_global_randomness(self.traits.leaf)
         note = note_of(estimator) if self.uses_state else None
         labels = self._labels(place, note["labels"] if note else None)
         values = self._arguments_at(place, labels)
@@ -122,6 +134,10 @@ class _Task:
             snapshot.add_arrays(v for v in values.values() if locate(v) is place)
 
         changes = {}
+        if self.traits.leaf and place is not HOST and not call.fits and call.origin:
+            changes, values[call.X_key] = _promoted(
+                estimator, values[call.X_key], place
+            )
         if labels is not None and note is not None and note["labels"]:
             changes["classes_"] = labels.device_classes()
         knows_names = self.uses_state and "feature_names_in_" in state_of(estimator)
@@ -207,6 +223,7 @@ class _Task:
         ignores_y = self.traits.role is Role.APPLIES or (
             self.traits.leaf
             and self.traits.optional_y
+            and (call.fits or hasattr(self.estimator, "transform"))
             and not self.tags.target_tags.required
             and not hasattr(self.estimator, "get_support")  # uses y if there is one
         )
@@ -253,6 +270,22 @@ def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:
     except Refusal:
         return False
     return True
+
+
+def _promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], Any]:
+    """Give X and a linear model's arrays the dtype that NumPy would multiply them in.
+
+    Other libraries refuse to multiply float32 by float64, or by integers.
+    """
+    arrays = {k: v for k, v in learnt_state(estimator).items() if locate(v) is place}
+    weights = arrays.get("coef_", arrays.get("components_"))
+    if weights is None or weights.dtype == X.dtype:
+        return {}, X
+    names = [place._backend.dtype_name(array.dtype) for array in (weights, X)]
+    dtype = np.result_type(*names).name
+    floats = {k: v for k, v in arrays.items() if v.dtype == weights.dtype}
+    changes = {k: move(v, place, k, dtype) for k, v in floats.items()}
+    return changes, move(X, place, "X", dtype)
 
 
 def _apply(state: dict[str, Any], changes: dict[str, Any]) -> None:

@@ -27,13 +27,14 @@ def state_of(estimator: Any) -> dict[str, Any]:
     return state
 
 
-def _fitted_values(estimator: Any) -> list[Any]:
+def learnt_state(estimator: Any) -> dict[str, Any]:
+    """Return the attributes that are not parameters."""
     items = state_of(estimator).items()
-    return [value for name, value in items if name[0] == "_" or name[-1] == "_"]
+    return {name: value for name, value in items if name[0] == "_" or name[-1] == "_"}
 
 
 def _device_places(estimator: Any) -> list[Placement]:
-    values = _fitted_values(estimator)
+    values = learnt_state(estimator).values()
     if all_on_host(values):
         return []
     return [place for place in dict.fromkeys(map(locate, values)) if place is not HOST]
@@ -73,5 +74,7 @@ def home_of(estimator: Any, native: bool, origin: Placement | None) -> Placement
             return place if place in places else places[0]
         # scikit-learn kept its arrays in NumPy, so it works where X is.
         return origin if native and origin in (HOST, place) else place
-    has_arrays = any(isinstance(v, np.ndarray) for v in _fitted_values(estimator))
+    has_arrays = any(
+        isinstance(v, np.ndarray) for v in learnt_state(estimator).values()
+    )
     return HOST if has_arrays else None

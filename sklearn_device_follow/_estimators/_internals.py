@@ -120,7 +120,10 @@ def frame_maker() -> tuple[Any, str]:
 def importance_readers() -> list[tuple[Any, str]]:
     """Locate ``f(estimator, getter, ...)``, with which selectors read ``coef_``."""
     return [
-        (importlib.import_module(f"sklearn.feature_selection.{name}"), "_get_feature_importances")
+        (
+            importlib.import_module(f"sklearn.feature_selection.{name}"),
+            "_get_feature_importances",
+        )
         for name in ("_from_model", "_rfe")
     ]
 

@@ -59,7 +59,7 @@ class Rows:
         return result
 
     def _beside(self, indices: Array) -> Array:
-        if not self.place._backend.dlpack:  # Dask plans its graph from host indices
+        if self.place._backend.lazy:  # its graph is planned from host indices
             return indices
         narrow = indices.astype(np.min_scalar_type(-max(self.shape)))
         key = narrow.tobytes()

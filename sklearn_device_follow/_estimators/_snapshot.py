@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_of
+from .._arrays._backends import backend_of, backends_in_use
+from .._arrays._placement import HOST
 from .._patching import assigned
 from .._transfers._observers import OBSERVERS
-from ._home import state_of
+from ._home import learnt_state, state_of
 from ._traits import is_estimator, parts_of
 
 
@@ -34,21 +35,22 @@ class Snapshot:
         state = state_of(estimator)
         continues = continues or bool(state.get("warm_start"))
         saved = dict(state)
-        learnt = {}
-        for name, value in state.items():
+        for value in state.values():
             if isinstance(value, np.random.RandomState):
                 self._undo.append(partial(value.set_state, value.get_state()))
             elif isinstance(value, np.random.Generator):
                 bits = value.bit_generator
                 self._undo.append(partial(setattr, bits, "state", bits.state))
-            elif name == "random_state" and value is None:
-                self._undo.append(partial(np.random.set_state, np.random.get_state()))
-            elif continues and "_" in (name[0], name[-1]) and not is_estimator(value):
-                learnt[name] = value
-        saved.update(_copy_of(learnt))
+        if continues:
+            saved.update(_copy_of(learnt_state(estimator)))
         self._undo.append(partial(_replace_contents, state, saved))
         for part in parts_of(estimator):
             self.add_estimator(part, continues)
+
+    def add_global_randomness(self, native: bool) -> None:
+        """Save the global generators. scikit-learn draws from NumPy's alone."""
+        for backend in [HOST._backend] if native else backends_in_use():
+            self._undo.append(backend.save_randomness())
 
     def add_arrays(self, values: Iterable[Any]) -> None:
         """Save arrays that the attempt may write into."""
@@ -71,7 +73,7 @@ def _copy_of(attributes: dict[str, Any]) -> dict[str, Any]:
         for name, value in attributes.items():
             if backend := backend_of(value):
                 copies[name] = backend.copy(value)
-            else:
+            elif not is_estimator(value):  # which is saved in place
                 with suppress(TypeError, RuntimeError):  # a lock, a file, a graph
                     copies[name] = copy.deepcopy(value, memo)
     return copies

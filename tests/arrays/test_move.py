@@ -147,7 +147,8 @@ def test_inside_jit(jax, torch):
     assert jax.jit(lambda y: X + sdf.move_to(X, y))(y).tolist() == [11, 22]
     both = jax.jit(lambda X, y: X + sdf.move_to(X, y, dtype="float32"))
     assert both(X, np.array([1, 2], "int16")).tolist() == [11, 22]
-    assert both(X, np.array([1, 2])).tolist() == [11, 22]
+    with pytest.raises(sdf.DeviceTransferError, match="being traced"):
+        both(X, np.array([1, 2**24 + 1]))
     with pytest.raises(sdf.DeviceTransferError, match="outside the jit"):
         jax.jit(lambda X: sdf.move_to(y, X))(X)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Lasso, Ridge
@@ -230,6 +231,19 @@ def test_later_calls_go_home_and_answers_come_back(placement_pair, follow):
     model = follow(Ridge(solver="svd")).fit(sdf.move_to(home, X), y)
     expected = Ridge(solver="svd").fit(X, y).predict(X)
     assert_same(model.predict(sdf.move_to(elsewhere, X)), expected, elsewhere, 1e-4)
+
+
+@pytest.mark.parametrize("fitted", ["float32", "float64"])
+@pytest.mark.parametrize("given", ["float32", "float64", "int64"])
+def test_X_of_another_dtype_stays_on_the_device(fitted, given, torch, switch):
+    for estimator, method in (Ridge(solver="svd"), "predict"), (PCA(2), "transform"):
+        expected = getattr(clone(estimator).fit(X.astype(fitted), y), method)(
+            X.astype(given)
+        )
+        estimator.fit(torch.from_numpy(X.astype(fitted)), y)
+        result = host(getattr(estimator, method)(X.astype(given)))
+        assert_same(result, expected, tol=1e-4)
+        assert result.dtype == expected.dtype
 
 
 def test_refitting_on_the_host_forgets_the_device(X_device):

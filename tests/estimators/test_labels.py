@@ -38,7 +38,9 @@ CLASSIFIERS = [
 ]
 
 
-@pytest.fixture(params=["strict-device1", "strict-no_x64", "torch-cpu", "cuda", "cupy"])
+@pytest.fixture(
+    params=["strict-device1", "strict-no_float64", "torch-cpu", "cuda", "cupy"]
+)
 def place(request):
     return need(request.param)
 
@@ -76,6 +78,15 @@ def test_class_weight(kind, place, follow):
     assert model.class_weight == weights
 
 
+@pytest.mark.parametrize("kind", ["booleans", "signed", "unsigned"])
+def test_labels_that_start_on_the_device(kind, place, follow):
+    X_device, y = sdf.move_to(place, X, LABELS[kind])
+    model = follow(LinearDiscriminantAnalysis()).fit(X_device, y)
+    expected = LinearDiscriminantAnalysis().fit(X, LABELS[kind])
+    assert_same(model.classes_, expected.classes_, HOST)
+    assert_same(model.predict(X_device), expected.predict(X), place)
+
+
 def test_class_weight_with_a_wrong_label_gives_the_usual_error(device1):
     model = LogisticRegression(class_weight={"dog": 2})
     with sdf.config_context(y_follows_X=True), pytest.raises(ValueError, match="'cat'"):
@@ -110,7 +121,7 @@ def test_partial_fit_with_a_new_label_fails_and_changes_nothing(device1):
     ("estimator", "y"),
     [
         (MultiOutputClassifier(GaussianNB()), np.c_[NAMES, NAMES[::-1]]),
-        (RidgeClassifierCV(), np.c_[CODES == 0, CODES == 1]),
+        (MultiOutputClassifier(GaussianNB()), np.c_[CODES == 0, CODES == 1]),
         (RidgeClassifierCV(), np.c_[CODES == 0, CODES == 1].astype(int)),
     ],
 )

@@ -93,11 +93,14 @@ def test_imbalanced_learn(sampler, strings, place, follow):
     )
     with sdf.config_context(host_fallback="allow"):
         resampled, labels = follow(clone(sampler)).fit_resample(X_device, y)
-        scores = cross_val_score(follow(model), X_device, y, scoring="neg_log_loss")
+        scores = cross_val_score(follow(model), X_device, y, scoring="roc_auc")
     expected = clone(sampler).fit_resample(X, y)
-    assert_same(resampled, expected[0], place, 1e-5)
+    # NumPy can read JAX's CPU devices, so there a sampler works, and answers in NumPy.
+    assert_same(
+        resampled, expected[0], None if place.namespace == "jax" else place, 1e-5
+    )
     assert_same(labels, expected[1])
-    assert_same(scores, cross_val_score(model, X, y, scoring="neg_log_loss"), tol=1e-3)
+    assert_same(scores, cross_val_score(model, X, y, scoring="roc_auc"), tol=1e-3)
 
 
 @pytest.mark.parametrize("device", ["torch-cpu", "strict-device1", "jax-cpu1", "cuda"])

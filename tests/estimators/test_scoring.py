@@ -42,7 +42,10 @@ def test_every_scorer(name, place, follow):
     X_device = sdf.move_to(place, X)
     with sdf.config_context(host_fallback="allow"):
         model = follow(estimator).fit(X_device, y)
-        scores = [scorer(model, X_device, y, **options), scorer(model, seen, y, **options)]
+        scores = [
+            scorer(model, X_device, y, **options),
+            scorer(model, seen, y, **options),
+        ]
         if y.dtype.kind != "U":
             options = {key: sdf.move_to(place, value) for key, value in options.items()}
             scores.append(scorer(model, X_device, sdf.move_to(place, y), **options))

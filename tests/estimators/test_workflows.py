@@ -217,7 +217,12 @@ def curves(w):
 @workflow
 def permutation_test(w):
     return ms.permutation_test_score(
-        w.model(LDA()), w.X, w.labels, groups=w.groups, n_permutations=2, cv=ms.GroupKFold(2)
+        w.model(LDA()),
+        w.X,
+        w.labels,
+        groups=w.groups,
+        n_permutations=2,
+        cv=ms.GroupKFold(2),
     )
 
 

@@ -44,7 +44,7 @@ class TestEstimatorChecks:
             GaussianNB(),
             StandardScaler(),
             PCA(),
-            KMeans(2, n_init=1),
+            KMeans(2, n_init=1, random_state=0),
             make_pipeline(StandardScaler(), Ridge()),
         ],
         ids=lambda inner: type(inner).__name__,

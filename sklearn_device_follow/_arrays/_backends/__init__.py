@@ -6,6 +6,7 @@ which uses the standard alone.
 
 import importlib
 import pkgutil
+import sys
 import threading
 from types import ModuleType
 from typing import Any
@@ -38,22 +39,24 @@ def backend_of(value: Any) -> Backend | None:
             if not isinstance(value, np.ma.MaskedArray | np.generic):
                 backend = backend_named("numpy")
         # Ask the class: a data frame answers for any column, "device" too.
-        elif hasattr(cls, "__array_namespace__") or _is_wrapped_by_compat(value):
-            backend = backend_named(array_api_compat.array_namespace(value))
-        elif array_api_compat.is_jax_array(value):  # a tracer
-            backend = backend_named("jax")
+        elif hasattr(cls, "__array_namespace__"):
+            backend = backend_named(value.__array_namespace__())
+        elif library := _library_without_namespace(value):
+            backend = backend_named(library)
         if backend is not None and backend.plain_device:
             HAS_PLAIN_DEVICE.add(cls)
         BY_TYPE[cls] = backend
     return BY_TYPE[cls]
 
 
-def _is_wrapped_by_compat(value: Any) -> bool:
-    return bool(
-        array_api_compat.is_torch_array(value)
-        or array_api_compat.is_cupy_array(value)
-        or array_api_compat.is_dask_array(value)
-    )
+def _library_without_namespace(value: Any) -> str | None:
+    """Recognise the arrays, and JAX's tracers, whose class does not say what they are."""
+    for base in type(value).__mro__:
+        library = base.__module__.partition(".")[0]
+        is_array = getattr(array_api_compat, f"is_{library}_array", None)
+        if library in KNOWN and is_array and is_array(value):
+            return library
+    return None
 
 
 def backend_named(namespace: str | ModuleType) -> Backend:
@@ -73,6 +76,15 @@ def backend_named(namespace: str | ModuleType) -> Backend:
         if is_new:
             start_watching(backend)
     return BY_NAME[name]
+
+
+def backends_in_use() -> list[Backend]:
+    """Return the back end of each known library that has been imported."""
+    # Dask serves joblib and data frames too, and may lack what its arrays need.
+    modules = {name: "dask.array" if name == "dask" else name for name in sorted(KNOWN)}
+    return [
+        backend_named(n) for n, module in modules.items() if sys.modules.get(module)
+    ]
 
 
 def _load(name: str, namespace: Any) -> Backend:

@@ -1,7 +1,7 @@
 """What we ask of an array library, answered from the standard alone."""
 
 import threading
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Set
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ class Backend:
     """A library that follows the standard. Subclasses hold each library's quirks."""
 
     immutable = False
-    dlpack = True  # it can export and import DLPack
+    lazy = False  # its arrays are plans, which DLPack cannot carry
     plain_device = False  # equal `.device` attributes mean the same place
     watchable = False  # `watch_process` or `watch_thread` sees its transfers
 
@@ -96,6 +96,10 @@ class Backend:
     def simulate_devices(self) -> None:
         """Enable the off-host devices that this library offers without a GPU."""
 
+    def save_randomness(self) -> Callable[[], Any]:
+        """Return a function that resets the library's global generator to now."""
+        return lambda: None
+
     # Dtypes
 
     def mode(self) -> Hashable:
@@ -152,7 +156,7 @@ class Backend:
         return self.xp.asarray(array, device=device, copy=copy)
 
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
-        """Upload a well-behaved NumPy array. In host memory, the result may alias it."""
+        """Upload a well-behaved NumPy array, which a result on the host may alias."""
         dtype = getattr(self.xp, array.dtype.name)
         copy = False if copy is False else None
         return self.xp.asarray(array, dtype=dtype, device=device, copy=copy)

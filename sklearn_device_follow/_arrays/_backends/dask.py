@@ -19,7 +19,7 @@ from ._watching import Sighting, spot_read, watched, where
 class Dask(Backend):
     """Dask over NumPy chunks. Leaving it computes the array."""
 
-    dlpack = False
+    lazy = True
     watchable = True
 
     def device_of(self, array: Array) -> Any:

@@ -1,6 +1,7 @@
 """NumPy, which is the host."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ class NumPy(Backend):
 
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY
+
+    def save_randomness(self) -> Callable[[], Any]:
+        return partial(np.random.set_state, np.random.get_state())
 
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY

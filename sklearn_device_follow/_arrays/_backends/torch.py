@@ -66,6 +66,16 @@ class Torch(Backend):
 
             torch._lazy.ts_backend.init()
 
+    def save_randomness(self) -> Callable[[], Any]:
+        on_cpu = torch.get_rng_state()
+        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+        def reset() -> None:
+            torch.set_rng_state(on_cpu)
+            torch.cuda.set_rng_state_all(on_gpus)
+
+        return reset
+
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
     def dtypes(self, device: Any) -> Set[str]:
         found = set()
