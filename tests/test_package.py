@@ -40,7 +40,8 @@ def test_importing_changes_nothing_and_loads_no_array_library():
         from sklearn.linear_model import Ridge
 
         def state():
-            return dict(os.environ), sklearn.get_config(), Ridge.fit, joblib.Parallel.__call__
+            methods = Ridge.fit, joblib.Parallel.__call__
+            return dict(os.environ), sklearn.get_config(), methods
 
         before = state()
         import sklearn_device_follow, sklearn_device_follow.testing

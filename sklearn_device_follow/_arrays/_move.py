@@ -1,6 +1,7 @@
 """Move arrays to where another one is."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -197,10 +198,8 @@ def _read(
         return value, False
     array, private, integers = read_container(value, numeric=numeric)
     if not numeric and array.dtype.kind == "O":
-        try:  # a list with None, say, which means NaN on the host as on a device
+        with suppress(Refusal):  # None among numbers means NaN here too; text stays
             array, private, integers = read_container(array, numeric=True)
-        except Refusal:
-            pass
     if private and copy is False:
         raise needs_copy(f"a {type(value).__name__} like this must be converted")
     if integers:

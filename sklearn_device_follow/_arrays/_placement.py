@@ -77,14 +77,13 @@ def portable(placement: Placement) -> tuple[str, Any]:
 
 def place(backend: Backend, device: Any) -> Placement:
     """Return the one ``Placement`` of a device, as the library's arrays report it."""
-    found: Placement
+    places: dict[Any, Placement] = backend.places
     try:
-        found = backend.places[device]
-        return found
+        return places[device]
     except (KeyError, TypeError):
         pass
     with backend.lock:
-        for found in backend.places.values():
+        for found in places.values():
             if type(found.device) is type(device) and found.device == device:
                 return found
         found = object.__new__(Placement)
@@ -96,7 +95,7 @@ def place(backend: Backend, device: Any) -> Placement:
             "_memory": backend.memory(device),
         }.items():
             object.__setattr__(found, name, value)
-        backend.places[device if isinstance(device, Hashable) else object()] = found
+        places[device if isinstance(device, Hashable) else object()] = found
         return found
 
 

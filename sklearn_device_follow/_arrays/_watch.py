@@ -64,8 +64,8 @@ def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
     missed |= _libraries_imported() - watched
     if missed and report_gaps:
         warn_user(
-            f"Transfers made directly through {', '.join(sorted(missed))} were not seen "
-            f"in this block. Only {', '.join(sorted(KNOWN))} can be watched, and only "
-            "if imported before the block. Moves made by move_to are always seen.",
+            f"Transfers made directly through {', '.join(sorted(missed))} were not "
+            f"seen in this block. Only {', '.join(sorted(KNOWN))} can be watched, if "
+            "imported before the block. Moves made by move_to are always seen.",
             DeviceTransferWarning,
         )

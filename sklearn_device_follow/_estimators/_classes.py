@@ -56,10 +56,9 @@ class Labels:
         if y is None:
             return
         if native and given is not None and self.classes is not None:
+            again = np.unique(labels_on_host(given, "classes"))
             # scikit-learn would compare the two with NumPy, and find them different.
-            if np.array_equal(
-                np.unique(labels_on_host(given, "classes")), self.classes
-            ):
+            if np.array_equal(again, self.classes):
                 given = values["classes"] = None
         if self.mode != "codes" and _usable_on_device(y, native):
             self.mode = "values"

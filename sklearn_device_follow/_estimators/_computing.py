@@ -133,7 +133,7 @@ class _Task:
         if snapshot is not None and self._may_overwrite_input():
             snapshot.add_arrays(v for v in values.values() if locate(v) is place)
 
-        changes = {}
+        changes: dict[str, Any] = {}
         if self.traits.leaf and place is not HOST and not call.fits and call.origin:
             changes, values[call.X_key] = _promoted(
                 estimator, values[call.X_key], place

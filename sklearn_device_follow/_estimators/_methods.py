@@ -101,7 +101,7 @@ def _unhook_class(cls: type) -> None:
 
 
 def adopt(estimator: Any) -> None:
-    """Hook the class of an estimator that does not derive from ``BaseEstimator``."""
+    """Include a class that does not derive from ``BaseEstimator`` in the hooks."""
     if (
         _installed
         and not isinstance(estimator, BaseEstimator)
@@ -123,7 +123,7 @@ def _watch_subclasses(owner: Any) -> Any:
 
 @contextmanager
 def hooked() -> Iterator[None]:
-    """Hook every estimator class for the length of a block."""
+    """Keep every estimator class hooked for the length of a block."""
     global _installed
     with _watch_subclasses(BaseEstimator), _watch_subclasses(TransformerMixin):
         _installed = True

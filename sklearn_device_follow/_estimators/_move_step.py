@@ -143,7 +143,7 @@ class MoveTo(
         return {**super().__getstate__(), **self._portable_parameters()}
 
     def _portable_parameters(self) -> dict[str, Any]:
-        """Return the parameters, with names for modules and devices, which do not copy."""
+        """Return the parameters, naming modules and devices, which do not copy."""
         parameters: dict[str, Any] = self.get_params(deep=False)
         if not isinstance(self.device, str | int | tuple | None):
             parameters["device"] = portable(Placement(self.namespace, self.device))[1]

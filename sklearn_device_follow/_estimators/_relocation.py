@@ -163,7 +163,7 @@ def _moves_X(step: Any) -> bool:
 def _update(
     twin: Any, note: dict[str, Any] | None, target: Placement, place: Placement
 ) -> None:
-    """Make a copy's note, or its parameters if it is a MoveTo, true of its new place."""
+    """Make a copy's note, or a MoveTo's parameters, true of the new place."""
     traits, state = traits_of(type(twin)), state_of(twin)
     state.pop(NOTE, None)
     if traits.role is Role.MOVER:

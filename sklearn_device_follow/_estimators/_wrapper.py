@@ -249,7 +249,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         self : FollowXTransformer
             This wrapper.
         """
-        own = {key: params.pop(key) for key in ("estimator", "output") if key in params}
+        own = {key: params.pop(key) for key in params.keys() & {"estimator", "output"}}
         inner = own.get("estimator", self.estimator)
         if params:
             valid = {key.partition("__")[0] for key in inner.get_params()}
@@ -262,7 +262,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
                 ):
                     params[short] = params.pop(key)
             inner.set_params(**params)
-        vars(self).update(own)
+        self.__dict__.update(own)
         return self
 
     def get_metadata_routing(self) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.datasets import make_blobs
 from sklearn.utils.validation import has_fit_parameter
 
@@ -170,7 +170,9 @@ def _results(estimator: Any, X: Any, y: Any, weights: Any) -> Iterator[tuple[str
     for name in _METHODS:
         if hasattr(model, name):
             yield name, getattr(model, name)(X)
-    if hasattr(model, "score"):
+    # A score inherited from a mixin is scikit-learn's metric on `predict`, done above.
+    mixins = ClassifierMixin.score, RegressorMixin.score
+    if hasattr(model, "score") and getattr(type(model), "score", None) not in mixins:
         yield "score", float(model.score(X, y))
 
 

@@ -5,10 +5,6 @@ import warnings
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.experimental import (  # noqa: F401
-    enable_halving_search_cv,
-    enable_iterative_imputer,
-)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils import all_estimators, get_tags
@@ -16,6 +12,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
 from tests.helpers import classification, has_dtype, host, regression
+
+with warnings.catch_warnings(action="ignore"):  # some are stable in later versions
+    from sklearn.experimental import (  # noqa: F401
+        enable_halving_search_cv,
+        enable_iterative_imputer,
+    )
 
 CLASSES = dict(all_estimators())
 # Their X is text or dicts, which no device can hold.

@@ -10,7 +10,6 @@ import sklearn_device_follow as sdf
 from tests.estimators.catalogue import CASES, as_seen_on, build, data_for, exercise
 from tests.helpers import HOST, assert_same, has_dtype, need, tolerance
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:Class PassiveAggressive:FutureWarning")
 
 

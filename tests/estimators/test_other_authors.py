@@ -2,9 +2,6 @@
 
 import numpy as np
 import pytest
-from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import make_pipeline as make_sampling_pipeline
-from imblearn.under_sampling import RandomUnderSampler, TomekLinks
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -75,20 +72,20 @@ def test_a_step_that_does_not_derive_from_base_estimator(device1, follow):
 
 @pytest.mark.parametrize("strings", [True, False])
 @pytest.mark.parametrize(
-    "sampler",
-    [
-        SMOTE(random_state=0),
-        RandomOverSampler(random_state=0),
-        RandomUnderSampler(random_state=0),
-        TomekLinks(),
-    ],
-    ids=lambda sampler: type(sampler).__name__,
+    "name", ["SMOTE", "RandomOverSampler", "RandomUnderSampler", "TomekLinks"]
 )
-def test_imbalanced_learn(sampler, strings, place, follow):
+def test_imbalanced_learn(name, strings, place, follow):
+    imblearn = pytest.importorskip(
+        "imblearn",
+        reason="needs an imbalanced-learn that imports with this scikit-learn",
+        exc_type=ImportError,
+    )
+    kinds = vars(imblearn.over_sampling) | vars(imblearn.under_sampling)
+    sampler = kinds[name]() if name == "TomekLinks" else kinds[name](random_state=0)
     X, codes, _ = classification()
     y = np.where(codes == 0, "rare", "common") if strings else np.int64(codes == 0)
     X_device = sdf.move_to(place, X)
-    model = make_sampling_pipeline(
+    model = imblearn.pipeline.make_pipeline(
         StandardScaler(), sampler, LinearDiscriminantAnalysis()
     )
     with sdf.config_context(host_fallback="allow"):

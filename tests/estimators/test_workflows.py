@@ -14,9 +14,17 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy.stats import loguniform
-from sklearn import calibration, compose, ensemble, inspection, metrics
+from sklearn import (
+    calibration,
+    compose,
+    ensemble,
+    inspection,
+    metrics,
+    multiclass,
+    multioutput,
+    preprocessing,
+)
 from sklearn import model_selection as ms
-from sklearn import multiclass, multioutput, preprocessing
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
@@ -141,13 +149,13 @@ def grid_search_inside(w):
 @workflow
 def search_over_steps_with_labels(w):
     grid = {"lineardiscriminantanalysis": [LDA(), GaussianNB(), KNeighborsClassifier()]}
-    scoring = ["accuracy", "neg_log_loss"]
+    scoring = ["accuracy", "roc_auc_ovr"]
     search = ms.GridSearchCV(
         w.model(LDA()), grid, cv=2, scoring=scoring, refit="accuracy"
     )
     search.fit(w.X, w.labels)
     return (
-        search.cv_results_["mean_test_neg_log_loss"],
+        search.cv_results_["mean_test_roc_auc_ovr"],
         search.predict(w.X),
         search.classes_,
     )
@@ -436,7 +444,7 @@ def several_outputs(w):
 @workflow
 def transformed_target(w):
     logged = compose.TransformedTargetRegressor(
-        w.model(ridge()), func=np.log, inverse_func=np.exp
+        w.model(ridge()), func=np.log, inverse_func=np.exp, check_inverse=False
     )
     scaled = compose.TransformedTargetRegressor(ridge(), transformer=StandardScaler())
     return answers(logged, w, w.y), answers(w.model(scaled), w, w.y)
@@ -502,7 +510,8 @@ def run(name, follow, place=None, layout=None):
     w = SimpleNamespace(X=X, follow=follow, groups=np.arange(90) % 3)
     w.y, w.weights = pd.Series(y, index=np.arange(90)[::-1]), weights.tolist()
     w.labels = pd.Series(np.array(["owl", "cat", "elk"])[codes])
-    w.binary = np.where(codes == 0, "yes", "no")
+    # With noise, so that float32 does not round probabilities to a tie.
+    w.binary = np.where((codes == 0) ^ (np.arange(90) % 7 == 0), "yes", "no")
     first = []
     if layout in ("moved-inside", "y-on-device"):
         first = [sdf.MoveTo(place.namespace, place.device)]

@@ -46,7 +46,7 @@ def test_a_correct_estimator_passes(estimator, check):
 
 @testing.parametrize_with_devices(
     [sdf.MoveTo("numpy")],
-    expected_failures={name: "it leaves X's device" for name in testing.DEVICES[1:-1]},
+    expected_failures=dict.fromkeys(testing.DEVICES[1:-1], "it leaves X's device"),
 )
 def test_expected_failures(estimator, check):
     check(estimator)

@@ -69,7 +69,8 @@ def test_the_report(device1):
         f"at {here}:{line + 4}."
     )
     assert repeat == (
-        f"Repeat: y is sent to array_api_strict/device1 3 times, first at {here}:{line + 2}."
+        f"Repeat: y is sent to array_api_strict/device1 3 times, "
+        f"first at {here}:{line + 2}."
     )
 
 

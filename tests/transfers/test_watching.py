@@ -159,7 +159,8 @@ def test_a_library_that_cannot_be_watched_is_named(monkeypatch):
 def test_a_library_imported_inside_the_block():
     source = """
         import warnings, sklearn_device_follow as sdf
-        with warnings.catch_warnings(record=True) as caught, sdf.record_transfers() as log:
+        noting = warnings.catch_warnings(record=True)
+        with noting as caught, sdf.record_transfers() as log:
             {}
             import array_api_strict as xp
             xp.asarray([1], device=xp.Device("device1"))

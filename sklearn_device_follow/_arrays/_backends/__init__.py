@@ -50,7 +50,7 @@ def backend_of(value: Any) -> Backend | None:
 
 
 def _library_without_namespace(value: Any) -> str | None:
-    """Recognise the arrays, and JAX's tracers, whose class does not say what they are."""
+    """Recognise the arrays and tracers whose class has no ``__array_namespace__``."""
     for base in type(value).__mro__:
         library = base.__module__.partition(".")[0]
         is_array = getattr(array_api_compat, f"is_{library}_array", None)
@@ -88,10 +88,9 @@ def backends_in_use() -> list[Backend]:
 
 
 def _load(name: str, namespace: Any) -> Backend:
-    backend: Backend
     if name in KNOWN:
         try:
-            backend = importlib.import_module(f"{__name__}.{name}").BACKEND
+            backend: Backend = importlib.import_module(f"{__name__}.{name}").BACKEND
         except ImportError as error:
             raise ImportError(
                 f"namespace={name!r} needs {name}, which cannot be imported ({error}). "

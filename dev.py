@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Set up .venv with what a task needs, and run the task in it."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+TORCH = "torch==2.13.0"
+
+# For each task: what to install, and the arguments to Python.
+TASKS = {
+    "demo": (["-e", ".[examples]"], ["examples/main_job.py"]),
+    "test": (["-e", ".[test]", "skorch"], ["-m", "pytest", "-q", "-n", "auto"]),
+    "bench": (["-e", ".[examples,jax,testing]"], ["-m", "benchmarks"]),
+    "doc": (["-e", ".[doc]"], ["doc/build.py"]),
+}
+
+
+def python(*arguments, **options):
+    """Run the environment's Python, and return its exit status."""
+    command = [PYTHON, *arguments]
+    return subprocess.run(command, cwd=ROOT, check=False, **options).returncode
+
+
+def install(*requirements, **options):
+    """Install with pip, and tell whether that worked."""
+    return not python("-m", "pip", "install", "-qq", *requirements, **options)
+
+
+def install_torch():
+    """Install torch, without gigabytes of CUDA if there is no GPU to use them."""
+    if not python("-c", "import torch", capture_output=True):
+        return True
+    if sys.platform != "linux" or shutil.which("nvidia-smi"):
+        return install(TORCH)
+    if install(f"{TORCH}+cpu", capture_output=True):
+        return True
+    # pip has not been told where PyTorch publishes its CPU build, but uv knows.
+    uv = "-m", "uv", "pip", "install", "--python", PYTHON, "--torch-backend", "cpu"
+    return install("uv") and not python(*uv, TORCH)
+
+
+def main():
+    """Parse the command line, and hand what follows the task on to it."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for the task")
+    options = parser.parse_args()
+    if sys.version_info < (3, 11):  # noqa: UP036
+        parser.error("this needs Python 3.11 or later")
+    requirements, command = TASKS[options.task]
+    print(f"Preparing {VENV.name}. The first time takes a few minutes.", flush=True)
+    if not PYTHON.exists():
+        venv.create(VENV, with_pip=True)
+    if not (install_torch() and install(*requirements)):
+        sys.exit(f"Installation failed. Mend the error above, or delete {VENV.name}.")
+    if options.task == "test":  # the tests run in parallel, on small arrays
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(python(*command, *options.arguments))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+import sys
+from pathlib import Path
+
+import sklearn_device_follow
+
+HERE = Path(__file__).parent
+sys.path[:0] = [str(HERE), str(HERE.parent)]
+
+project = "sklearn_device_follow"
+release = sklearn_device_follow.__version__
+copyright = "the sklearn_device_follow developers"
+
+extensions = [
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.doctest",
+    "sphinx_gallery.gen_gallery",
+    "support_table",
+]
+exclude_patterns = ["_build", "generated"]
+html_theme = "furo"
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+doctest_global_cleanup = """
+import warnings, sklearn_device_follow
+warnings.resetwarnings()
+sklearn_device_follow.set_config(False, False, "warn")
+"""
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "auto_examples",
+    "filename_pattern": r"\.py$",
+    "abort_on_example_error": True,
+    "download_all_examples": False,
+    "write_computation_times": False,
+}
