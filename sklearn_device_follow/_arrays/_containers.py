@@ -85,15 +85,20 @@ def _from_python(value: Any) -> HostData:
         return _read(np.ma.stack(value))
     # NumPy makes floats of large integers beside floats or of mixed sign, and text of
     # numbers beside text. Only then is a look at each element worth its time.
-    large = kind == "f" and np.fmax.reduce(np.abs(values), None, initial=0) > 2**24
-    if large or kind in "US":
-        objects = np.array(value, dtype=object)
-        types = set(map(type, objects.flat))
+    large = kind in "fc" and values.size and _magnitude(values.real) >= 2**24
+    if values.ndim and (large or kind in "US"):
+        flat = value if values.ndim == 1 else np.array(value, dtype=object).flat
+        types = set(map(type, flat))
         if large and any(issubclass(cls, numbers.Integral) for cls in types):
-            return _from_objects(objects) or HostData(values, private=True)
+            exact = _from_objects(np.array(value, dtype=object))
+            return exact or HostData(values, private=True)
         if not large and not all(issubclass(cls, str | bytes) for cls in types):
-            values = objects
+            values = np.array(value, dtype=object)
     return HostData(values, private=True)
+
+
+def _magnitude(floats: Array) -> float:
+    return float(max(np.fmax.reduce(floats, None), -np.fmin.reduce(floats, None)))
 
 
 def _holds_device_arrays(value: Any) -> bool:

@@ -58,6 +58,8 @@ def answer(call: Call, result: Any) -> Any:
     if result is call.estimator or call.transforms:
         return result
     place = call.answers
+    if place is HOST and type(result) is np.ndarray:
+        return result
     if call.method.name.endswith("predict") and is_dense_numeric(result):
         # Labels are not measurements: a device must not round them.
         is_label = "classes_" in getattr(call.estimator, "__dict__", ())

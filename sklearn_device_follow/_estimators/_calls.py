@@ -2,9 +2,11 @@
 
 import functools
 import inspect
-import numbers
+import itertools
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from .._arrays._backends import backend_of
 from .._arrays._move import move
@@ -19,7 +21,18 @@ FITS = frozenset({"fit", "partial_fit", "fit_transform", "fit_predict", "fit_res
 TRANSFORMS = frozenset(
     {"transform", "fit_transform", "inverse_transform", "fit_resample"}
 )
+PREDICTIONS = frozenset(
+    {
+        "decision_function",
+        "fit_predict",
+        "predict",
+        "predict_log_proba",
+        "predict_proba",
+        "score_samples",
+    }
+)
 
+_NOT_DATA = (int, float, str, np.generic, type(None))
 _HOST_TYPES: set[type] = set()
 
 
@@ -71,17 +84,22 @@ class Method:
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the arguments by name, positional ones first."""
         names = self.parameters
-        names += tuple(f"args[{index}]" for index in range(len(names), len(args)))
+        if len(args) > len(names):
+            names += tuple(f"args[{index}]" for index in range(len(names), len(args)))
         values = dict(zip(names, args, strict=False))
+        if not kwargs:
+            return values
         for name in values.keys() & kwargs.keys():
             raise TypeError(f"{self.name}() got multiple values for argument {name!r}")
         return {**values, **kwargs}
 
     def run(self, self_: Any, values: Mapping[str, Any], n_positional: int) -> Any:
         """Call the function with the arguments that ``bind`` named."""
-        items = list(values.items())
-        args = [self_] * self.has_self + [value for _, value in items[:n_positional]]
-        return self.function(*args, **dict(items[n_positional:]))
+        args = [self_, *values.values()] if self.has_self else [*values.values()]
+        if len(values) == n_positional:
+            return self.function(*args)
+        kwargs = dict(itertools.islice(values.items(), n_positional, None))
+        return self.function(*args[: -len(kwargs)], **kwargs)
 
 
 class Call:
@@ -112,7 +130,7 @@ class Call:
             self.origin = self.X.place
         elif self.flow and self.flow.owed and self.flow.owed[0] is self.X:
             self.origin = self.flow.owed[1]
-        elif not isinstance(self.X, numbers.Number | str | None):
+        elif not isinstance(self.X, _NOT_DATA):
             self.origin = locate(self.X)
 
     @property

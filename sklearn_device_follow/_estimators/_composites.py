@@ -30,11 +30,15 @@ def relay(call: Call, traits: Traits) -> Any:
     return call.run(call.estimator, call.values, scope)
 
 
+def can_defer(pipeline: Any) -> bool:
+    """Tell whether each step passes us in turn, as cached or replayed ones do not."""
+    return pipeline.memory is None and not getattr(pipeline, "transform_input", None)
+
+
 def run_pipeline(call: Call, traits: Traits) -> Any:
     """Run a pipeline. Its steps take X and the targets from where they are."""
     pipeline = call.estimator
-    # A cached or replayed step returns without us, so nothing can be left owing.
-    defers = pipeline.memory is None and not getattr(pipeline, "transform_input", None)
+    defers = can_defer(pipeline)
     flow = Flow(defers, call.flow)
     values = call.values
     if call.flow is not None and defers:

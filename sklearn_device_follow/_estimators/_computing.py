@@ -14,7 +14,7 @@ from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
-from . import _fallback
+from . import _failures, _fallback
 from ._answers import answer, send_back
 from ._calls import Call, on_host
 from ._classes import Labels
@@ -78,8 +78,8 @@ class _Task:
         with _fallback.falling_back(type(estimator), place, reason, cause):
             failed, cause = cause is not None, None  # its frames hold device memory
             result = self._run_on_host()
-        if failed and call.parent is not None:
-            _fallback.remember_failure(self._failure_key(place), reason)
+        if failed:
+            _failures.remember_failure(call, place, reason)
         return result, HOST
 
     def _reason_not_to_try(self, place: Placement) -> str | None:
@@ -90,14 +90,7 @@ class _Task:
             return "X is sparse"
         if call.transforms and library_of(call.X) and outputs_frames(self.estimator):
             return _fallback.FRAME_OUTPUT
-        if call.parent is not None and _fallback.any_failures():
-            return _fallback.known_failure(self._failure_key(place))
-        return None
-
-    def _failure_key(self, place: Placement) -> Any:
-        assert self.call.parent is not None
-        job, name = self.call.parent.job, self.call.method.name
-        return _fallback.failure_key(job, self.estimator, name, place)
+        return _failures.known_failure(call, place)
 
     def _run_on_host(self) -> Any:
         """Run on the host with what was learnt on a device, if anything was."""
@@ -139,7 +132,7 @@ class _Task:
                 estimator, values[call.X_key], place
             )
         if labels is not None and note is not None and note["labels"]:
-            changes["classes_"] = labels.device_classes()
+            changes["classes_"] = Labels(call, place, note["labels"]).device_classes()
         knows_names = self.uses_state and "feature_names_in_" in state_of(estimator)
         if knows_names and place is not HOST and library_of(call.X):
             # The names do not go to the device, so they are checked here.

@@ -1,8 +1,8 @@
-"""Warn of, allow or refuse running on the host, and remember what has failed."""
+"""Warn of, allow or refuse running on the host."""
 
 import functools
 import traceback
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -20,8 +20,6 @@ WARNED: set[str] = set()
 _REFUSALS: ContextVar[list[str] | None] = ContextVar(
     "sklearn_device_follow.refusals", default=None
 )
-_MAX_FAILURES = 256
-_FAILURES: dict[Hashable, str] = {}
 
 
 @contextmanager
@@ -80,7 +78,9 @@ def _note_refusal(message: str) -> None:
 
 
 def _is_users_mistake(error: Exception) -> bool:
-    """Tell whether input validation raised this, as it would on the host."""
+    """Tell whether the host would raise this too."""
+    if isinstance(error, FutureWarning | DeprecationWarning):  # under an error filter
+        return True
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return isinstance(error, ValueError) and frame.f_globals.get("__name__") in (
         "sklearn.utils._param_validation",
@@ -94,43 +94,3 @@ def _warn_once(key: str, message: str, caller: Caller) -> None:
     if not left_for_submitter(again) and key not in WARNED:
         warn_user(message, HostFallbackWarning, caller)
         WARNED.add(key)  # only now: as an error, the warning must be raised each time
-
-
-def failure_key(job: int, estimator: Any, method: str, place: Placement) -> Hashable:
-    """Return what two calls must share for one's failure to predict the other's.
-
-    Numbers, which a search varies, are taken not to matter. A failure is trusted only
-    within its outermost call, since it may have been due to the data.
-    """
-    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    choices = tuple(
-        (name, value if isinstance(value, str | bool) else _kind(value))
-        for name, value in parameters.items()
-    )
-    cls = type(estimator)
-    return job, cls.__module__, cls.__qualname__, method, place, choices
-
-
-def _kind(value: Any) -> Hashable:
-    if isinstance(value, int | float):
-        return "number"
-    return getattr(value, "__qualname__", type(value).__name__), (
-        getattr(value, "__code__", None)  # two lambdas are not one function
-    )
-
-
-def known_failure(key: Hashable) -> str | None:
-    """Return why a call like this one failed on the device, if one did."""
-    return _FAILURES.get(key)
-
-
-def any_failures() -> bool:
-    """Tell whether a look-up is worth making its key."""
-    return bool(_FAILURES)
-
-
-def remember_failure(key: Hashable, reason: str) -> None:
-    """Note a call that failed on the device and then worked on the host."""
-    if len(_FAILURES) >= _MAX_FAILURES:
-        _FAILURES.clear()
-    _FAILURES[key] = reason

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays._backends import backends_in_use
 from .._arrays._placement import HOST, Placement, locate, portable
 from ._calls import all_on_host
 
@@ -74,7 +75,7 @@ def home_of(estimator: Any, native: bool, origin: Placement | None) -> Placement
             return place if place in places else places[0]
         # scikit-learn kept its arrays in NumPy, so it works where X is.
         return origin if native and origin in (HOST, place) else place
-    has_arrays = any(
-        isinstance(v, np.ndarray) for v in learnt_state(estimator).values()
-    )
-    return HOST if has_arrays else None
+    values = learnt_state(estimator).values()
+    if not native and any(b.is_model(v) for b in backends_in_use() for v in values):
+        return None  # its NumPy arrays, such as classes_, say nothing of its network
+    return HOST if any(isinstance(value, np.ndarray) for value in values) else None

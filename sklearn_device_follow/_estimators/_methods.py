@@ -11,15 +11,12 @@ from typing import Any
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from .._patching import replaced
-from ._calls import FITS, TRANSFORMS, Method
+from ._calls import FITS, PREDICTIONS, TRANSFORMS, Method
 from ._internals import Function, function_in, with_function
 from ._rule import applies, follow
 from ._traits import Role, is_estimator, is_native, parts_of, traits_of
 
-_USUAL = frozenset(
-    {"decision_function", "predict", "predict_log_proba", "predict_proba", "score"}
-    | {"score_samples", *FITS, *TRANSFORMS}
-)
+_USUAL = FITS | PREDICTIONS | TRANSFORMS | {"score"}
 # These take no X, but compute with the fitted arrays.
 _WITHOUT_DATA = frozenset({"get_covariance", "get_precision", "sample"})
 
@@ -35,7 +32,11 @@ def intercept(
     if not applies(estimator, args, kwargs):
         return method.function(estimator, *args, **kwargs)
     traits = traits_of(type(estimator))
-    if traits.role is not Role.COMPUTES:
+    if traits.role is Role.PIPELINE and isinstance(estimator.steps, list):
+        for step in estimator.steps:  # as below, but quickly
+            if type(step) is tuple and not isinstance(step[-1], BaseEstimator):
+                adopt(step[-1])
+    elif traits.role is not Role.COMPUTES:
         for part in parts_of(estimator):
             adopt(part)
     return follow(method, estimator, traits, args, kwargs)

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.metrics import d2_tweedie_score
 
 from .._arrays._placement import HOST, locate
@@ -11,12 +12,12 @@ from .._config import OVERRIDES, PROCESS
 from .._patching import assigned
 from . import _composites
 from ._answers import deliver
-from ._calls import FITS, TRANSFORMS, Call, Method, all_on_host
+from ._calls import PREDICTIONS, Call, Method, all_on_host
 from ._computing import compute
 from ._dispatch import USERS_DISPATCH
 from ._fallback import FRAME_OUTPUT, falling_back
 from ._home import NOTE, state_of
-from ._scope import SCOPE, SUSPENDED, Scope
+from ._scope import SCOPE, SUSPENDED, Flow, Scope
 from ._traits import Role, Traits, holds_wrapper, traits_of
 
 _HANDLERS: Mapping[Role, Callable[[Call, Traits], Any]] = {
@@ -64,16 +65,16 @@ def follow(
 ) -> Any:
     """Run an estimator's method under the rule."""
     parent = SCOPE.get()
-    if traits.role is Role.COMPUTES and _stays_on_host(estimator, args, kwargs, parent):
-        token = SCOPE.set(SUSPENDED if traits.leaf else Scope(parent, estimator))
+    if (
+        scope := _short_cut(method, estimator, traits, args, kwargs, parent)
+    ) is not None:
+        token = SCOPE.set(scope)
         try:
             result = method.function(estimator, *args, **kwargs)
         finally:
             SCOPE.reset(token)
-        if traits.leaf or method.name in TRANSFORMS or method.name in FITS:
+        if type(result) is np.ndarray or method.name not in PREDICTIONS:
             return result
-        if method.name == "score":
-            return result if locate(result) is HOST else float(result)
         unchanged = parent is not None and parent.answers == "unchanged"
         return result if unchanged else deliver(result, HOST, "predictions")
 
@@ -105,23 +106,28 @@ def _poisson_score(call: Call) -> float:
         return float(d2_tweedie_score(y, predictions, sample_weight=weights, power=1))
 
 
-def _stays_on_host(
+def _short_cut(
+    method: Method,
     estimator: Any,
+    traits: Traits,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     parent: Scope | None,
-) -> bool:
-    """Tell quickly that no device is involved, so that host calls cost little."""
-    if parent is not None:
-        if parent.answers not in (None, HOST, "unchanged"):
-            return False
-        if parent.flow is not None and parent.flow.owed is not None:
-            return False
-    state = state_of(estimator)
-    return (
-        NOTE not in state
-        and all_on_host(args)
-        and all_on_host(state.values())
-        and (not kwargs or all_on_host(kwargs.values()))
-        and USERS_DISPATCH.get() is None
-    )
+) -> Scope | None:
+    """Return the scope for a call that has nothing to move, so that it costs little."""
+    if not all_on_host(args) or (kwargs and not all_on_host(kwargs.values())):
+        return None
+    if parent is not None and (
+        parent.answers not in (None, HOST, "unchanged")
+        or (parent.flow is not None and parent.flow.owed is not None)
+    ):
+        return None
+    if traits.leaf or traits.role is Role.COMPUTES:
+        state = state_of(estimator)
+        if NOTE in state or USERS_DISPATCH.get() is not None:
+            return None
+        if all_on_host(state.values()):
+            return SUSPENDED if traits.leaf else Scope(parent, estimator)
+    elif parent is None and traits.role is Role.PIPELINE and method.name in PREDICTIONS:
+        return Scope(None, estimator, HOST, Flow(_composites.can_defer(estimator)))
+    return None

@@ -24,7 +24,7 @@ CLASSES = dict(all_estimators())
 TEXT = {"CountVectorizer", "DictVectorizer", "FeatureHasher", "HashingVectorizer"}
 TEXT |= {"TfidfVectorizer"}
 
-_CLASSIFIER = LogisticRegression(tol=1e-8, C=0.1, max_iter=500)
+_CLASSIFIER = LogisticRegression(tol=1e-8, max_iter=500)
 _REGRESSOR = Ridge(solver="svd")
 _SCALERS = [("a", StandardScaler()), ("b", MinMaxScaler())]
 _NEED_LABELS = ("Select", "Generic", "Neighborhood", "Elliptic")

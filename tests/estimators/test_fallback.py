@@ -11,7 +11,7 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PowerTransformer, RobustScaler, StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
 from tests.helpers import HOST, assert_same, host, need, regression
@@ -31,7 +31,7 @@ def matrices(log):
 
 @pytest.mark.parametrize(
     ("estimator", "reason"),
-    [(Lasso(), "tags declare no"), (Ridge(solver="cholesky"), "'svd'|tags declare no")],
+    [(Lasso(), "tags declare no"), (Ridge(solver="lsqr"), "'svd'|tags declare no")],
 )
 def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     with sdf.config_context(host_fallback="warn"):
@@ -41,7 +41,7 @@ def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     assert [w.filename for w in caught] == [__file__]
 
 
-@pytest.mark.parametrize("estimator", [Lasso(), Ridge(solver="cholesky")])
+@pytest.mark.parametrize("estimator", [Lasso(), Ridge(solver="lsqr")])
 def test_raise_moves_no_X_and_leaves_the_estimator_unfitted(estimator, X_device):
     model = clone(estimator)
     with sdf.config_context(host_fallback="raise"), sdf.record_transfers() as log:
@@ -56,7 +56,7 @@ def test_raise_moves_no_X_and_leaves_the_estimator_unfitted(estimator, X_device)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_raise_is_not_turned_into_a_nan_score(X_device, n_jobs):
-    search = GridSearchCV(Ridge(), {"solver": ["svd", "cholesky"]}, n_jobs=n_jobs)
+    search = GridSearchCV(Ridge(), {"solver": ["svd", "lsqr"]}, n_jobs=n_jobs)
     with sdf.config_context(host_fallback="raise"):
         with pytest.raises(sdf.DeviceTransferError, match="Ridge cannot run"):
             search.fit(X_device, y)
@@ -164,7 +164,7 @@ def test_a_known_failure_is_not_tried_for_each_fold(X_device):
 
 def test_consecutive_host_steps_bring_X_down_once(X_device):
     host_steps = (
-        RobustScaler(),
+        PowerTransformer(),
         make_pipeline(PowerTransformer()),
         KMeans(5, random_state=0),
     )
@@ -172,7 +172,7 @@ def test_consecutive_host_steps_bring_X_down_once(X_device):
     for call in (lambda: model.fit(X_device, y)), (lambda: model.predict(X_device)):
         with sdf.record_transfers() as log:
             call()
-        assert matrices(log) == [("RobustScaler", "cpu"), ("Ridge", "device1")]
+        assert matrices(log) == [("PowerTransformer", "cpu"), ("Ridge", "device1")]
     assert sdf.placement_of(model[:-1].transform(X_device)) == sdf.placement_of(
         X_device
     )

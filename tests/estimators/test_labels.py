@@ -33,7 +33,7 @@ LABELS = {
 CLASSIFIERS = [
     LinearDiscriminantAnalysis(),
     GaussianNB(),
-    LogisticRegression(C=0.1, tol=1e-8),
+    LogisticRegression(tol=1e-8),
     RidgeClassifierCV(),
 ]
 
@@ -67,7 +67,7 @@ def test_fits_on_the_device_and_answers_in_labels(estimator, kind, place, follow
 def test_class_weight(kind, place, follow):
     y = LABELS[kind]
     weights = {y.max().item() if kind != "strings" else "owl": 20.0}
-    estimator = LogisticRegression(C=0.1, tol=1e-8, class_weight=weights)
+    estimator = LogisticRegression(tol=1e-8, class_weight=weights)
     model = follow(clone(estimator)).fit(sdf.move_to(place, X), y)
     assert_same(
         model.predict_proba(X),
@@ -85,6 +85,14 @@ def test_labels_that_start_on_the_device(kind, place, follow):
     expected = LinearDiscriminantAnalysis().fit(X, LABELS[kind])
     assert_same(model.classes_, expected.classes_, HOST)
     assert_same(model.predict(X_device), expected.predict(X), place)
+
+
+@pytest.mark.parametrize("kind", ["strings", "signed"])
+def test_warm_start(kind, place, follow):
+    model, y = follow(LogisticRegression(warm_start=True)), LABELS[kind]
+    first = host(model.fit(sdf.move_to(place, X), y).n_iter_)
+    assert host(model.fit(X, y).n_iter_) < first
+    assert_same(model.predict(X), LogisticRegression().fit(X, y).predict(X))
 
 
 def test_class_weight_with_a_wrong_label_gives_the_usual_error(device1):

@@ -55,6 +55,25 @@ def test_a_late_transformer_keeps_set_output_and_is_restored(bases, device1):
     )
 
 
+def test_a_network_fitted_without_us_keeps_its_ways(torch):
+    class Net(RegressorMixin, BaseEstimator):
+        def fit(self, X, y):
+            self.module_, self.scale_ = torch.nn.Identity(), np.ones(1)
+            return self
+
+        def predict(self, X):
+            return self.module_(X).sum(dim=1)
+
+        def embed(self, X):
+            return torch.from_numpy(X)
+
+    X, y, _ = regression()
+    net = Net().fit(X, y)
+    with sdf.config_context(y_follows_X=True):
+        assert_same(net.predict(torch.from_numpy(X)), X.sum(axis=1), need("torch-cpu"))
+        assert torch.is_tensor(net.embed(X))
+
+
 def test_a_step_that_does_not_derive_from_base_estimator(device1, follow):
     class Duck:
         def fit(self, X, y):

@@ -45,7 +45,7 @@ def test_a_dump_predicts_the_same_in_a_fresh_process(place, follow, tmp_path):
 
 def test_a_model_fitted_under_the_switch_holds_no_class_of_ours(device1, switch):
     search = GridSearchCV(
-        make_pipeline(LogisticRegression()), {"logisticregression__C": [1]}
+        make_pipeline(LogisticRegression()), {"logisticregression__tol": [1e-3]}
     )
     assert b"sklearn_device_follow" not in pickle.dumps(
         search.fit(sdf.move_to(device1, X), NAMES)
@@ -76,9 +76,9 @@ def test_served_from_the_host_without_torch(device, torch, switch, tmp_path):
     mover = sdf.MoveTo(torch, place.device, torch.float32)
     pipeline = make_pipeline(columns, mover, StandardScaler(), LogisticRegression())
     with sdf.config_context(host_fallback="allow"):
-        search = GridSearchCV(pipeline, {"logisticregression__C": [1, 2]}, cv=2).fit(
-            frame, NAMES
-        )
+        search = GridSearchCV(
+            pipeline, {"logisticregression__tol": [1e-3, 1e-4]}, cv=2
+        ).fit(frame, NAMES)
         joblib.dump((sdf.move_estimator_to(HOST, search), frame), tmp_path / "model")
         expected = search.predict(frame).tolist()
     assert search.best_estimator_[1].namespace == "torch"

@@ -258,10 +258,14 @@ def metric_displays(w):
         metrics.PrecisionRecallDisplay,
         metrics.DetCurveDisplay,
     ]
-    displays += [metrics.ConfusionMatrixDisplay, calibration.CalibrationDisplay]
+    displays += [metrics.ConfusionMatrixDisplay]
     found = [
         drawn(display.from_estimator(model, w.X, w.binary)) for display in displays
     ]
+    curve = calibration.CalibrationDisplay.from_estimator(
+        model, w.X, w.binary, n_bins=3
+    )
+    found.append(drawn(curve))
     folds = ms.cross_validate(
         w.model(LDA()), w.X, w.binary, cv=2, return_estimator=True, return_indices=True
     )
@@ -323,17 +327,17 @@ def feature_union(w):
     union = make_union(PCA(2), SelectKBest(f_regression, k=1), "passthrough")
     union.set_params(transformer_weights={"pca": 2.0})
     sparse = make_union(
-        StandardScaler(), preprocessing.KBinsDiscretizer(2, strategy="uniform")
+        StandardScaler(), preprocessing.KBinsDiscretizer(n_bins=2, strategy="uniform")
     )
     return answers(w.model(union, ridge()), w, w.y), w.model(sparse).fit_transform(w.X)
 
 
 @workflow
 def moves_inside_branches(w):
-    union = make_union(w.pipeline(StandardScaler()), preprocessing.RobustScaler())
+    union = make_union(w.pipeline(StandardScaler()), preprocessing.PowerTransformer())
     columns = compose.make_column_transformer(
         (w.pipeline(StandardScaler()), [0, 1]),
-        (preprocessing.KBinsDiscretizer(2, strategy="uniform"), [2]),
+        (preprocessing.KBinsDiscretizer(n_bins=2, strategy="uniform"), [2]),
         ("drop", [3]),
         remainder="passthrough",
     )

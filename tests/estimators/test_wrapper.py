@@ -14,7 +14,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import RobustScaler, StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import estimator_html_repr, get_tags
 from sklearn.utils.estimator_checks import check_estimator, parametrize_with_checks
@@ -118,7 +118,9 @@ def test_output(last, device1):
             ("host", HOST, HOST),
             ("unchanged", computed, HOST),
         ]:
-            model = FollowXTransformer(on_device1(RobustScaler(), last), output=output)
+            model = FollowXTransformer(
+                on_device1(PowerTransformer(), last), output=output
+            )
             if output == "unchanged" and computed is device1:
                 assert sdf.placement_of(model.fit(X, y).predict(X)) == device1
             assert (
