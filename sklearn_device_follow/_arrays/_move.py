@@ -175,6 +175,13 @@ def move(
     return result
 
 
+def bring(array: Array, place: Placement, name: str) -> Array:
+    """Move an array for code that was written for NumPy, and so may write to it."""
+    moved = move(array, place, name)
+    is_view = place is HOST and moved is not array and not moved.flags.writeable
+    return moved.copy() if is_view else moved
+
+
 def refused(
     refusal: Refusal, value: Any, target: Placement, name: Name
 ) -> DeviceTransferError:

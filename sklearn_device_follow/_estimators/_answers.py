@@ -7,11 +7,11 @@ import numpy as np
 
 from .._arrays._dtypes import holds
 from .._arrays._errors import is_final
-from .._arrays._move import move
+from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
 from ..exceptions import DeviceTransferError
 from ._calls import Call
-from ._scope import Answers, Flow
+from ._scope import Answers
 
 
 def is_dense_numeric(value: Any) -> bool:
@@ -43,11 +43,11 @@ def deliver(result: Any, place: Answers, name: str) -> Any:
     if source is place or (source is HOST and not is_dense_numeric(result)):
         return result
     try:
-        return move(result, place, name)
+        return bring(result, place, name)
     except DeviceTransferError as error:
         if is_final(error):
             raise
-        return move(result, HOST, name)
+        return bring(result, HOST, name)
 
 
 def answer(call: Call, result: Any) -> Any:
@@ -79,12 +79,6 @@ def send_back(call: Call, output: Any, place: Placement | None) -> Any:
     if type(output) is tuple and call.method.name == "fit_resample":
         return (send_back(call, output[0], place), *output[1:])  # y waits to be needed
     if is_dense_numeric(output) and call.flow is not None and call.flow.defers:
-        call.flow.owed = output, place
+        call.flow.owe(output, place)
         return output
     return deliver(output, place, "X")
-
-
-def owed_to(output: Any, flow: Flow) -> Placement | None:
-    """Return the device that a pipeline's output has yet to return to, if any."""
-    first = output[0] if type(output) is tuple else output
-    return flow.owed[1] if flow.owed and flow.owed[0] is first else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays._backends import backend_of
-from .._arrays._move import move
+from .._arrays._move import bring, move
 from .._arrays._placement import HOST, Placement, locate
 from .._patching import assigned
 from .._transfers._observers import ESTIMATOR
@@ -53,7 +53,7 @@ def on_host(value: Any, name: str) -> Any:
         return value.on_host()
     if isinstance(value, dict) and not all_on_host(value.values()):
         return {key: on_host(item, str(key)) for key, item in value.items()}
-    return value if locate(value) is HOST else move(value, HOST, name)
+    return value if locate(value) is HOST else bring(value, HOST, name)
 
 
 def hosted(values: Mapping[str, Any], but: str = "") -> dict[str, Any]:
@@ -128,10 +128,8 @@ class Call:
         self.origin: Placement | None = None
         if type(self.X) is Rows:
             self.origin = self.X.place
-        elif self.flow and self.flow.owed and self.flow.owed[0] is self.X:
-            self.origin = self.flow.owed[1]
         elif not isinstance(self.X, _NOT_DATA):
-            self.origin = locate(self.X)
+            self.origin = (self.flow and self.flow.owed_to(self.X)) or locate(self.X)
 
     @property
     def answers(self) -> Answers:
@@ -155,10 +153,10 @@ class Call:
     def carry(self, value: Any, place: Placement, name: str) -> Any:
         """Move a target, unless an earlier step of this pipeline call has."""
         if self.flow is None:
-            return move(value, place, name)
+            return bring(value, place, name)
         key = id(value), place
         if key not in self.flow.moved:
-            self.flow.moved[key] = value, move(value, place, name)
+            self.flow.moved[key] = value, bring(value, place, name)
         return self.flow.moved[key][1]
 
     def run(self, estimator: Any, values: Mapping[str, Any], scope: Scope) -> Any:

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from .._arrays._backends import Array
 from .._arrays._dtypes import DTYPES
 from .._arrays._labels import encode, labels_on_host
-from .._arrays._move import move
+from .._arrays._move import bring, move
 from .._arrays._placement import HOST, Placement, locate
 from ._answers import fits_exactly
 from ._calls import Call
@@ -150,7 +150,7 @@ class Labels:
         if self.mode == "values":
             if wanted is not HOST:
                 return predictions
-            labels = move(predictions, HOST, "predictions")
+            labels = bring(predictions, HOST, "predictions")
             narrowed = labels.dtype.kind == classes.dtype.kind
             return labels.astype(classes.dtype, copy=False) if narrowed else labels
         if classes.dtype.kind == "b" and wanted is not HOST and predictions.ndim == 1:

@@ -12,7 +12,7 @@ from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._placement import HOST, locate
-from ._answers import answer, deliver, is_dense_numeric, owed_to, send_back
+from ._answers import answer, deliver, is_dense_numeric, send_back
 from ._calls import Call, all_on_host, hosted, on_host
 from ._dispatch import dispatch
 from ._fallback import NO_SUPPORT, falling_back, refusals_raised
@@ -30,30 +30,24 @@ def relay(call: Call, traits: Traits) -> Any:
     return call.run(call.estimator, call.values, scope)
 
 
-def can_defer(pipeline: Any) -> bool:
-    """Tell whether each step passes us in turn, as cached or replayed ones do not."""
-    return pipeline.memory is None and not getattr(pipeline, "transform_input", None)
-
-
 def run_pipeline(call: Call, traits: Traits) -> Any:
     """Run a pipeline. Its steps take X and the targets from where they are."""
     pipeline = call.estimator
-    defers = can_defer(pipeline)
+    defers = pipeline.memory is None  # a cached step returns without passing us
     flow = Flow(defers, call.flow)
     values = call.values
-    if call.flow is not None and defers:
-        flow.owed, flow.framed = call.flow.owed, call.flow.framed
     if call.origin and (not defers or type(call.X) is Rows):
         wants_host = defers and host_only_entry(pipeline) is not None
         X = call.X_at(HOST if wants_host else call.origin)
         values = call.with_X(X)
         if wants_host:
-            flow.owed = X, call.origin
+            flow.owe(X, call.origin)
     result = call.run(
         pipeline, values, Scope(call.parent, pipeline, call.answers, flow)
     )
     if call.transforms:
-        return send_back(call, result, owed_to(result, flow))
+        output = result[0] if type(result) is tuple else result
+        return send_back(call, result, flow.owed_to(output))
     return answer(call, result)
 
 
@@ -92,7 +86,7 @@ def run_mover(call: Call, traits: Traits) -> Any:
         call.estimator, call.with_X(X), Scope(call.parent, call.estimator)
     )
     if call.flow is not None and call.transforms:
-        call.flow.owed = None
+        call.flow.debts.pop(id(result), None)
         if library_of(X) and locate(result) is not HOST:
             call.flow.framed = result, X
     return result

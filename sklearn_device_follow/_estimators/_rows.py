@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays._backends import Array
-from .._arrays._move import move
+from .._arrays._move import bring, move
 from .._arrays._placement import HOST, locate
 from ._fallback import falling_back
 
@@ -39,7 +39,7 @@ class Rows:
     def on_host(self) -> Array:
         """Return the array on the host, which it reaches once for all who ask."""
         if self._on_host is None:
-            self._on_host = move(self.array, HOST, self._name)
+            self._on_host = bring(self.array, HOST, self._name)
         return self._on_host
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

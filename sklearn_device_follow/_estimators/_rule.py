@@ -119,7 +119,7 @@ def _short_cut(
         return None
     if parent is not None and (
         parent.answers not in (None, HOST, "unchanged")
-        or (parent.flow is not None and parent.flow.owed is not None)
+        or (parent.flow is not None and parent.flow.debts)
     ):
         return None
     if traits.leaf or traits.role is Role.COMPUTES:
@@ -129,5 +129,5 @@ def _short_cut(
         if all_on_host(state.values()):
             return SUSPENDED if traits.leaf else Scope(parent, estimator)
     elif parent is None and traits.role is Role.PIPELINE and method.name in PREDICTIONS:
-        return Scope(None, estimator, HOST, Flow(_composites.can_defer(estimator)))
+        return Scope(None, estimator, HOST, Flow(estimator.memory is None))
     return None

@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+import weakref
 from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias
 
@@ -16,7 +17,7 @@ _JOBS = itertools.count(uuid.uuid4().int)  # distinct from other processes' too
 class Flow:
     """What the steps of one pipeline call share. It ends with the call."""
 
-    __slots__ = ("defers", "framed", "moved", "owed")
+    __slots__ = ("debts", "defers", "framed", "moved")
 
     def __init__(self, defers: bool, outer: "Flow | None" = None) -> None:
         # Targets that have crossed, as {(id, place): (source, result)}.
@@ -24,9 +25,20 @@ class Flow:
         # A step that fell back owes its output to X's device. If the pipeline defers,
         # the output waits on the host until a step wants it there.
         self.defers = defers
-        self.owed: tuple[Any, Placement] | None = None
+        self.debts: dict[int, tuple[weakref.ref[Any], Placement]] = {}
         # The output of a MoveTo, and the data frame that it was made of.
         self.framed: tuple[Any, Any] | None = None
+        if outer is not None and defers:
+            self.debts, self.framed = dict(outer.debts), outer.framed
+
+    def owe(self, array: Any, place: Placement) -> None:
+        """Note that a host array stands for one on a device."""
+        self.debts[id(array)] = weakref.ref(array), place
+
+    def owed_to(self, array: Any) -> Placement | None:
+        """Return the device that an array has yet to return to, if any."""
+        debt = self.debts.get(id(array))
+        return debt[1] if debt and debt[0]() is array else None
 
 
 class Scope:

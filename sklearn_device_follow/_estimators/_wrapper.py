@@ -162,8 +162,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         parent = SCOPE.get()
         flow = parent.flow if parent else None
         if self.output != "X":  # a fallback's output is left on the host
-            outer, flow = flow, Flow(True, flow)
-            flow.owed = outer.owed if outer else None
+            flow = Flow(True, flow)
         answers = (parent and parent.answers) or _OUTPUTS[self.output]
         with assigned(SCOPE, Scope(parent, self, answers, flow)):
             result = getattr(inner, name)(*args, **kwargs)

@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import Lasso, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -244,6 +244,28 @@ def test_X_of_another_dtype_stays_on_the_device(fitted, given, torch, switch):
         result = host(getattr(estimator, method)(X.astype(given)))
         assert_same(result, expected, tol=1e-4)
         assert result.dtype == expected.dtype
+
+
+def test_what_comes_from_jax_can_be_written(follow):
+    X_jax = sdf.move_to(need("jax-cpu1"), X)
+    with sdf.config_context(host_fallback="allow"):
+        spoiled = follow(Spoiler()).fit(X_jax, y.copy())
+        predictions = follow(RidgeCV()).fit(X_jax, y).predict(X)
+    assert_same(spoiled.total_, 2 * X[0] + y[0] + 1, HOST)
+    assert predictions.flags.writeable
+
+
+def test_metadata_that_is_transformed_does_not_strand_X(X_device):
+    class Validated(Ridge):
+        def fit(self, X, y, X_val=None):
+            self.places_ = sdf.placement_of(X), sdf.placement_of(X_val)
+            return super().fit(X, y)
+
+    with sdf.config_context(enable_metadata_routing=True):
+        last = Validated(solver="svd").set_fit_request(X_val=True)
+        model = make_pipeline(PowerTransformer(), last, transform_input=["X_val"])
+        model.fit(X_device, y, X_val=X_device[:9, :])
+    assert last.places_ == (sdf.placement_of(X_device),) * 2
 
 
 def test_refitting_on_the_host_forgets_the_device(X_device):

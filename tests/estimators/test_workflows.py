@@ -43,7 +43,15 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
-from tests.helpers import assert_same, classification, host, regression, tolerance
+from tests.estimators.catalogue import as_seen_on
+from tests.helpers import (
+    assert_same,
+    classification,
+    has_dtype,
+    host,
+    regression,
+    tolerance,
+)
 
 WORKFLOWS = {}
 GRID = {"ridge__alpha": [0.1, 30.0]}
@@ -263,7 +271,7 @@ def metric_displays(w):
         drawn(display.from_estimator(model, w.X, w.binary)) for display in displays
     ]
     curve = calibration.CalibrationDisplay.from_estimator(
-        model, w.X, w.binary, n_bins=3
+        model, w.X, w.binary, n_bins=3, strategy="uniform"
     )
     found.append(drawn(curve))
     folds = ms.cross_validate(
@@ -508,8 +516,9 @@ def frame_output(w):
     )
 
 
-def run(name, follow, place=None, layout=None):
+def run(name, follow, place, layout=None):
     X, y, weights = regression()
+    X = as_seen_on(place, X)
     codes = classification()[1]
     w = SimpleNamespace(X=X, follow=follow, groups=np.arange(90) % 3)
     w.y, w.weights = pd.Series(y, index=np.arange(90)[::-1]), weights.tolist()
@@ -536,12 +545,13 @@ EXPECTED = {}
 )
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_workflow(name, layout, place, follow):
-    if name not in EXPECTED:
+    key = name, has_dtype(place, "float64")
+    if key not in EXPECTED:
         with sdf.config_context(y_follows_X=False):
-            EXPECTED[name] = run(name, lambda estimator: estimator)
+            EXPECTED[key] = run(name, lambda estimator: estimator, place)
     with sdf.config_context(host_fallback="allow"):
         results = run(name, follow, place, layout)
-    assert_same(results, EXPECTED[name], tol=10 * tolerance(place))
+    assert_same(results, EXPECTED[key], tol=10 * tolerance(place))
 
 
 def test_train_test_split_and_splitters(place, switch):
