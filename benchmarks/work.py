@@ -1,6 +1,7 @@
 """The work that is timed. Each function yields rows, building its data when reached."""
 
 import importlib.util
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -127,6 +128,14 @@ def host_calls():
         "scikit-learn": Version(predict, dispatch),
     }
     yield Work("host predict, 100 x 10, switch on", 1.10, versions)
+
+    @contextmanager
+    def wrapper_alive():
+        wrapper = sdf.FollowXTransformer(Ridge())
+        yield wrapper
+
+    versions = {"hand": predict, "ours": Version(predict, wrapper_alive)}
+    yield Work("the same, switch off, an idle wrapper", None, versions)
 
 
 def frame(rows, columns=100):

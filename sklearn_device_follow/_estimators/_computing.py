@@ -8,14 +8,13 @@ import scipy.sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._arrays._containers import read_container
-from .._arrays._errors import Refusal, is_final, summary
+from .._arrays._errors import is_final, summary
 from .._arrays._frames import library_of
-from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from . import _failures, _fallback
 from ._answers import answer, send_back
+from ._arguments import arguments_at, promoted
 from ._calls import Call, on_host
 from ._classes import Labels
 from ._dispatch import dispatch
@@ -86,6 +85,9 @@ class _Task:
         call = self.call
         if self.home is None and denies_devices(self.estimator):
             return _fallback.NO_SUPPORT
+        if self.traits.leaf and place._backend.lazy:
+            # Its code counts on writes through views, and would give wrong values.
+            return "scikit-learn does not support lazy arrays"
         if scipy.sparse.issparse(call.X):
             return "X is sparse"
         if call.transforms and library_of(call.X) and outputs_frames(self.estimator):
@@ -122,15 +124,13 @@ class _Task:
                 snapshot.add_global_randomness(self.traits.leaf)
         note = note_of(estimator) if self.uses_state else None
         labels = self._labels(place, note["labels"] if note else None)
-        values = self._arguments_at(place, labels)
+        values = arguments_at(call, place, self.traits, self.tags, labels)
         if snapshot is not None and self._may_overwrite_input():
             snapshot.add_arrays(v for v in values.values() if locate(v) is place)
 
         changes: dict[str, Any] = {}
         if self.traits.leaf and place is not HOST and not call.fits and call.origin:
-            changes, values[call.X_key] = _promoted(
-                estimator, values[call.X_key], place
-            )
+            changes, values[call.X_key] = promoted(estimator, values[call.X_key], place)
         if labels is not None and note is not None and note["labels"]:
             changes["classes_"] = Labels(call, place, note["labels"]).device_classes()
         knows_names = self.uses_state and "feature_names_in_" in state_of(estimator)
@@ -163,6 +163,10 @@ class _Task:
     ) -> Any:
         state = state_of(estimator)
         state.pop(NOTE, None)
+        if place is HOST and self.traits.native:  # such as KMeans(init=X[:3])
+            parameters = state.keys() - learnt_state(estimator).keys()
+            away = [name for name in parameters if locate(state[name]) is not HOST]
+            changes |= {name: on_host(state[name], name) for name in away}
         before = {name: state[name] for name in changes}
         _apply(state, changes)
         try:
@@ -172,8 +176,7 @@ class _Task:
             raise
         if place is not HOST:
             drop_namespace(estimator)
-        if "feature_names_in_" in before:
-            state["feature_names_in_"] = before["feature_names_in_"]
+        state.update({k: v for k, v in before.items() if k != "classes_"})
         if labels is not None and self.call.method.name == "fit_predict":
             result = labels.decode(result)
         mode = labels.restore_classes(estimator) if labels is not None else None
@@ -208,34 +211,6 @@ class _Task:
         learns = self.call.fits and self.tags.estimator_type == "classifier"
         return Labels(self.call, place, None) if learns and place is not HOST else None
 
-    def _arguments_at(self, place: Placement, labels: Labels | None) -> dict[str, Any]:
-        call = self.call
-        X = call.X_at(place)
-        values = call.with_X(X)
-        settled = {call.X_key}
-        ignores_y = self.traits.role is Role.APPLIES or (
-            self.traits.leaf
-            and self.traits.optional_y
-            and (call.fits or hasattr(self.estimator, "transform"))
-            and not self.tags.target_tags.required
-            and not hasattr(self.estimator, "get_support")  # uses y if there is one
-        )
-        if ignores_y:
-            settled.add(call.y_key)
-        elif labels is not None and (call.fits or call.method.name == "score"):
-            labels.move_targets(values, self.traits.native)
-            settled |= {call.y_key, "classes"}
-        for name, value in values.items():
-            if name in settled:
-                continue
-            if locate(value) is not HOST:
-                values[name] = call.carry(value, place, name)
-            elif place is HOST:
-                values[name] = on_host(value, name)
-            elif _is_numeric_data(value, name in (call.y_key, "sample_weight"), X):
-                values[name] = call.carry(value, place, name)
-        return values
-
     def _may_overwrite_input(self) -> bool:
         if setting("host_fallback") == "raise":
             return False  # there will be no second try
@@ -246,39 +221,6 @@ class _Task:
         unknown = not (self.traits.native or self.tags.array_api_support)
         uses_function = self.traits.role is Role.APPLIES and state.get("func")
         return bool((unknown and self.call.fits) or uses_function)
-
-
-def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:
-    """Tell whether a host argument is an array of numbers, which should follow X."""
-    if isinstance(value, list | tuple):
-        # A short list is more likely an option, such as the sizes of layers.
-        if not is_target and (len(value),) != tuple(getattr(X, "shape", ()))[:1]:
-            return False
-    elif not (isinstance(value, np.ndarray) or library_of(value)):
-        return False
-    if getattr(getattr(value, "dtype", None), "kind", "O") in "biufc":
-        return True
-    try:
-        read_container(value, numeric=True)
-    except Refusal:
-        return False
-    return True
-
-
-def _promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], Any]:
-    """Give X and a linear model's arrays the dtype that NumPy would multiply them in.
-
-    Other libraries refuse to multiply float32 by float64, or by integers.
-    """
-    arrays = {k: v for k, v in learnt_state(estimator).items() if locate(v) is place}
-    weights = arrays.get("coef_", arrays.get("components_"))
-    if weights is None or weights.dtype == X.dtype:
-        return {}, X
-    names = [place._backend.dtype_name(array.dtype) for array in (weights, X)]
-    dtype = np.result_type(*names).name
-    floats = {k: v for k, v in arrays.items() if v.dtype == weights.dtype}
-    changes = {k: move(v, place, k, dtype) for k, v in floats.items()}
-    return changes, move(X, place, "X", dtype)
 
 
 def _apply(state: dict[str, Any], changes: dict[str, Any]) -> None:

@@ -25,8 +25,9 @@ class MoveTo(
 
     Parameters
     ----------
-    namespace : str or module
-        The library, such as ``"torch"``. See :class:`Placement`.
+    namespace : str, module or Placement
+        The library, such as ``"torch"``, or a :class:`Placement` for library and device
+        together.
     device : str or device, default=None
         The device, such as ``"cuda"``. ``"auto"`` picks the best one present. With
         ``None``, an array of that library stays where it is, and anything else goes to
@@ -153,7 +154,9 @@ class MoveTo(
 
     def _target(self, X: Any) -> tuple[Placement, str | None]:
         place = locate(X)
-        if self.device is not None or place._backend is not backend_named(
+        if isinstance(self.namespace, Placement) and self.device is None:
+            place = self.namespace
+        elif self.device is not None or place._backend is not backend_named(
             self.namespace
         ):
             place = Placement(self.namespace, self.device)

@@ -50,6 +50,23 @@ def test_same_answers_beside_X(case, place, follow):
             raise AssertionError(f"{method}: {error}") from None
 
 
+@pytest.mark.parametrize(
+    "device", ["strict-no_x64", "jax-mesh", "torch-lazy", "dpnp", "dask"]
+)
+@pytest.mark.parametrize(
+    "case",
+    [
+        "GaussianMixture-random",
+        "GridSearchCV",
+        "LogisticRegression",
+        "FeatureUnion",
+        "KMeans",
+    ],
+)
+def test_less_usual_devices(case, device, switch):
+    test_same_answers_beside_X(case, need(device), lambda estimator: estimator)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_host_X_with_targets_on_a_device(case, device1, switch):
     X, y, keywords = data_for(build(case))

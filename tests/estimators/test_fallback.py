@@ -268,6 +268,20 @@ def test_metadata_that_is_transformed_does_not_strand_X(X_device):
     assert last.places_ == (sdf.placement_of(X_device),) * 2
 
 
+def test_a_parameter_on_the_device_visits_the_host(X_device):
+    start = X_device[:3, :]
+    model = KMeans(3, init=start).fit(X_device)
+    assert model.init is start
+    assert_same(model.cluster_centers_, KMeans(3, init=X[:3]).fit(X).cluster_centers_)
+
+
+def test_folds_given_as_device_indices(X_device):
+    folds = [(np.arange(60), np.arange(60, 90))]
+    model = Ridge(solver="svd")
+    scores = cross_val_score(model, X_device, y, cv=[sdf.move_to(X_device, *folds[0])])
+    assert_same(scores, cross_val_score(model, X, y, cv=folds))
+
+
 def test_refitting_on_the_host_forgets_the_device(X_device):
     model = Ridge(solver="svd").fit(X_device, y)
     with sdf.config_context(y_follows_X=False):

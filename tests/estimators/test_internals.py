@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._estimators import _functions, _internals
+from sklearn_device_follow._estimators import _function_rules, _internals
 from tests.estimators.catalogue import CLASSES, build, data_for
 
 
@@ -77,7 +77,7 @@ def test_public_functions_have_a_body_to_wrap():
         for scorer in map(metrics.get_scorer, metrics.get_scorer_names())
     ]
     functions = [f for f in functions if f.__name__ in metrics.__all__]
-    functions += [getattr(model_selection, name) for name in _functions._WORKFLOWS]
+    functions += [getattr(model_selection, name) for name in _function_rules.WORKFLOWS]
     assert all(map(_internals.body_cell, functions))
     with _internals.body_wrapped(
         metrics.r2_score, lambda body: lambda y_true, y_pred: 7

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn import metrics
+from sklearn import feature_selection, metrics, preprocessing
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge, RidgeClassifierCV
@@ -117,6 +117,28 @@ def test_functions_of_X(place, switch):
     for function in metrics.pairwise.rbf_kernel, metrics.pairwise.manhattan_distances:
         with sdf.config_context(host_fallback="allow"):
             assert_same(function(X_device, X[:4]), function(X, X[:4]), place)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda X, y: preprocessing.minmax_scale(X),
+        lambda X, y: preprocessing.normalize(X),
+        lambda X, y: feature_selection.f_classif(X, y),
+        lambda X, y: next(metrics.pairwise_distances_chunked(X)),
+    ],
+)
+def test_functions_answer_beside_X(function, place):
+    X, y, _ = classification()
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        assert_same(function(sdf.move_to(place, X), y), function(X, y), place)
+
+
+def test_functions_obey_host_fallback(device1, switch):
+    X = sdf.move_to(device1, classification()[0])
+    assert sdf.placement_of(preprocessing.normalize(X)) == device1
+    with pytest.raises(sdf.DeviceTransferError, match="robust_scale cannot run"):
+        preprocessing.robust_scale(X)
 
 
 def test_a_score_moves_one_vector_at_most(device1, switch):

@@ -211,6 +211,7 @@ def test_hooks_leave_with_the_last_wrapper():
 def test_move_step_devices(torch):
     lazy = sdf.move_to(need("torch-lazy"), X)
     assert MoveTo("torch").fit_transform(lazy) is lazy
+    assert clone(MoveTo(need("torch-lazy"))).fit_transform(X).device == lazy.device
     step = MoveTo("torch", "auto", "float32")
     moved = step.fit_transform(X)
     best = torch.accelerator.current_accelerator(check_available=True)

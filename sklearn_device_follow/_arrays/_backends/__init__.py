@@ -38,18 +38,18 @@ def backend_of(value: Any) -> Backend | None:
             # Masks must be read, and scalars made arrays.
             if not isinstance(value, np.ma.MaskedArray | np.generic):
                 backend = backend_named("numpy")
+        elif library := _known_library(value):
+            backend = backend_named(library)
         # Ask the class: a data frame answers for any column, "device" too.
         elif hasattr(cls, "__array_namespace__"):
             backend = backend_named(value.__array_namespace__())
-        elif library := _library_without_namespace(value):
-            backend = backend_named(library)
         if backend is not None and backend.plain_device:
             HAS_PLAIN_DEVICE.add(cls)
         BY_TYPE[cls] = backend
     return BY_TYPE[cls]
 
 
-def _library_without_namespace(value: Any) -> str | None:
+def _known_library(value: Any) -> str | None:
     """Recognise the arrays and tracers whose class has no ``__array_namespace__``."""
     for base in type(value).__mro__:
         library = base.__module__.partition(".")[0]
