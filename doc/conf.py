@@ -24,6 +24,7 @@ numpydoc_show_class_members = False
 doctest_global_cleanup = """
 import warnings, sklearn_device_follow
 warnings.resetwarnings()
+warnings.simplefilter("ignore", DeprecationWarning)
 sklearn_device_follow.set_config(False, False, "warn")
 """
 sphinx_gallery_conf = {
