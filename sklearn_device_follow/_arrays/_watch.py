@@ -26,7 +26,7 @@ def _libraries_imported() -> set[str]:
 
 
 @contextmanager
-def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
+def observing(*observers: Observer, in_task: bool = False) -> Iterator[None]:
     """Open observers, and have the libraries in use announce transfers to them."""
     watched: set[str] = set()
     missed: set[str] = set()
@@ -48,6 +48,8 @@ def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
             watch(backend)
 
     is_open = True
+    # A joblib task reports only what it imports. The rest is for its submitter.
+    excused = _libraries_imported() if in_task else set()
     with ExitStack() as stack:
         for backend in backends_in_use():
             watch(backend)
@@ -61,8 +63,7 @@ def observing(*observers: Observer, report_gaps: bool = True) -> Iterator[None]:
             is_open = False
             for observer in observers:
                 observer.is_open = False
-    missed |= _libraries_imported() - watched
-    if missed and report_gaps:
+    if missed := ((missed | _libraries_imported()) - watched) - excused:
         warn_user(
             f"Transfers made directly through {', '.join(sorted(missed))} were not "
             f"seen in this block. Only {', '.join(sorted(KNOWN))} can be watched, if "

@@ -12,6 +12,7 @@ from .._arrays._placement import HOST, Placement, locate
 from ..exceptions import DeviceTransferError
 from ._calls import Call
 from ._scope import Answers
+from ._traits import tags_of
 
 
 def is_dense_numeric(value: Any) -> bool:
@@ -57,18 +58,23 @@ def answer(call: Call, result: Any) -> Any:
         return float(result) if is_scalar else result
     if result is call.estimator or call.transforms:
         return result
-    place = call.answers
+    return deliver_predictions(result, call.answers, call.estimator, call.method.name)
+
+
+def deliver_predictions(
+    result: Any, place: Answers, estimator: Any, method: str
+) -> Any:
+    """Deliver what a method returned, unless the device would round its labels."""
     if place is HOST and type(result) is np.ndarray:
         return result
-    if call.method.name.endswith("predict") and is_dense_numeric(result):
-        # Labels are not measurements: a device must not round them.
-        is_label = "classes_" in getattr(call.estimator, "__dict__", ())
-        if (
-            is_label
-            and isinstance(place, Placement)
-            and not fits_exactly(result, place)
-        ):
-            return result
+    if (
+        method.endswith("predict")
+        and isinstance(place, Placement)
+        and is_dense_numeric(result)
+        and tags_of(estimator).estimator_type == "classifier"
+        and not fits_exactly(result, place)
+    ):
+        return result
     return deliver(result, place, "predictions")
 
 

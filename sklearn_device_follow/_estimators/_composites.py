@@ -82,6 +82,9 @@ def join_blocks(join: Function, union: Any, blocks: list[Any], **kwargs: Any) ->
 def run_mover(call: Call, traits: Traits) -> Any:
     """Run a MoveTo step, which needs no help but has a data frame to remember."""
     X = call.X.array if type(call.X) is Rows else call.X
+    origin = call.origin or HOST
+    if origin is not locate(X) and call.estimator._destination(origin)[0] is origin:
+        X = call.X_at(origin)  # it was waiting on the host
     result = call.run(
         call.estimator, call.with_X(X), Scope(call.parent, call.estimator)
     )

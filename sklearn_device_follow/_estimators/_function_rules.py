@@ -9,7 +9,7 @@ from typing import Any
 from .._arrays._errors import is_final, summary
 from .._arrays._placement import HOST, locate
 from .._patching import assigned
-from ._answers import deliver
+from ._answers import deliver, deliver_predictions
 from ._calls import Method, hosted, on_host
 from ._composites import host_only_throughout
 from ._dispatch import dispatch, users_dispatch
@@ -151,7 +151,10 @@ def run_workflow(method: Method, values: dict[str, Any], run: Run) -> Any:
         result = run(values)
     if method.name != "cross_val_predict":
         return result
-    return deliver(result, (parent and parent.answers) or place, "predictions")
+    answers = (parent and parent.answers) or place
+    return deliver_predictions(
+        result, answers, estimator, values.get("method", "predict")
+    )
 
 
 def run_inspection(method: Method, values: dict[str, Any], run: Run) -> Any:

@@ -72,7 +72,7 @@ class MoveTo(
         self : MoveTo
             This step.
         """
-        self._target(X)
+        self._destination(locate(X))
         validate_data(self, X, skip_check_array=True)
         self._source = portable(locate(X))
         return self
@@ -90,7 +90,7 @@ class MoveTo(
         X_moved : array of shape (n_samples, n_features)
             The same values on the device.
         """
-        place, dtype = self._target(X)
+        place, dtype = self._destination(locate(X))
         if hasattr(self, "n_features_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
         with assigned(ESTIMATOR, type(self).__name__):
@@ -152,8 +152,8 @@ class MoveTo(
             parameters["namespace"] = backend_named(self.namespace).name
         return parameters
 
-    def _target(self, X: Any) -> tuple[Placement, str | None]:
-        place = locate(X)
+    def _destination(self, place: Placement) -> tuple[Placement, str | None]:
+        """Return the place and dtype for an X that is in a given place."""
         if isinstance(self.namespace, Placement) and self.device is None:
             place = self.namespace
         elif self.device is not None or place._backend is not backend_named(

@@ -112,7 +112,7 @@ class _Task:
                 stack.enter_context(ENVIRONMENT.held())
             try:
                 if observers:
-                    stack.enter_context(observing(*observers, report_gaps=False))
+                    stack.enter_context(observing(*observers, in_task=True))
                 report.result = self.function(*args, **kwargs)
             except Exception as error:
                 for observer in report.observers:  # a cycle would not pickle

@@ -282,6 +282,14 @@ def test_folds_given_as_device_indices(X_device):
     assert_same(scores, cross_val_score(model, X, y, cv=folds))
 
 
+def test_a_cast_after_a_fallback_keeps_the_device(X_device, device1):
+    cast = sdf.MoveTo("array_api_strict", dtype="float32")
+    result = make_pipeline(PowerTransformer(), cast).fit_transform(X_device)
+    assert (sdf.placement_of(result), host(result).dtype) == (device1, "float32")
+    to_host = make_pipeline(PowerTransformer(), sdf.MoveTo("numpy"))
+    assert type(to_host.fit_transform(X_device)) is np.ndarray
+
+
 def test_refitting_on_the_host_forgets_the_device(X_device):
     model = Ridge(solver="svd").fit(X_device, y)
     with sdf.config_context(y_follows_X=False):

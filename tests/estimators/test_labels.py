@@ -7,8 +7,10 @@ import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
+from sklearn.model_selection import cross_val_predict
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
 import sklearn_device_follow as sdf
 from tests.helpers import HOST, assert_same, classification, host, need, tolerance
@@ -93,6 +95,18 @@ def test_warm_start(kind, place, follow):
     first = host(model.fit(sdf.move_to(place, X), y).n_iter_)
     assert host(model.fit(X, y).n_iter_) < first
     assert_same(model.predict(X), LogisticRegression().fit(X, y).predict(X))
+
+
+def test_float_labels_are_not_rounded_on_the_way_back(follow):
+    X_narrow, y = sdf.move_to(need("strict-no_float64"), X), LABELS["floats"]
+    model = make_pipeline(LinearDiscriminantAnalysis())
+    expected = clone(model).fit(X, y).predict(X), cross_val_predict(model, X, y)
+    model = follow(model)
+    found = (
+        model.fit(X_narrow, y).predict(X_narrow),
+        cross_val_predict(model, X_narrow, y),
+    )
+    assert_same(found, expected, HOST, tol=0)
 
 
 def test_class_weight_with_a_wrong_label_gives_the_usual_error(device1):

@@ -156,6 +156,17 @@ def test_a_library_that_cannot_be_watched_is_named(monkeypatch):
             pass
 
 
+def test_a_library_first_imported_in_a_worker_is_named():
+    source = """
+        import importlib, warnings, joblib, sklearn_device_follow as sdf
+        task = joblib.delayed(lambda: bool(importlib.import_module("array_api_strict")))
+        with warnings.catch_warnings(record=True) as caught, sdf.forbid_transfers():
+            joblib.Parallel(2)([task()])
+        print(["array_api_strict were not" in str(w.message) for w in caught])
+    """
+    assert run_python(source) == "[True]"
+
+
 def test_a_library_imported_inside_the_block():
     source = """
         import warnings, sklearn_device_follow as sdf
