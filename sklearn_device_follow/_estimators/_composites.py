@@ -19,7 +19,7 @@ from ._fallback import NO_SUPPORT, falling_back, refusals_raised
 from ._internals import Function, outputs_frames
 from ._rows import Rows
 from ._scope import Flow, Scope
-from ._traits import Traits, host_only_entry, traits_of
+from ._traits import Traits, host_only_entry, parts_of, traits_of
 
 _GRIDS = ("param_grid", "param_distributions")
 
@@ -37,7 +37,8 @@ def run_pipeline(call: Call, traits: Traits) -> Any:
     flow = Flow(defers, call.flow)
     values = call.values
     if call.origin and (not defers or type(call.X) is Rows):
-        wants_host = defers and host_only_entry(pipeline) is not None
+        first = next(parts_of(pipeline), None)
+        wants_host = defers and first is not None and host_only_entry(first) is not None
         X = call.X_at(HOST if wants_host else call.origin)
         values = call.with_X(X)
         if wants_host:

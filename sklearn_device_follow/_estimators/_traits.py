@@ -135,13 +135,13 @@ def denies_devices(estimator: Any) -> bool:
 
 
 def host_only_entry(estimator: Any) -> Any:
-    """If all that first meets X needs it on the host, return one such estimator."""
+    """If nothing in an estimator could work on a device, return its first part."""
     role = traits_of(type(estimator)).role
     if role is Role.COMPUTES:
         return estimator if denies_devices(estimator) else None
     entries: list[Any] = []
     if role is Role.PIPELINE:
-        entries = list(parts_of(estimator))[:1]
+        entries = list(parts_of(estimator))
     elif role in (Role.DRIVER, Role.FROZEN, Role.WRAPPER):
         state = vars(estimator)
         entries = [state.get("estimator"), state.get("regressor")]

@@ -290,6 +290,14 @@ def test_a_cast_after_a_fallback_keeps_the_device(X_device, device1):
     assert type(to_host.fit_transform(X_device)) is np.ndarray
 
 
+def test_one_host_step_does_not_send_a_whole_search_to_the_host(X_device, device1):
+    model = make_pipeline(PowerTransformer(), Ridge(solver="svd"))
+    with sdf.record_transfers() as log:
+        GridSearchCV(model, {"ridge__alpha": [1]}, cv=2).fit(X_device, y)
+        cross_val_score(model, X_device, y, cv=2)
+    assert [t.target for t in log if t.name == "y"] == [str(device1)] * 5
+
+
 def test_refitting_on_the_host_forgets_the_device(X_device):
     model = Ridge(solver="svd").fit(X_device, y)
     with sdf.config_context(y_follows_X=False):
