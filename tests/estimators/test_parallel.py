@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -36,8 +37,15 @@ def _cluster(request):
 
 @pytest.fixture
 def workers(_cluster):
+    before = set(threading.enumerate())
     with joblib.parallel_config(_cluster, n_jobs=2):
         yield
+    # After an error joblib abandons its threads. One that left scikit-learn's
+    # catch_warnings during the next test would put back this test's filters.
+    for thread in (
+        set(threading.enumerate()) - before if _cluster == "threading" else ()
+    ):
+        thread.join(timeout=10)
 
 
 def test_settings_reach_workers_and_do_not_stay(workers):
@@ -96,9 +104,10 @@ def test_a_guard_reaches_workers(workers, device1, switch, error_score):
 
 def test_workers_fall_back_with_one_warning_between_them(workers, device1):
     model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), Lasso())
-    with pytest.warns(sdf.HostFallbackWarning) as caught:
+    with warnings.catch_warnings(record=True, action="always") as caught:
         cross_val_score(sdf.FollowXTransformer(model), X, y)
-    assert [w.filename for w in caught] == [__file__]
+    ours = [w.filename for w in caught if w.category is sdf.HostFallbackWarning]
+    assert ours == [__file__]
 
 
 def test_a_scripts_own_class_is_followed_in_other_processes():
