@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backends_in_use
+from .._arrays._backends import is_model
 from .._arrays._placement import HOST, Placement, locate, portable
 from ._calls import all_on_host
 
@@ -76,6 +76,6 @@ def home_of(estimator: Any, native: bool, origin: Placement | None) -> Placement
         # scikit-learn kept its arrays in NumPy, so it works where X is.
         return origin if native and origin in (HOST, place) else place
     values = learnt_state(estimator).values()
-    if not native and any(b.is_model(v) for b in backends_in_use() for v in values):
+    if not native and any(map(is_model, values)):
         return None  # its NumPy arrays, such as classes_, say nothing of its network
     return HOST if any(isinstance(value, np.ndarray) for value in values) else None

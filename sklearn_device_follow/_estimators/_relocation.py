@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._arrays._backends import BY_NAME
+from .._arrays._backends import is_model
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate, placement_of
@@ -14,7 +14,7 @@ from .._patching import assigned
 from .._transfers._observers import ESTIMATOR
 from ._answers import is_dense_numeric
 from ._classes import representation
-from ._home import NOTE, leave_note, note_of, state_of
+from ._home import NOTE, learnt_state, leave_note, note_of, state_of
 from ._internals import DRIVERS_HELPERS
 from ._traits import Role, denies_devices, is_estimator, parts_of, traits_of
 
@@ -99,12 +99,11 @@ class _Survey:
             movers = [i for i, step in enumerate(steps) if _moves_X(step)]
             for step in steps[: movers[0] if movers else 0]:
                 self.visit_estimator(step, HOST)
-        computes = traits.role is Role.COMPUTES
+        learnt = learnt_state(estimator) if traits.role is Role.COMPUTES else {}
         self.estimators.append((estimator, place))
         with assigned(ESTIMATOR, type(estimator).__name__):
             for name, value in state_of(estimator).items():
-                learnt = name[0] == "_" or name[-1] == "_"
-                follows = computes and learnt and name not in ("classes_", NOTE)
+                follows = name in learnt and name not in ("classes_", NOTE)
                 helper = traits.role is Role.DRIVER and name in DRIVERS_HELPERS
                 self._visit(
                     value, name, place if follows else HOST, HOST if helper else place
@@ -140,7 +139,7 @@ class _Survey:
         elif _is_foreign_dtype(value):
             if name != "dtype" and self._place is HOST:
                 self.replacements[id(value)] = np.dtype(dtype_name(value))
-        elif not any(backend.is_model(value) for backend in list(BY_NAME.values())):
+        elif not is_model(value):
             # Sparse matrices and data frames must keep their NumPy arrays.
             inside = HOST if hasattr(value, "shape") else arrays
             for key, item in state_of(value).items():

@@ -149,6 +149,21 @@ def test_nested_arrays_move_and_share_nothing(torch):
     assert_same(model.parts_["list"][0], X[0], HOST)
 
 
+def test_a_module_keeps_its_tensors_before_any_tensor_has_moved(torch):
+    source = """
+        import torch, sklearn_device_follow as sdf
+        from sklearn.base import BaseEstimator
+
+        class Net(BaseEstimator):
+            def fit(self):
+                self.module_ = torch.nn.Linear(1, 1)
+                return self
+
+        print(type(sdf.move_estimator_to([], Net().fit()).module_.weight).__name__)
+    """
+    assert run_python(source) == "Parameter"
+
+
 def test_swapped_arguments():
     with pytest.raises(TypeError, match="reference comes first"):
         sdf.move_estimator_to(Ridge(), X)

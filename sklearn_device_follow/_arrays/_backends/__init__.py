@@ -87,6 +87,11 @@ def backends_in_use() -> list[Backend]:
     ]
 
 
+def is_model(value: Any) -> bool:
+    """Tell whether an object, such as a torch module, must keep the arrays it has."""
+    return any(backend.is_model(value) for backend in backends_in_use())
+
+
 def _load(name: str, namespace: Any) -> Backend:
     if name in KNOWN:
         try:
