@@ -63,7 +63,8 @@ def make_plan(
         if origin is goal and not on_host:
             routes.append(("asarray", _within_library))
         # asarray is never given another library's array: torch would read its bytes
-        # as float32, and CuPy would ignore its stream.
+        # as float32, and CuPy would ignore its stream. The first holds as long as we
+        # support torch 2.13: https://github.com/pytorch/pytorch/issues/188128
         elif not (target is HOST or on_host or origin.lazy or goal.lazy):
             memories = {source._memory, target._memory}
             if len(memories) == 1 or None in memories:
@@ -133,14 +134,20 @@ def _obstacle(
     flags = array.flags
     if not (array.dtype.isnative and flags.aligned):
         return "its byte order or alignment is not the machine's"
-    # Flags ignore the stride of an axis of length one, and torch does not.
+    # torch has no negative strides, and given one by DLPack it aborts the process:
+    # https://github.com/pytorch/pytorch/issues/188023
+    # The flags will not do, since they ignore the stride of an axis of length one.
     size = array.itemsize
     for stride in array.strides:
         if stride < 0 or stride % size:
             return "its strides are negative or uneven"
     if target._backend.immutable:
+        # JAX aliases a NumPy array even with may_alias=False. Once that is mended, it
+        # can make the copy itself: https://github.com/jax-ml/jax/issues/37830
         return None if private else "an immutable result would change with its source"
     if target._memory == HOST_MEMORY or target._memory is None:
+        # Needed until torch has read-only tensors. A write to a read-only memory map
+        # kills the process: https://github.com/pytorch/pytorch/issues/46741
         if not flags.writeable or not (flags.forc or all(array.strides)):
             return "a write to the result would reach read-only or repeated memory"
         if copy and not private:

@@ -87,6 +87,8 @@ class _Task:
             return _fallback.NO_SUPPORT
         if self.traits.leaf and place._backend.lazy:
             # Its code counts on writes through views, and would give wrong values.
+            # Needed until https://github.com/scikit-learn/scikit-learn/issues/26724
+            # is settled.
             return "scikit-learn does not support lazy arrays"
         if scipy.sparse.issparse(call.X):
             return "X is sparse"
