@@ -47,6 +47,7 @@ class _Task:
         self.continues = call.method.name == "partial_fit" or (
             call.fits and bool(state_of(call.estimator).get("warm_start"))
         )
+        self.sparsifies = call.method.name == "sparsify"
         self.uses_state = self.continues or not call.fits
         self.home: Placement | None = None
         if self.uses_state and traits.role is Role.COMPUTES:
@@ -92,6 +93,8 @@ class _Task:
             return "scikit-learn does not support lazy arrays"
         if scipy.sparse.issparse(call.X):
             return "X is sparse"
+        if self.sparsifies:
+            return "sparse coefficients live on the host"
         if call.transforms and library_of(call.X) and outputs_frames(self.estimator):
             return _fallback.FRAME_OUTPUT
         return _failures.known_failure(call, place)
@@ -103,7 +106,7 @@ class _Task:
         if self.home is None or not ours_to_move:
             return self._run_at(HOST, estimator)
         copy = relocated(estimator, HOST)
-        if not self.call.fits:
+        if not (self.call.fits or self.sparsifies):  # the others change nothing
             return self._run_at(HOST, copy)
         snapshot = Snapshot()
         snapshot.add_estimator(estimator, continues=False)

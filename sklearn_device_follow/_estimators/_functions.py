@@ -23,12 +23,14 @@ _MODULES_OF_FUNCTIONS = (
     "covariance",
     "decomposition",
     "feature_selection",
+    "isotonic",
     "linear_model",
     "manifold",
     "metrics",
     "metrics.pairwise",
     "neighbors",
     "preprocessing",
+    "svm",
 )
 _DISPLAY_MAKERS = ("from_cv_results", "from_estimator", "from_predictions")
 
@@ -77,6 +79,8 @@ def patches() -> Iterator[AbstractContextManager[Any]]:
     for cls in {base for splitter in splitters for base in splitter.__mro__}:
         for name in vars(cls).keys() & {"split", "get_n_splits"}:
             yield replaced(cls, name, _hook(vars(cls)[name], rules.run_splitter, True))
+    cls = model_selection.PredefinedSplit  # which is given its array when it is made
+    yield replaced(cls, "__init__", _hook(cls.__init__, rules.run_splitter, True))
     for cls in _internals.scorer_classes():
         yield replaced(cls, "__call__", _hook(cls.__call__, rules.run_scorer, True))
     for cls in ColumnTransformer, FeatureUnion:

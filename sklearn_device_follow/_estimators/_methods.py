@@ -17,8 +17,22 @@ from ._rule import applies, follow
 from ._traits import Role, is_estimator, is_native, parts_of, traits_of
 
 _USUAL = FITS | PREDICTIONS | TRANSFORMS | {"score"}
-# These take no X, but compute with the fitted arrays.
-_WITHOUT_DATA = frozenset({"get_covariance", "get_precision", "sample"})
+# scikit-learn's methods that use the fitted arrays, or an array not called X.
+_WITHOUT_X = frozenset(
+    {
+        "correct_covariance",
+        "error_norm",
+        "get_covariance",
+        "get_precision",
+        "get_submatrix",
+        "gibbs",
+        "log_marginal_likelihood",
+        "restrict",
+        "reweight_covariance",
+        "sample",
+        "sparsify",
+    }
+)
 
 _HOOKED: weakref.WeakSet[type] = weakref.WeakSet()
 _NATIVE_HOOKS: dict[type, dict[str, tuple[Any, Any]]] = {}
@@ -61,7 +75,7 @@ def _is_hook(function: Any) -> bool:
 def _wants_hook(cls: type, name: str, function: Any) -> bool:
     if name[0] == "_" or type(function) is not FunctionType or _is_hook(function):
         return False
-    if name in _USUAL or (name in _WITHOUT_DATA and is_native(cls)):
+    if name in _USUAL or (name in _WITHOUT_X and is_native(cls)):
         return True
     code = getattr(inspect.unwrap(function), "__code__", None)
     return code is not None and code.co_varnames[: code.co_argcount][1:2] == ("X",)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn import feature_selection, metrics, preprocessing
+from sklearn import feature_selection, isotonic, metrics, preprocessing, svm
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge, RidgeClassifierCV
@@ -126,6 +126,8 @@ def test_functions_of_X(place, switch):
         lambda X, y: preprocessing.normalize(X),
         lambda X, y: feature_selection.f_classif(X, y),
         lambda X, y: next(metrics.pairwise_distances_chunked(X)),
+        lambda X, y: isotonic.isotonic_regression(X[:, 0]),
+        lambda X, y: svm.l1_min_c(X, y),
     ],
 )
 def test_functions_answer_beside_X(function, place):

@@ -45,6 +45,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import sklearn_device_follow as sdf
 from tests.estimators.catalogue import as_seen_on
 from tests.helpers import (
+    HOST,
     assert_same,
     classification,
     has_dtype,
@@ -568,6 +569,14 @@ def test_train_test_split_and_splitters(place, switch):
     groups = np.arange(90) % 4
     folds = cv.split(X_device, y_device, sdf.move_to(place, groups))
     assert_same(list(folds), list(cv.split(X, y, groups)))
+
+
+def test_predefined_split(place, switch):
+    test_fold = np.arange(90) % 4 - 1
+    cv = ms.PredefinedSplit(sdf.move_to(place, test_fold))
+    expected = ms.PredefinedSplit(test_fold)
+    assert_same(list(cv.split()), list(expected.split()), HOST)
+    assert repr(cv) == repr(expected)
 
 
 def test_names_and_index_survive_a_move(device1, follow):
