@@ -25,13 +25,15 @@ def _cluster(request):
     if request.param != "dask":
         yield request.param
         return
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with (
-        LocalCluster(
-            n_workers=2, scheduler_kwargs={"dashboard": False}, **options
-        ) as cluster,
-        Client(cluster),
-    ):
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        # Given None, the scheduler still serves HTTP, on port 8787 of every interface.
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
+    with cluster, Client(cluster):
         yield "dask"
 
 
