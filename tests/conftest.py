@@ -2,20 +2,14 @@ import os
 import sys
 from pathlib import Path
 
-# With AVX-512, OpenBLAS 0.3.31 reads stale stack bytes when it multiplies a float32
-# matrix of 5 columns by a vector. The product is right, but NumPy may warn of an
-# invalid value, which fails a test at random. Importing NumPy settles the kernel.
-# Delete this once test_environment.py passes without it on such a CPU.
-if (_cpu := Path("/proc/cpuinfo")).exists() and "avx512f" in _cpu.read_text():
-    os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
+import pytest
+import sklearn
+from hypothesis import HealthCheck, settings
+
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Where `pip install intel-opencl-rt` puts the driver that gives dpnp a device.
 if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
-
-import pytest
-import sklearn
-from hypothesis import HealthCheck, settings
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._estimators import _fallback

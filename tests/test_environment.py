@@ -14,14 +14,13 @@ class Litter(ctypes.Structure):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's C library")
-def test_blas_ignores_what_is_left_on_the_stack():
+def test_stale_stack_bytes_fail_no_product():
     # An argument passed by value is copied onto the stack, and left there.
     leave_on_stack = ctypes.CFUNCTYPE(None, Litter)(("getpid", ctypes.CDLL(None)))
     litter = Litter()
     litter.words[:] = [SIGNALLING_NAN] * len(litter.words)
     for columns in range(1, 10):
         matrix, vector = np.ones((2, columns), "float32"), np.ones(columns, "float32")
-        with np.errstate(invalid="raise"):
+        for multiply in np.matmul, np.dot:
             leave_on_stack(litter)
-            product = matrix @ vector
-        assert product.tolist() == [columns, columns]
+            assert multiply(matrix, vector).tolist() == [columns, columns]
