@@ -6,6 +6,7 @@ from pathlib import Path
 import sklearn
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._estimators._fallback import NO_SUPPORT
 from sklearn_device_follow.testing import available_devices
 
 COLUMNS = [
@@ -16,7 +17,6 @@ COLUMNS = [
     "strict-no_float64",
     "jax-cpu1",
 ]
-NO_SUPPORT = "its tags declare no array API support"
 
 
 def why_on_host(case, place):

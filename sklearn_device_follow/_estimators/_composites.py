@@ -1,7 +1,7 @@
 """The rule for estimators that hand X to others: pipelines, unions and drivers."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.base import clone
 from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
 from .._arrays._move import move
-from .._arrays._placement import HOST, locate
+from .._arrays._placement import HOST, Placement, locate
 from ._answers import answer, deliver, is_dense_numeric, send_back
 from ._calls import Call, all_on_host, hosted, on_host
 from ._dispatch import dispatch
@@ -117,13 +117,7 @@ def run_driver(call: Call, traits: Traits) -> Any:
         entry = host_only_throughout(driver, *grids)
     with call.named():
         values = hosted(call.values, but=call.X_key)
-        with (
-            nullcontext()
-            if entry is None
-            else falling_back(type(entry), place, NO_SUPPORT),
-            refusals_raised(),
-            dispatch(None if place is HOST else False),
-        ):
+        with driving(place, entry):
             if entry is not None:
                 values[call.X_key] = call.X_at(HOST)
             elif place is not HOST and type(call.X) is not Rows:
@@ -135,6 +129,22 @@ def run_driver(call: Call, traits: Traits) -> Any:
         if call.transforms:
             return send_back(call, result, call.origin)
         return answer(call, result)
+
+
+@contextmanager
+def driving(place: Placement, entry: Any) -> Iterator[None]:
+    """Run host code that hands the rows of an X in ``place`` to estimators.
+
+    ``entry`` is what ``host_only_throughout`` found. With one, the block is a fallback.
+    """
+    with (
+        nullcontext()
+        if entry is None
+        else falling_back(type(entry), place, NO_SUPPORT),
+        refusals_raised(),
+        dispatch(None if place is HOST else False),
+    ):
+        yield
 
 
 def host_only_throughout(estimator: Any, *grids: Any) -> Any:

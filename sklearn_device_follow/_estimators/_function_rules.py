@@ -11,9 +11,9 @@ from .._arrays._placement import HOST, locate
 from .._patching import assigned
 from ._answers import deliver, deliver_predictions
 from ._calls import Method, hosted, on_host
-from ._composites import host_only_throughout
+from ._composites import driving, host_only_throughout
 from ._dispatch import dispatch, users_dispatch
-from ._fallback import NO_SUPPORT, falling_back, refusals_raised
+from ._fallback import falling_back
 from ._methods import adopt
 from ._rows import Rows
 from ._scope import SCOPE, Scope
@@ -136,14 +136,7 @@ def run_workflow(method: Method, values: dict[str, Any], run: Run) -> Any:
     if place is not HOST and is_estimator(estimator) and method.name in WORKFLOWS:
         grid = {values.get("param_name"): values.get("param_range", ())}
         entry = host_only_throughout(estimator, grid)
-    with (
-        falling_back(type(entry), place, NO_SUPPORT)
-        if entry is not None
-        else nullcontext(),
-        refusals_raised(),
-        assigned(SCOPE, Scope(parent, answers=HOST)),
-        dispatch(None if place is HOST else False),
-    ):
+    with driving(place, entry), assigned(SCOPE, Scope(parent, answers=HOST)):
         if entry is not None:
             values["X"] = on_host(X, "X")
         elif locate(X) is not HOST:
