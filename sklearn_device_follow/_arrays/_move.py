@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from .._config import OVERRIDES, PROCESS
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._callers import argument_name, warn_user
 from .._transfers._observers import OBSERVERS, announced
 from ..exceptions import (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._callers import warn_user
 from .._transfers._observers import OBSERVERS, Observer
 from ..exceptions import DeviceTransferWarning

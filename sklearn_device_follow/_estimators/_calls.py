@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays._backends import backend_of
 from .._arrays._move import bring, move
 from .._arrays._placement import HOST, Placement, locate
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
 from ._internals import Function
 from ._rows import Rows

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import sklearn
 
-from .._patching import SharedPatch, assigned
+from .._reversible import SharedPatch, assigned
 from ._internals import SCIPY_FLAG
 
 

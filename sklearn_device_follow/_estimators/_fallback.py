@@ -9,7 +9,7 @@ from typing import Any
 
 from .._arrays._placement import Placement
 from .._config import setting
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._callers import Caller, find_caller, left_for_submitter, warn_user
 from ..exceptions import ForbiddenTransferError, HostFallbackWarning
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._arrays._errors import is_final, summary
 from .._arrays._placement import HOST, locate
-from .._patching import assigned
+from .._reversible import assigned
 from ._answers import deliver, deliver_predictions
 from ._calls import Method, hosted, on_host
 from ._composites import driving, host_only_throughout

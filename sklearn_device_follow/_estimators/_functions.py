@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from .._arrays._placement import HOST, locate
-from .._patching import replaced
+from .._reversible import replaced
 from . import _function_rules as rules
 from . import _internals
 from ._calls import Method, all_on_host, on_host

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from .._patching import SharedPatch
+from .._reversible import SharedPatch
 from . import _functions, _methods
 
 

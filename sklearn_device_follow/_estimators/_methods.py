@@ -10,7 +10,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from .._patching import replaced
+from .._reversible import replaced
 from ._calls import FITS, PREDICTIONS, TRANSFORMS, Method
 from ._internals import Function, function_in, with_function
 from ._rule import applies, follow

@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 from .._arrays._backends import backend_named
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
 from ._traits import Role
 

@@ -10,7 +10,7 @@ from .._arrays._backends import is_model
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate, placement_of
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
 from ._answers import is_dense_numeric
 from ._classes import representation

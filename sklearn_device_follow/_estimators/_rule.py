@@ -9,7 +9,7 @@ from sklearn.metrics import d2_tweedie_score
 
 from .._arrays._placement import HOST, locate
 from .._config import OVERRIDES, PROCESS
-from .._patching import assigned
+from .._reversible import assigned
 from . import _composites
 from ._answers import deliver
 from ._calls import PREDICTIONS, Call, Method, all_on_host

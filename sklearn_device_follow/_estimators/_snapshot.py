@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arrays._backends import backend_of, backends_in_use
 from .._arrays._placement import HOST
-from .._patching import assigned
+from .._reversible import assigned
 from .._transfers._observers import OBSERVERS
 from ._home import learnt_state, state_of
 from ._traits import is_estimator, parts_of

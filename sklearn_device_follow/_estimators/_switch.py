@@ -10,7 +10,7 @@ import numpy as np
 import sklearn
 
 from .._config import CHOICES, DEFAULTS, OVERRIDES, PROCESS, settings
-from .._patching import assigned
+from .._reversible import assigned
 from ._dispatch import ENVIRONMENT
 from ._hooks import HOOKS
 from ._scope import SCOPE

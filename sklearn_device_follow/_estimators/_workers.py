@@ -15,7 +15,7 @@ import joblib
 
 from .._arrays._watch import observing
 from .._config import DEFAULTS, OVERRIDES, settings
-from .._patching import SharedPatch, replaced
+from .._reversible import SharedPatch, replaced
 from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
 from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer
 from ._dispatch import ENVIRONMENT, USERS_DISPATCH

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._placement import HOST
-from .._patching import assigned
+from .._reversible import assigned
 from ._answers import deliver
 from ._calls import FITS, TRANSFORMS
 from ._hooks import HOOKS

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from .._patching import assigned
+from .._reversible import assigned
 from ..exceptions import ForbiddenTransferError
 from ._record import Transfer
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._patching import SharedPatch
+from ..._reversible import SharedPatch
 from .._dtypes import DTYPES, STANDARD, dtype_name
 from .._errors import is_final, summary
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from ..._patching import assigned, replaced
+from ..._reversible import assigned, replaced
 from ..._transfers._callers import find_caller
 from ..._transfers._observers import ESTIMATOR, OBSERVERS, announced
 from ..._transfers._record import Transfer, identity_of
