@@ -3,11 +3,33 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+NOTHING: AbstractContextManager[None] = nullcontext()
+
+# How to undo each step of the shared patch that this thread is applying.
+_STEPS: ContextVar[list[Callable[[], object]] | None] = ContextVar(
+    "sklearn_device_follow.steps", default=None
+)
+
+
+@contextmanager
+def undone_by(undo: Callable[[], object]) -> Iterator[None]:
+    """Call ``undo`` after a block that changes the process.
+
+    A child that is forked half-way through a ``SharedPatch`` calls it too, so it must
+    be harmless before the change, and a second time.
+    """
+    if (steps := _STEPS.get()) is not None:
+        steps.append(undo)
+    try:
+        yield
+    finally:
+        undo()
 
 
 @contextmanager
@@ -15,16 +37,18 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute of a class or module, and put back what it had."""
     missing = object()
     before = vars(owner).get(name, missing)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         # If someone has patched over us, undoing our change would undo theirs.
-        if vars(owner).get(name) is value:
+        if vars(owner).get(name, missing) is value:
             if before is missing:
                 delattr(owner, name)
             else:
                 setattr(owner, name, before)
+
+    with undone_by(undo):
+        setattr(owner, name, value)
+        yield
 
 
 @contextmanager
@@ -37,26 +61,45 @@ def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
+class _Block:
+    """The holder for a ``with`` block, which ends with its thread."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+
 class SharedPatch:
-    """A process-wide change, made for its first holder and undone after its last."""
+    """A process-wide change, made for its first holder and undone after its last.
+
+    It survives a fork at any moment, if made with ``replaced`` or ``undone_by``.
+    """
 
     def __init__(self, apply: Callable[[], AbstractContextManager[Any]]) -> None:
         self._apply = apply
         self._holders: set[object] = set()
         self._undo: ExitStack | None = None
-        self._new_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._new_lock)
-
-    def _new_lock(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+        self._changes = 0  # odd from the start of applying to the end of undoing
         self._lock = threading.Lock()
+        self._applier: int | None = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_other_threads)
 
     def hold(self, holder: object) -> None:
         """Put the change in force until ``holder`` is released."""
         with self._lock:
             if self._undo is None:
                 undo = ExitStack()
-                undo.enter_context(self._apply())
+                self._changes += 1
+                self._applier = threading.get_ident()
+                try:
+                    with assigned(_STEPS, self._steps):
+                        undo.enter_context(self._apply())
+                except BaseException:
+                    self._mark_undone()
+                    raise
+                finally:
+                    self._applier = None
                 self._undo = undo
             self._holders.add(holder)
 
@@ -67,20 +110,52 @@ class SharedPatch:
         The change then stays until the next release.
         """
         self._holders.discard(holder)
-        if self._lock.acquire(blocking=wait):
+        lock = self._lock
+        if lock.acquire(blocking=wait):
             try:
                 if not self._holders and self._undo is not None:
                     undo, self._undo = self._undo, None
-                    undo.close()
+                    try:
+                        undo.close()
+                    finally:
+                        self._mark_undone()
             finally:
-                self._lock.release()
+                lock.release()
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep the change in force for the length of a block."""
-        holder = object()
+        holder = _Block()
         self.hold(holder)
         try:
             yield
         finally:
             self.release(holder)
+
+    def held_unless(self, needless: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Hold the change, unless the process is as we want it of its own accord."""
+        # What `needless` sees may be another thread's hold, which can end at any time.
+        changes = self._changes
+        if changes % 2 == 0 and needless() and changes == self._changes:
+            return NOTHING
+        return self.held()
+
+    def _mark_undone(self) -> None:
+        self._steps.clear()
+        self._changes += self._changes % 2
+
+    def _forget_other_threads(self) -> None:
+        thread = threading.get_ident()
+        if self._applier == thread:
+            return
+        self._lock = threading.Lock()
+        if self._undo is None:  # another thread may have been half-way, in or out
+            for undo in reversed(self._steps):
+                undo()
+            self._mark_undone()
+        self._holders = {
+            holder
+            for holder in self._holders
+            if not isinstance(holder, _Block) or holder.thread == thread
+        }
+        self.release(None)

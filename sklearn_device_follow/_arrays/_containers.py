@@ -12,9 +12,10 @@ from . import _frames
 from ._backends import Array
 from ._casting import check_integers
 from ._dtypes import DTYPES, dtype_name
-from ._errors import Refusal
+from ._errors import Refusal, is_final
 from ._frames import Column
-from ._placement import HOST, locate
+from ._nesting import first_leaf, leaves
+from ._placement import locate
 
 _RAGGED = "its rows differ in length. Pad them, or move each row by itself."
 
@@ -71,13 +72,17 @@ def _read(value: Any) -> HostData:
 
 
 def _from_python(value: Any) -> HostData:
+    first_leaf(value)  # NumPy can take for ever to refuse a list that holds itself
     try:
         values = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        if _holds_device_arrays(value):
+        if is_final(error):
+            raise
+        places = sorted({str(locate(item)) for item in leaves(value)})
+        if len(places) > 1:
             raise Refusal(
-                "it is a list of arrays that NumPy cannot read. Stack them in their "
-                "own library first, or move each by itself."
+                f"its items are in several places ({', '.join(places)}). Move them to "
+                "one first."
             ) from error
         raise Refusal(_RAGGED) from error
     kind = values.dtype.kind
@@ -99,12 +104,6 @@ def _from_python(value: Any) -> HostData:
 
 def _magnitude(floats: Array) -> float:
     return float(max(np.fmax.reduce(floats, None), -np.fmin.reduce(floats, None)))
-
-
-def _holds_device_arrays(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_device_arrays, value))
-    return locate(value) is not HOST
 
 
 def _from_objects(objects: Array) -> HostData | None:

@@ -69,6 +69,13 @@ def holds(wide: str, narrow: str) -> bool:
     )
 
 
+def in_numpy(name: str) -> str:
+    """Return a dtype if NumPy has it, else a 32-bit one that holds it exactly."""
+    if name in NUMPY:
+        return name
+    return "complex64" if DTYPES[name].kind == "c" else "float32"
+
+
 def dtype_on(available: Set[str], name: str) -> str:
     """Return a dtype if a device has it, else the device's widest of that kind."""
     if name in available:

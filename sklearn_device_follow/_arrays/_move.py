@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from .._config import OVERRIDES, PROCESS
 from .._reversible import assigned
@@ -22,9 +21,11 @@ from ._backends._watching import describe
 from ._casting import cast, check_integers
 from ._containers import read_container
 from ._dtypes import DTYPES, dtype_name
-from ._errors import Refusal, is_final, needs_copy, summary
+from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
 from ._placement import HOST, Placement, locate, place, placement_of
 from ._routes import PLANS, Plan, make_plan
+from ._sparse import is_sparse, move_as_dense, move_sparse
+from ._stacking import stack
 
 # An argument's name, or its position in the user's call. Finding the name there is
 # slow, so it waits until a message needs it.
@@ -131,22 +132,44 @@ def move(
     dtype: str | None = None,
     copy: bool | None = None,
     warn: bool | None = None,
+    *,
+    densify: bool = False,
+    layout: Any = None,
 ) -> Any:
-    """Move one value. This is the body of ``move_to``, with its arguments checked."""
+    """Move one value. This is the body of ``move_to``, with its arguments checked.
+
+    With ``densify``, a sparse matrix arrives as a dense array. ``layout`` comes from
+    ``Backend.layout_of``, and is given to a result that has as many rows.
+    """
     if value is None:
         return None
     array, private, source = value, False, HOST
     try:
         cls = type(value)
         backend = BY_TYPE[cls] if cls in BY_TYPE else backend_of(value)
+        if backend is None and (array := stack(value)) is not value:
+            if copy is False:
+                raise needs_copy("its arrays must be stacked")
+            backend, private = backend_of(array), True
         if backend is not None and backend is not _NUMPY:
-            source = place(backend, backend.device_of(value))
+            source = place(backend, backend.device_of(array))
+            # Within its own library, a sparse tensor moves like any other.
+            leaves = densify or target._backend is not backend
+            if leaves and backend.is_sparse(array):
+                return _move_sparse(
+                    array, target, name, dtype, copy, warn, densify, layout
+                )
         elif backend is None or value.dtype.kind not in "biufc":
-            if scipy.sparse.issparse(value):
-                return _move_sparse(value, target, name, dtype, copy)
+            if is_sparse(value):
+                return _move_sparse(
+                    value, target, name, dtype, copy, warn, densify, layout
+                )
             backend = _NUMPY
             array, private = _read(value, target, dtype, copy)
-        if source is target and dtype is None:
+        if layout is not None:
+            device = target._backend.laid_out(target.device, layout, array.shape)
+            layout = None if device is target.device else device
+        if source is target and dtype is None and layout is None:
             return backend.copy(array) if copy and not private else array
 
         have = backend.dtype_name(array.dtype)
@@ -154,6 +177,8 @@ def move(
         plan = PLANS.get(key)
         if plan is None:
             plan = PLANS[key] = make_plan(source, have, target, dtype)
+        if layout is not None:
+            plan = plan._replace(device=layout)
         if copy is False:
             _check_sharing(plan)
         if warn is None:
@@ -167,6 +192,9 @@ def move(
             result = _cross(array, plan, copy, private, losses, None)
     except Refusal as refusal:
         raise refused(refusal, value, target, name) from refusal.__cause__
+    except Exception as error:
+        note_device_loss(error)
+        raise
     if losses:
         warn_user(
             f"Moving {_spell(name, value)} from {source} to {target}: {losses[0]}",
@@ -175,11 +203,11 @@ def move(
     return result
 
 
-def bring(array: Array, place: Placement, name: str) -> Array:
+def bring(array: Array, place: Placement, name: str, layout: Any = None) -> Array:
     """Move an array for code that was written for NumPy, and so may write to it."""
-    moved = move(array, place, name)
-    is_view = place is HOST and moved is not array and not moved.flags.writeable
-    return moved.copy() if is_view else moved
+    moved = move(array, place, name, layout=layout)
+    is_view = isinstance(moved, np.ndarray) and not moved.flags.writeable
+    return moved.copy() if is_view and moved is not array else moved
 
 
 def refused(
@@ -217,19 +245,25 @@ def _read(
 
 
 def _move_sparse(
-    matrix: Any, target: Placement, name: Name, dtype: str | None, copy: bool | None
+    matrix: Any,
+    target: Placement,
+    name: Name,
+    dtype: str | None,
+    copy: bool | None,
+    warn: bool | None,
+    densify: bool,
+    layout: Any,
 ) -> Any:
-    if target is not HOST:
-        raise Refusal(
-            "it is sparse, and is never made dense silently. Call .toarray() first, or "
-            "have the step before give dense output (sparse_threshold=0 in a "
-            "ColumnTransformer, sparse_output=False in an encoder)."
-        )
-    if dtype is None or dtype == matrix.dtype.name:
-        return matrix.copy() if copy else matrix
-    result = matrix.tocsr(copy=True)
-    result.data = move(result.data, HOST, _spell(name, matrix), dtype, copy)
-    return result.asformat(matrix.format)
+    def move_part(array: Array, place: Placement, dtype: str | None) -> Array:
+        return move(array, place, _spell(name, matrix), dtype, None, warn)
+
+    if densify:
+        if copy is False:
+            raise needs_copy("it must be made dense")
+        return move_as_dense(matrix, target, dtype, layout, move_part)
+    if locate(matrix) is target is not HOST and dtype in (None, matrix.dtype.name):
+        return target._backend.copy(matrix) if copy else matrix
+    return move_sparse(matrix, target, dtype, copy, move_part)
 
 
 def _check_sharing(plan: Plan) -> None:
@@ -256,6 +290,9 @@ def _cast_and_cross(
         with assigned(OBSERVERS, ()):
             array, private = cast(source._backend, array, plan.dtype, losses), True
     if source is target:
+        if plan.device is not target.device and copy is not False:
+            with assigned(OBSERVERS, ()):  # each device already has the rows it keeps
+                array = source._backend.to_device(array, plan.device, None)
         return source._backend.copy(array) if copy and not private else array
 
     def observed(route: str, run: Callable[[], Array]) -> Array:

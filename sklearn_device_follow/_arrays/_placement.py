@@ -4,7 +4,10 @@ from collections.abc import Hashable
 from types import ModuleType
 from typing import Any
 
-from ._backends import BY_TYPE, Backend, backend_named, backend_of
+from ..exceptions import DeviceTransferError
+from ._backends import BY_TYPE, DEVICE_CONTAINERS, Backend, backend_named, backend_of
+from ._errors import Refusal
+from ._nesting import first_leaf, leaves
 
 
 class Placement:
@@ -82,35 +85,51 @@ def place(backend: Backend, device: Any) -> Placement:
         return places[device]
     except (KeyError, TypeError):
         pass
-    with backend.lock:
-        for found in places.values():
-            if type(found.device) is type(device) and found.device == device:
-                return found
-        found = object.__new__(Placement)
-        for name, value in {
-            "namespace": backend.name,
-            "device": device,
-            "_backend": backend,
-            "_device_name": backend.device_name(device),
-            "_memory": backend.memory(device),
-        }.items():
-            object.__setattr__(found, name, value)
-        places[device if isinstance(device, Hashable) else object()] = found
+    if found := _first_equal(places, device):
         return found
+    new = object.__new__(Placement)
+    for name, value in {
+        "namespace": backend.name,
+        "device": device,
+        "_backend": backend,
+        "_device_name": backend.device_name(device),
+        "_memory": backend.memory(device),
+    }.items():
+        object.__setattr__(new, name, value)
+    # Threads that race all take the first one stored. A lock could be lost in a fork.
+    places.setdefault(device if isinstance(device, Hashable) else object(), new)
+    return _first_equal(places, device) or new
+
+
+def _first_equal(places: dict[Any, Placement], device: Any) -> Placement | None:
+    for found in list(places.values()):
+        if type(found.device) is type(device) and found.device == device:
+            return found
+    return None
 
 
 HOST = Placement("numpy")
 
 
 def locate(value: Any) -> Placement:
-    """Return the place of an array, and the host for anything else."""
+    """Return the place of an array or other device data, and else the host."""
     try:
         backend = BY_TYPE[type(value)]
     except KeyError:
         backend = backend_of(value)
+    if backend is None:
+        backend = DEVICE_CONTAINERS.get(type(value))
     if backend is None or backend is HOST._backend:
         return HOST
     return place(backend, backend.device_of(value))
+
+
+def locate_items(items: list[Any] | tuple[Any, ...]) -> Placement:
+    """Return the one place of all the items of nested lists, and else the host."""
+    found = locate(first_leaf(items)[0])
+    if found is HOST or any(locate(item) is not found for item in leaves(items)):
+        return HOST
+    return found
 
 
 def placement_of(X: Any) -> Placement:
@@ -119,7 +138,8 @@ def placement_of(X: Any) -> Placement:
     Parameters
     ----------
     X : array-like or Placement
-        A data frame, a sparse matrix or a list is on the host, with NumPy.
+        A pandas frame, a SciPy sparse matrix or a list of numbers is on the host, with
+        NumPy. A list of arrays is on their device, and a cuDF frame on CuPy's.
 
     Returns
     -------
@@ -135,6 +155,11 @@ def placement_of(X: Any) -> Placement:
     if type(X) is Placement:
         return X
     found = locate(X)
+    if found is HOST and isinstance(X, list | tuple):
+        try:
+            return locate_items(X)
+        except Refusal as refusal:
+            raise DeviceTransferError(f"X is not an array: {refusal}") from None
     if found is HOST and (
         X is None
         or isinstance(X, str)

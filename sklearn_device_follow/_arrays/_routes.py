@@ -1,13 +1,13 @@
 """The three ways from one place to another, and which of them suit a pair."""
 
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._backends import HOST_MEMORY, Array
 from ._casting import cast
-from ._dtypes import DTYPES, NUMPY, dtype_on
+from ._dtypes import DTYPES, NUMPY, dtype_on, in_numpy
 from ._errors import Refusal, needs_copy
 from ._placement import HOST, Placement, locate
 
@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     cast_on_host: bool
     routes: tuple[tuple[str, Route], ...]
     casts: bool
+    device: Any  # the target's, or a layout over it
 
 
 PLANS: dict[tuple[Placement, str, Placement, str | None, Hashable], Plan] = {}
@@ -40,7 +41,8 @@ def make_plan(
     if have not in DTYPES:
         raise Refusal(f"its dtype {have} has no equal elsewhere. Cast it first.")
     available = goal.dtypes(target.device)
-    want = dtype_on(available, requested or have)
+    want = requested or have
+    want = dtype_on(available, in_numpy(want) if target is HOST else want)
     at_source = on_host = False
     if want != have:
         early = DTYPES[want].size <= DTYPES[have].size
@@ -71,7 +73,15 @@ def make_plan(
                 routes.append(("from_dlpack", _by_dlpack))
         routes.append(("host", _through_host))
     return Plan(
-        source, target, want, crossing, at_source, on_host, tuple(routes), want != have
+        source,
+        target,
+        want,
+        crossing,
+        at_source,
+        on_host,
+        tuple(routes),
+        want != have,
+        target.device,
     )
 
 
@@ -79,7 +89,7 @@ def _within_library(
     array: Array, plan: Plan, copy: bool | None, private: bool, losses: list[str]
 ) -> Array:
     backend = plan.target._backend
-    result = backend.to_device(array, plan.target.device, None if private else copy)
+    result = backend.to_device(array, plan.device, None if private else copy)
     return _verified(result, array, plan)
 
 
@@ -91,7 +101,7 @@ def _by_dlpack(
     separate = not (private or copied) and (copy or origin.immutable or goal.immutable)
     if copy is False and (copied or separate):
         raise needs_copy("the two libraries cannot safely share this array")
-    result = goal.from_dlpack(exported, plan.target.device, copy)
+    result = goal.from_dlpack(exported, plan.device, copy)
     if separate or (origin.immutable and not goal.immutable):
         result = goal.copy(result)
     return _verified(result, array, plan)
@@ -123,7 +133,7 @@ def _through_host(
         if copy is False:
             raise needs_copy(obstacle)
         array = np.array(array, dtype=array.dtype.newbyteorder("="))
-    result = backend.from_host(array, target.device, copy)
+    result = backend.from_host(array, plan.device, copy)
     return _verified(result, array, plan) if target._memory is None else result
 
 

@@ -229,7 +229,7 @@ def test_a_meta_tensor_can_receive_and_cannot_send(placement):
         sdf.move_to(placement, empty)
 
 
-def test_sparse_stays_sparse_on_the_host(torch):
+def test_sparse_stays_sparse_on_the_host():
     matrix = scipy.sparse.coo_array([[0, 2.5]])
     assert sdf.move_to(pd.DataFrame(), matrix) is matrix
     cast = sdf.move_to(matrix, matrix, dtype="float32")
@@ -238,8 +238,6 @@ def test_sparse_stays_sparse_on_the_host(torch):
         "f4",
         [[0, 2.5]],
     )
-    with pytest.raises(sdf.DeviceTransferError, match="sparse tensor"):
-        sdf.move_to(HOST, torch.eye(2).to_sparse())
 
 
 def test_text_may_stay_on_the_host():

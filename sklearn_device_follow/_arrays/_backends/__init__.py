@@ -7,7 +7,6 @@ which uses the standard alone.
 import importlib
 import pkgutil
 import sys
-import threading
 from types import ModuleType
 from typing import Any
 
@@ -26,7 +25,9 @@ BY_NAME: dict[str, Backend] = {}
 BY_TYPE: dict[type, Backend | None] = {}
 # Array types of which two instances are in one place if their `.device` is equal.
 HAS_PLAIN_DEVICE: set[type] = set()
-_LOCK = threading.RLock()
+# Types that are no arrays, yet hold data on a device, and the back end that reads them.
+DEVICE_CONTAINERS: dict[type, Backend] = {}
+_CONTAINER_LIBRARIES = {"cudf": "cupy", "cupyx": "cupy"}
 
 
 def backend_of(value: Any) -> Backend | None:
@@ -40,6 +41,8 @@ def backend_of(value: Any) -> Backend | None:
                 backend = backend_named("numpy")
         elif library := _known_library(value):
             backend = backend_named(library)
+        elif library := _container_library(value):
+            DEVICE_CONTAINERS[cls] = backend_named(library)
         # Ask the class: a data frame answers for any column, "device" too.
         elif hasattr(cls, "__array_namespace__"):
             backend = backend_named(value.__array_namespace__())
@@ -47,6 +50,20 @@ def backend_of(value: Any) -> Backend | None:
             HAS_PLAIN_DEVICE.add(cls)
         BY_TYPE[cls] = backend
     return BY_TYPE[cls]
+
+
+def owner_of(value: Any) -> Backend | None:
+    """Return the back end of an array, or of a frame or sparse matrix on a device."""
+    return backend_of(value) or DEVICE_CONTAINERS.get(type(value))
+
+
+def _container_library(value: Any) -> str | None:
+    for base in type(value).__mro__:
+        # cudf.pandas gives its proxies pandas' names, so they count as host data.
+        library = _CONTAINER_LIBRARIES.get(base.__module__.partition(".")[0])
+        if library and (hasattr(base, "to_cupy") or hasattr(base, "tocoo")):
+            return library
+    return None
 
 
 def _known_library(value: Any) -> str | None:
@@ -71,9 +88,7 @@ def backend_named(namespace: str | ModuleType) -> Backend:
     name = root if root in KNOWN else name
     if name not in BY_NAME:
         backend = _load(name, namespace)
-        with _LOCK:
-            is_new = BY_NAME.setdefault(name, backend) is backend
-        if is_new:
+        if BY_NAME.setdefault(name, backend) is backend:
             start_watching(backend)
     return BY_NAME[name]
 

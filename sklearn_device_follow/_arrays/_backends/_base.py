@@ -1,20 +1,22 @@
 """What we ask of an array library, answered from the standard alone."""
 
-import threading
+import math
 from collections.abc import Callable, Hashable, Iterator, Set
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._reversible import SharedPatch
+from ..._reversible import NOTHING, SharedPatch
 from .._dtypes import DTYPES, STANDARD, dtype_name
 from .._errors import is_final, summary
+from ._guard import CopyingGuard, WriteGuard
 
 Array: TypeAlias = Any
 
 HOST_MEMORY = "host"
 _DLPACK_CPU = 1
+_BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
 
 
 class Backend:
@@ -29,7 +31,6 @@ class Backend:
         self.name = name
         self.xp = xp
         self.places: dict[Any, Any] = {}
-        self.lock = threading.RLock()
         self.watch = SharedPatch(self.watch_process)
         self._dtype_names: dict[Any, str] = {}
 
@@ -100,6 +101,35 @@ class Backend:
         """Return a function that resets the library's global generator to now."""
         return lambda: None
 
+    # Computing
+
+    def entered(self, device: Any) -> AbstractContextManager[Any]:
+        """Return a block in which the library works on this device by default."""
+        return NOTHING
+
+    def synchronize(self, device: Any, result: Any = None) -> None:
+        """Wait for the work queued on a device, or at least for ``result``'s arrays."""
+
+    def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
+        """Return a block in which no mode, such as autocast, changes a result."""
+        return NOTHING
+
+    def missing_operations(self, device: Any) -> frozenset[str]:
+        """Name the functions of ``linalg`` that raise on a device, such as "eigh"."""
+        return frozenset()
+
+    def host_operations(self, device: Any) -> frozenset[str]:
+        """Name the functions of ``linalg`` that a device leaves to the CPU."""
+        return frozenset()
+
+    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
+        """Return a block whose writes to these arrays its ``restore()`` can undo.
+
+        Without ``copy``, or without memory for one, ``restore()`` only tells whether
+        the arrays are sure to be unchanged.
+        """
+        return WriteGuard() if self.immutable else CopyingGuard(self, arrays, copy)
+
     # Dtypes
 
     def mode(self) -> Hashable:
@@ -152,6 +182,18 @@ class Backend:
     def copy(self, array: Array) -> Array:
         return self.xp.asarray(array, copy=True)
 
+    def detach(self, array: Array) -> Array:
+        """Return the array without its autograd graph, or itself if it has none."""
+        return array
+
+    def layout_of(self, array: Array) -> Any:
+        """Return how an array's rows are split over devices, if they are."""
+        return None
+
+    def laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
+        """Return the device argument that gives this shape a layout, if it fits."""
+        return device
+
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         return self.xp.asarray(array, device=device, copy=copy)
 
@@ -202,15 +244,50 @@ class Backend:
         copy = False if copy is False else None
         return self.xp.from_dlpack(array, device=device, copy=copy)
 
+    # Sparse matrices
+
+    def is_sparse(self, value: Any) -> bool:
+        """Tell whether a value of this library is a sparse matrix."""
+        return False
+
+    def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
+        """Return "coo", "csr" or "csc", the values, and the indices in SciPy's order.
+
+        Only a library for which ``is_sparse`` can be true needs this and ``to_dense``.
+        """
+        raise NotImplementedError
+
+    def to_dense(self, matrix: Any) -> Array:
+        """Return a sparse matrix as an array on its device."""
+        raise NotImplementedError
+
+    def scatter(
+        self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
+    ) -> Array:
+        """Return zeros of a shape, with values at distinct, sorted, flat positions."""
+        # The standard cannot assign by index, so each position looks its value up.
+        xp, size, count = self.xp, math.prod(shape), values.shape[0]
+        if count == 0:
+            return xp.zeros(shape, dtype=values.dtype, device=device)
+        zero = xp.zeros((), dtype=values.dtype, device=device)
+        blocks = []
+        for start in range(0, size, _BLOCK):
+            stop = min(start + _BLOCK, size)
+            wanted = xp.arange(start, stop, dtype=positions.dtype, device=device)
+            nearest = xp.searchsorted(positions[: count - 1], wanted)
+            is_entry = xp.take(positions, nearest) == wanted
+            blocks.append(xp.where(is_entry, xp.take(values, nearest), zero))
+        return xp.reshape(xp.concat(blocks), shape)
+
     # Watching
 
     def watch_process(self) -> AbstractContextManager[Any]:
         """Patch the library to announce its transfers."""
-        return nullcontext()
+        return NOTHING
 
     def watch_thread(self) -> AbstractContextManager[Any]:
         """Have the library announce the transfers of this thread."""
-        return nullcontext()
+        return NOTHING
 
 
 def _read_on_host(array: Array) -> Array:

@@ -13,6 +13,8 @@ from ..._transfers._callers import find_caller
 from ..._transfers._observers import ESTIMATOR, OBSERVERS, announced
 from ..._transfers._record import Transfer, identity_of
 from .._dtypes import DTYPES, dtype_name
+from .._errors import Refusal
+from .._nesting import first_leaf
 from ._base import Backend
 
 Where: TypeAlias = tuple[str, str]  # a library's name and a device's
@@ -61,9 +63,9 @@ def describe(
 
 def where(data: Any) -> Where:
     """Return the library and device of an array, and the host for anything else."""
-    from . import backend_of  # which imports this module
+    from . import owner_of  # which imports this module
 
-    backend = backend_of(data)
+    backend = owner_of(data)
     if backend is None:
         return ON_HOST
     return backend.name, backend.device_name(backend.device_of(data))
@@ -71,9 +73,12 @@ def where(data: Any) -> Where:
 
 def _measure(data: Any) -> tuple[tuple[int, ...], str]:
     """Return shape and dtype without reading an array, which would be a transfer."""
-    if isinstance(data, list | tuple | range):
-        shape, dtype = _measure(data[0]) if data else ((), "float64")
-        return (len(data), *shape), dtype
+    if isinstance(data, range):
+        return (len(data),), "int64"
+    if isinstance(data, list | tuple):
+        first, lengths = first_leaf(data)
+        shape, dtype = _measure(first) if all(lengths) else ((), "float64")
+        return (*lengths, *shape), dtype
     if isinstance(data, numbers.Number):
         return (), dtype_name(type(data))
     if not hasattr(data, "shape"):
@@ -82,8 +87,8 @@ def _measure(data: Any) -> tuple[tuple[int, ...], str]:
         except TypeError:
             return (), "object"
     dtype = getattr(data, "dtype", getattr(data, "format", "float64"))
-    lengths = (0 if math.isnan(length) else int(length) for length in data.shape)
-    return tuple(lengths), dtype_name(dtype)
+    sizes = (0 if math.isnan(length) else int(length) for length in data.shape)
+    return tuple(sizes), dtype_name(dtype)
 
 
 def call_watched(
@@ -97,11 +102,11 @@ def call_watched(
     with assigned(OBSERVERS, ()):
         try:
             sightings = [s for s in spot(*args, **kwargs) if s[1] != s[2]]
-        except (TypeError, ValueError, AttributeError, RuntimeError):
-            sightings = []  # a bad call, which the library explains better
-    if not sightings:
+            transfers = [describe(*s, *_measure(s[0]), route) for s in sightings]
+        except (TypeError, ValueError, AttributeError, RuntimeError, Refusal):
+            transfers = []  # a bad call, which the library explains better
+    if not transfers:
         return function(*args, **kwargs)
-    transfers = [describe(*s, *_measure(s[0]), route) for s in sightings]
     with announced(*transfers):
         return function(*args, **kwargs)
 

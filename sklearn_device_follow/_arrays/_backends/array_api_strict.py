@@ -46,6 +46,14 @@ class Strict(Backend):
         copied = array.device != _CPU
         return np.asarray(array.to_device(_CPU)), copied
 
+    def scatter(
+        self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
+    ) -> Array:
+        # searchsorted fails on "no_x64" in array-api-strict 2.6, by returning int64.
+        dense = xp.zeros(shape, dtype=values.dtype, device=device)
+        np.put(np.from_dlpack(dense), np.from_dlpack(positions), np.from_dlpack(values))
+        return dense
+
     @contextmanager
     def watch_process(self) -> Iterator[None]:
         cls = type(xp.empty(0))

@@ -1,12 +1,13 @@
 """CuPy, which works on the current device instead of taking ``device=``."""
 
 from collections.abc import Hashable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import array_api_compat.cupy
 import cupy
 
+from ..._reversible import NOTHING
 from .._dtypes import STANDARD
 from ._base import Array, Backend
 from ._watching import SCALAR_READS, Sighting, spot_read, watched, where
@@ -17,6 +18,13 @@ class CuPy(Backend):
 
     plain_device = True
     watchable = True
+
+    def device_of(self, array: Array) -> Any:
+        if isinstance(array, cupy.ndarray):
+            return array.device
+        if self.is_sparse(array):
+            return array.data.device
+        return cupy.cuda.Device()  # cuDF works on the current GPU, and records none
 
     def devices(self) -> list[Any]:
         count = cupy.cuda.runtime.getDeviceCount() if cupy.is_available() else 0
@@ -41,23 +49,32 @@ class CuPy(Backend):
     def memory(self, device: Any) -> Hashable:
         return "cuda", device.id
 
+    def entered(self, device: Any) -> AbstractContextManager[Any]:
+        if cupy.cuda.runtime.getDevice() == device.id:
+            return NOTHING
+        block: AbstractContextManager[Any] = cupy.cuda.Device(device.id)
+        return block  # a new one, since a Device object is not re-entrant
+
+    def synchronize(self, device: Any, result: Any = None) -> None:
+        device.synchronize()
+
     def dtypes(self, device: Any) -> Set[str]:
         return STANDARD | {"float16"}
 
     def astype(self, array: Array, dtype: str) -> Array:
-        with array.device:
+        with self.entered(array.device):
             return array.astype(dtype)
 
     def copy(self, array: Array) -> Array:
-        with array.device:
-            return array.copy(order="K")
+        with self.entered(self.device_of(array)):
+            return array.copy("K") if isinstance(array, cupy.ndarray) else array.copy()
 
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
-        with cupy.cuda.Device(device.id):  # a Device object is not re-entrant
+        with self.entered(device):
             return array.copy()
 
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
-        with cupy.cuda.Device(device.id):
+        with self.entered(device):
             # Pinned memory would otherwise be read after we return.
             return cupy.asarray(array, blocking=True)
 
@@ -73,8 +90,27 @@ class CuPy(Backend):
 
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
         # The protocol has the producer order its work before our current stream.
-        with cupy.cuda.Device(device.id):
+        with self.entered(device):
             return cupy.from_dlpack(array)
+
+    def is_sparse(self, value: Any) -> bool:
+        return hasattr(type(value), "tocoo")
+
+    def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
+        if matrix.format in ("csr", "csc"):
+            return matrix.format, matrix.data, [matrix.indices, matrix.indptr]
+        matrix = matrix.tocoo()
+        return "coo", matrix.data, [matrix.row, matrix.col]
+
+    def to_dense(self, matrix: Any) -> Array:
+        return matrix.toarray()
+
+    def scatter(
+        self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
+    ) -> Array:
+        dense = cupy.zeros(shape, values.dtype)
+        dense.reshape(-1)[positions.astype("int64")] = values
+        return dense
 
     @contextmanager
     def watch_process(self) -> Iterator[None]:

@@ -32,6 +32,9 @@ class Dpnp(Backend):
     def memory(self, device: Any) -> Hashable:
         return "sycl", self.device_name(device)
 
+    def synchronize(self, device: Any, result: Any = None) -> None:
+        device.sycl_queue.wait()
+
     def dtypes(self, device: Any) -> Set[str]:
         half = {"float16"} if device.sycl_device.has_aspect_fp16 else set()
         return super().dtypes(device) | half

@@ -1,22 +1,31 @@
 """JAX: immutable arrays, shardings, tracers, and 64-bit dtypes only on request."""
 
+import functools
+import math
 from collections.abc import Hashable, Iterator, Set
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ..._reversible import NOTHING
 from .._dtypes import NUMPY, STANDARD
 from .._errors import Refusal, needs_copy
+from .._nesting import first_leaf
 from ._base import HOST_MEMORY, Array, Backend
 from ._watching import ON_HOST, SCALAR_READS, Sighting, spot_read, watched, where
 
 _WITH_X64 = STANDARD | {"float16", "bfloat16"}
 _WITHOUT_X64 = _WITH_X64 - {"int64", "uint64", "float64", "complex128"}
 _TRACED = "traced"
+
+
+class _RowLayout(NamedTuple):
+    sharding: Any
+    n_rows: int
 
 
 class Jax(Backend):
@@ -94,6 +103,31 @@ class Jax(Backend):
             if jax.config.jax_num_cpu_devices < 2:
                 jax.config.update("jax_num_cpu_devices", 4)
 
+    def entered(self, device: Any) -> AbstractContextManager[Any]:
+        if not isinstance(device, jax.Device) or device == self.default_device():
+            return NOTHING
+        block: AbstractContextManager[Any] = jax.default_device(device)
+        return block
+
+    def synchronize(self, device: Any, result: Any = None) -> None:
+        pending, seen = [result], set()
+        while pending:  # jax.tree would sort a dict's keys, and miss its subclasses
+            item = pending.pop()
+            if isinstance(item, list | tuple | dict) and id(item) not in seen:
+                seen.add(id(item))
+                pending.extend(item.values() if isinstance(item, dict) else item)
+            elif _is_concrete(item) and not item.is_deleted():
+                item.block_until_ready()
+
+    def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
+        precision = jax.config.jax_default_matmul_precision
+        # By default, a GPU multiplies float32 as TF32 and a TPU as bfloat16.
+        on_cpu = getattr(device, "platform", None) == "cpu"
+        if precision == "highest" or (precision is None and on_cpu):
+            return NOTHING
+        block: AbstractContextManager[Any] = jax.default_matmul_precision("highest")
+        return block
+
     def mode(self) -> Hashable:
         return bool(jax.config.jax_enable_x64)
 
@@ -122,6 +156,21 @@ class Jax(Backend):
         # The copy is asynchronous, and its source may be about to change.
         return jax.block_until_ready(jnp.array(array, copy=True))
 
+    def layout_of(self, array: Array) -> Any:
+        sharding = array.sharding if _is_concrete(array) else None
+        if isinstance(sharding, NamedSharding) and sharding.spec and sharding.spec[0]:
+            by_rows = NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
+            return _RowLayout(by_rows, array.shape[0])
+        return None
+
+    def laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
+        fits = (
+            isinstance(layout, _RowLayout)
+            and shape[:1] == (layout.n_rows,)
+            and getattr(device, "mesh", None) == layout.sharding.mesh
+        )
+        return layout.sharding if fits else device
+
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         if device is None:
             return self.copy(array) if copy else array
@@ -147,6 +196,12 @@ class Jax(Backend):
 
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
         return jax.device_put(jnp.from_dlpack(array), device)
+
+    def scatter(
+        self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
+    ) -> Array:
+        sharding = device if isinstance(device, NamedSharding) else None
+        return _compiled_scatter(sharding)(values, positions, shape)
 
     @contextmanager
     def watch_process(self) -> Iterator[None]:
@@ -176,6 +231,19 @@ class Jax(Backend):
 BACKEND = Jax("jax", jnp)
 
 
+def _is_concrete(value: Any) -> bool:
+    return isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+
+
+@functools.cache
+def _compiled_scatter(sharding: Any) -> Any:
+    def scatter(values: Array, positions: Array, shape: tuple[int, ...]) -> Array:
+        dense = jnp.zeros(math.prod(shape), values.dtype)
+        return dense.at[positions].set(values, unique_indices=True).reshape(shape)
+
+    return jax.jit(scatter, static_argnums=2, out_shardings=sharding)
+
+
 def _going(data: Any, device: Any) -> list[Sighting]:
     origin = where(data)
     if origin[1] == _TRACED or (device is None and origin[0] == "jax"):
@@ -198,14 +266,11 @@ def _spot_get(x: Any) -> list[Sighting]:
 
 def _spot_constructor(*args: Any, device: Any = None, **kwargs: Any) -> list[Sighting]:
     data = args[0] if args else kwargs.get("a", kwargs.get("object"))
-    first = data
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
+    first = first_leaf(data)[0]
     if isinstance(first, jax.Array) and first is not data:  # a stack, not an upload
         return _spot_put(data, device)
     return _going(data, device)
 
 
 def _spot_numpy(data: Any = None, *args: Any, **kwargs: Any) -> list[Sighting]:
-    concrete = isinstance(data, jax.Array) and not isinstance(data, jax.core.Tracer)
-    return spot_read(data) if concrete else []
+    return spot_read(data) if _is_concrete(data) else []

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._dtypes import NUMPY
 from ._base import HOST_MEMORY, Array, Backend
+from ._guard import WriteGuard
 
 
 class NumPy(Backend):
@@ -24,6 +25,9 @@ class NumPy(Backend):
 
     def save_randomness(self) -> Callable[[], Any]:
         return partial(np.random.set_state, np.random.get_state())
+
+    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
+        return super().guard_writes([a for a in arrays if a.flags.writeable], copy)
 
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY

@@ -1,19 +1,25 @@
 """PyTorch."""
 
 import functools
+import math
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Set
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 
+from ..._reversible import NOTHING
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import Refusal, is_final
 from ._base import HOST_MEMORY, Array, Backend
+from ._guard import WriteGuard
+from ._torch_arithmetic import exact_arithmetic
+from ._torch_guard import TorchGuard
 from ._watching import ON_HOST, SCALAR_READS, Sighting, Spotter, call_watched, where
 
 _CPU = torch.device("cpu")
@@ -26,6 +32,29 @@ _STORAGE_ONLY = {
     torch.float8_e5m2: torch.float32,
     torch.complex32: torch.complex64,
 }
+_SIGNED = {getattr(torch, f"uint{n}"): getattr(torch, f"int{n}") for n in (16, 32, 64)}
+_SPARSE_LAYOUTS = frozenset(
+    getattr(torch, f"sparse_{name}") for name in ("coo", "csr", "csc", "bsr", "bsc")
+)
+# The operator behind each function of linalg, in which a device may lack a kernel.
+_OPERATORS = {
+    "cholesky": "linalg_cholesky_ex",
+    "det": "_linalg_det",
+    "eig": "linalg_eig",
+    "eigh": "_linalg_eigh",
+    "eigvalsh": "_linalg_eigh",
+    "inv": "linalg_inv_ex",
+    "lstsq": "linalg_lstsq.out",
+    "pinv": "_linalg_svd",
+    "qr": "linalg_qr",
+    "slogdet": "_linalg_slogdet",
+    "solve": "_linalg_solve_ex",
+    "svd": "_linalg_svd",
+    "svdvals": "_linalg_svd",
+}
+# From native_functions.yaml and MPSFallback.mm, in torch 2.13.
+_NOT_ON_MPS = frozenset({"eig", "eigh", "eigvalsh", "lstsq", "pinv", "svd", "svdvals"})
+_MPS_LEAVES_TO_CPU = frozenset({"pinv", "svd"})
 
 
 class Torch(Backend):
@@ -76,6 +105,35 @@ class Torch(Backend):
 
         return reset
 
+    def entered(self, device: Any) -> AbstractContextManager[Any]:
+        module = _device_module(device)
+        if hasattr(module, "device") and module.current_device() != device.index:
+            block: AbstractContextManager[Any] = module.device(device.index)
+            return block
+        return NOTHING
+
+    def synchronize(self, device: Any, result: Any = None) -> None:
+        module = _device_module(device)
+        if hasattr(module, "synchronize"):
+            with self.entered(device):  # that of MPS takes no device
+                module.synchronize()
+
+    def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
+        return exact_arithmetic(device)
+
+    def missing_operations(self, device: Any) -> frozenset[str]:
+        return _without_kernel(device) - self.host_operations(device)
+
+    def host_operations(self, device: Any) -> frozenset[str]:
+        if device.type != "mps":
+            return frozenset()
+        if os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0":
+            return _without_kernel(device)
+        return _without_kernel(device) & _MPS_LEAVES_TO_CPU
+
+    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
+        return TorchGuard(arrays, copy) if arrays else WriteGuard()
+
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
     def dtypes(self, device: Any) -> Set[str]:
         found = set()
@@ -109,6 +167,9 @@ class Torch(Backend):
     def copy(self, array: Array) -> Array:
         return array.clone()
 
+    def detach(self, array: Array) -> Array:
+        return array.detach() if array.requires_grad else array
+
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         _require_data(array)
         # `to` keeps the gradient, but the lazy device ignores the lazy bits.
@@ -130,11 +191,6 @@ class Torch(Backend):
             except (TypeError, RuntimeError):  # one of the cases below
                 pass
         _require_data(array)
-        if array.layout is not torch.strided:
-            raise Refusal(
-                "it is a sparse tensor, and is never made dense silently. Call "
-                ".to_dense() first."
-            )
         array = array.detach().resolve_conj().resolve_neg().cpu()
         if array.dtype not in _IN_NUMPY:
             is_complex = DTYPES[self.dtype_name(array.dtype)].kind == "c"
@@ -151,6 +207,36 @@ class Torch(Backend):
 
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
         return torch.from_dlpack(array).to(device)
+
+    def is_sparse(self, value: Any) -> bool:
+        return value.layout in _SPARSE_LAYOUTS
+
+    def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
+        if matrix.ndim != 2 or matrix.dense_dim():
+            raise Refusal(
+                f"it is a sparse tensor of shape {tuple(matrix.shape)}, and no plain "
+                "matrix. Call .to_dense() first."
+            )
+        matrix = matrix.detach()
+        if matrix.layout is torch.sparse_csr:
+            return "csr", matrix.values(), [matrix.col_indices(), matrix.crow_indices()]
+        if matrix.layout is torch.sparse_csc:
+            return "csc", matrix.values(), [matrix.row_indices(), matrix.ccol_indices()]
+        matrix = matrix.to_sparse_coo().coalesce()
+        return "coo", matrix.values(), list(matrix.indices())
+
+    def to_dense(self, matrix: Any) -> Array:
+        return matrix.to_dense()
+
+    def scatter(
+        self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
+    ) -> Array:
+        dtype = values.dtype
+        if dtype in _SIGNED:  # which torch cannot assign by index
+            values = values.view(_SIGNED[dtype])
+        dense = values.new_zeros(math.prod(shape))
+        dense[positions.long()] = values
+        return (dense.view(dtype) if dtype in _SIGNED else dense).reshape(shape)
 
     @contextmanager
     def watch_thread(self) -> Iterator[None]:
@@ -169,6 +255,23 @@ class Torch(Backend):
 
 BACKEND = Torch("torch", array_api_compat.torch)
 _THREAD = threading.local()
+
+
+@functools.cache
+def _device_module(device: Any) -> Any:
+    """Return ``torch.cuda`` or the like, and None for a device that has none."""
+    return None if device.type == "cpu" else getattr(torch, device.type, None)
+
+
+def _without_kernel(device: Any) -> frozenset[str]:
+    if device.type != "mps":
+        return frozenset(getattr(_device_module(device), "missing_linalg", ()))
+    if not torch.backends.mps.is_built():
+        return _NOT_ON_MPS
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return frozenset(
+        name for name, op in _OPERATORS.items() if not has_kernel(f"aten::{op}", "MPS")
+    )
 
 
 def _require_data(array: Array) -> None:

@@ -1,0 +1,129 @@
+"""What a back end offers to the code that computes on its devices."""
+
+import threading
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow._arrays._errors import (
+    is_final,
+    is_out_of_memory,
+    note_device_loss,
+)
+from sklearn_device_follow._arrays._move import bring, move
+from tests.arrays.sources import SOURCES
+from tests.helpers import host, need
+
+
+def test_a_block_of_work_on_every_device(placement):
+    backend, device = placement._backend, placement.device
+    X = sdf.move_to(placement, np.float32([[1, 2], [3, 4]]))
+    with backend.entered(device), backend.exact_arithmetic(device):
+        product = backend.detach(X) @ X
+        backend.synchronize(device, [{1: product, "other": None}, "text"])
+    assert sdf.placement_of(product) == placement
+    assert host(product).tolist() == [[7, 10], [15, 22]]
+
+
+def test_jax_works_on_the_entered_device_at_full_precision(jax):
+    place = need("jax-cpu1")
+    with jax.default_matmul_precision("bfloat16"), place._backend.entered(place.device):
+        with place._backend.exact_arithmetic(place.device):
+            assert jax.config.jax_default_matmul_precision == "highest"
+        assert jax.numpy.ones(1).device == place.device
+
+
+@pytest.fixture
+def unusual_torch(torch):
+    torch.set_default_dtype(torch.float64)
+    torch.set_float32_matmul_precision("medium")
+    yield torch
+    torch.set_default_dtype(torch.float32)
+    torch.set_float32_matmul_precision("highest")
+
+
+def modes(torch):
+    return torch.get_default_dtype(), torch.get_float32_matmul_precision()
+
+
+def test_no_mode_of_torch_changes_a_result(unusual_torch):
+    torch, place = unusual_torch, need("torch-cpu")
+    X = torch.tensor([[1001.0]], dtype=torch.float32)
+    with torch.autocast("cpu"):
+        with place._backend.exact_arithmetic(place.device):
+            assert (X @ X).item() == 1001**2
+            assert modes(torch) == (torch.float32, "highest")
+        assert (X @ X).dtype == torch.bfloat16
+    assert modes(torch) == (torch.float64, "medium")
+
+
+def test_exact_arithmetic_outlasts_the_thread_that_began_it(unusual_torch):
+    torch, place = unusual_torch, need("torch-cpu")
+    inside, leave = threading.Event(), threading.Event()
+
+    def first():
+        with place._backend.exact_arithmetic(place.device):
+            inside.set()
+            leave.wait()
+
+    thread = threading.Thread(target=first)
+    thread.start()
+    inside.wait()
+    with place._backend.exact_arithmetic(place.device):
+        leave.set()
+        thread.join()
+        assert modes(torch) == (torch.float32, "highest")
+    assert modes(torch) == (torch.float64, "medium")
+
+
+def test_detach(torch):
+    detach, X = need("torch-cpu")._backend.detach, torch.ones(2)
+    assert detach(X) is X
+    assert not detach(X * torch.ones(1, requires_grad=True)).requires_grad
+
+
+def test_what_mps_lacks(torch, monkeypatch):
+    if torch.backends.mps.is_built():
+        pytest.skip("torch's own kernels are asked there, and vary by version")
+    backend, mps = need("torch-cpu")._backend, torch.device("mps")
+    monkeypatch.delenv("PYTORCH_ENABLE_MPS_FALLBACK", raising=False)
+    assert "eigh" in backend.missing_operations(mps) - backend.host_operations(mps)
+    assert "svd" in backend.host_operations(mps) - backend.missing_operations(mps)
+    monkeypatch.setenv("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    assert "eigh" in backend.host_operations(mps) - backend.missing_operations(mps)
+
+
+def test_a_result_takes_the_row_sharding_of_X(jax):
+    X = SOURCES["jax-sharded"][0]()
+    place = sdf.placement_of(X)
+    layout, rows = place._backend.layout_of(X), np.eye(2, 5)
+    for result in rows, scipy.sparse.csr_array(rows), sdf.move_to(place, rows):
+        moved = move(result, place, "X", densify=True, layout=layout)
+        assert [shard.data.shape for shard in moved.addressable_shards] == [(1, 5)] * 2
+        np.testing.assert_array_equal(host(moved), rows)
+    assert bring(np.ones(3), place, "X", layout=layout).is_fully_replicated
+    assert host(bring(rows, need("strict-device1"), "X", layout=layout)).shape == (2, 5)
+    assert place._backend.layout_of(sdf.move_to(X, rows)) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Invalid buffer size: 37.25 GB", "memory"),
+        ("RESOURCE_EXHAUSTED: Out of memory", "memory"),
+        ("CUDA error: device-side assert triggered", "sticky"),
+        ("cudaErrorIllegalAddress: an illegal memory access was encountered", "sticky"),
+        ("INTERNAL: CUDA_ERROR_LAUNCH_FAILED", "sticky"),
+        ("invalid device ordinal\nCompile to enable device-side assertions.", None),
+    ],
+)
+def test_errors_that_no_retry_mends(text, kind):
+    error = ValueError("the fit failed")
+    error.__cause__ = RuntimeError(text)
+    note_device_loss(error)
+    note_device_loss(error)
+    assert is_final(error) == (kind is not None)
+    assert is_out_of_memory(error) == (kind == "memory")
+    assert len(getattr(error, "__notes__", ())) == (kind == "sticky")
