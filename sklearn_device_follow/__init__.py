@@ -1,12 +1,15 @@
 """Make ``y`` and ``sample_weight`` follow ``X`` to any array API device."""
 
-from ._accounting import forbid_transfers, record_transfers
+from ._accounting import forbid_transfers, profile, record_transfers
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
 from ._estimators._move_step import MoveTo
 from ._estimators._relocation import move_estimator_to
-from ._estimators._switch import config_context, get_config, set_config
+from ._estimators._explain import explain
+from ._execution._report import Report
+from ._policy._registry import register_estimator
+from ._settings import config_context, get_config, set_config
 from ._estimators._wrapper import FollowXTransformer
 from ._transfers._log import TransferLog
 from ._transfers._record import Transfer
@@ -27,20 +30,24 @@ __all__ = [
     "MoveTo",
     "Placement",
     "PrecisionLossWarning",
+    "Report",
     "Transfer",
     "TransferLog",
     "config_context",
+    "explain",
     "forbid_transfers",
     "get_config",
     "move_estimator_to",
     "move_labels_to",
     "move_to",
     "placement_of",
+    "profile",
     "record_transfers",
+    "register_estimator",
     "set_config",
 ]
 
 # Pickles name a class by its module. The public one survives any change of layout.
-for _class in FollowXTransformer, MoveTo, Placement, Transfer, TransferLog:
+for _class in FollowXTransformer, MoveTo, Placement, Report, Transfer, TransferLog:
     _class.__module__ = __name__
 del _class

@@ -1,11 +1,12 @@
-"""Blocks that record or forbid transfers."""
+"""Blocks that record calls and transfers, or forbid transfers."""
 
 import numbers
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ._arrays._watch import observing
-from ._estimators._workers import JOBLIB
+from ._execution._report import Report, Row
+from ._patching._joblib import JOBLIB
 from ._transfers._log import TransferLog
 from ._transfers._observers import Observer
 from ._transfers._record import Transfer
@@ -40,6 +41,41 @@ def record_transfers() -> Iterator[TransferLog]:
     recorder = Observer()
     with JOBLIB.held(), observing(recorder):
         yield TransferLog(recorder.transfers)
+
+
+@contextmanager
+def profile() -> Iterator[Report]:
+    """Record where each step runs, for how long, and how many bytes it moves.
+
+    It sees the calls that are followed in this thread or task, and in the joblib
+    workers that work for it. It waits for an asynchronous device before and after each
+    step, so that the time is the step's own. Blocks nest.
+
+    Yields
+    ------
+    report : Report
+        A row for each call, added as it ends. A search or the like has a row of its
+        own only if it moved bytes itself.
+
+    See Also
+    --------
+    explain : Says where each step would run.
+    record_transfers : Lists each transfer, with the line that caused it.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_device_follow import FollowXTransformer, profile
+    >>> X = xp.asarray([[0.0], [1.0], [2.0]], device=xp.Device("device1"))
+    >>> with profile() as report:
+    ...     model = FollowXTransformer(Ridge(solver="svd")).fit(X, [0.0, 1.0, 2.0])
+    >>> [(row.step, row.method, str(row.placement)) for row in report]
+    [('Ridge', 'fit', 'array_api_strict/device1')]
+    """
+    rows: list[Row] = []
+    with JOBLIB.held(), observing(Observer(rows=rows)):
+        yield Report(rows)
 
 
 @contextmanager

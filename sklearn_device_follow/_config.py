@@ -6,13 +6,19 @@ from types import MappingProxyType
 from typing import Any
 
 DEFAULTS: Mapping[str, Any] = MappingProxyType(
-    {"y_follows_X": False, "warn_on_move": False, "host_fallback": "warn"}
+    {
+        "y_follows_X": False,
+        "warn_on_move": False,
+        "host_fallback": "warn",
+        "fitted_attributes": "device",
+    }
 )
 CHOICES: Mapping[str, tuple[Any, ...]] = MappingProxyType(
     {
         "y_follows_X": (True, False),
         "warn_on_move": (True, False),
         "host_fallback": ("warn", "allow", "raise"),
+        "fitted_attributes": ("device", "host"),
     }
 )
 

@@ -12,7 +12,7 @@ if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._estimators import _fallback
+from sklearn_device_follow._execution import _fallback
 from sklearn_device_follow.testing import available_devices
 from tests.helpers import MAIN_DEVICES, need
 
@@ -36,7 +36,7 @@ def _fresh_settings():
     before = sklearn.get_config()
     _fallback.WARNED.clear()
     yield
-    sdf.set_config(False, False, "warn", **before)
+    sdf.set_config(False, False, "warn", fitted_attributes="device", **before)
 
 
 @pytest.fixture

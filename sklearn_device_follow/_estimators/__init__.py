@@ -1,1 +1,1 @@
-"""Follow X through scikit-learn: one rule, for the switch and the wrapper."""
+"""Our two estimators, and the public functions that take an estimator."""

@@ -10,9 +10,10 @@ from sklearn.utils.validation import validate_data
 from .._arrays._backends import backend_named
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
+from .._execution._pipelines import send
+from .._policy._kinds import Kind
 from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
-from ._traits import Role
 
 
 class MoveTo(
@@ -34,6 +35,9 @@ class MoveTo(
         the library's default device.
     dtype : str or dtype, default=None
         The dtype of the result, as for :func:`move_to`.
+    densify : bool, default=False
+        What to do with a sparse X. By default it stays on the host, as a fallback. With
+        ``True`` its entries are sent, and the dense array is built on the device.
 
     Attributes
     ----------
@@ -50,12 +54,21 @@ class MoveTo(
     (array_api_strict.Device('device1'), array_api_strict.float32)
     """
 
-    _follow_role = Role.MOVER
+    _follow_kind = Kind.MOVER
+    densify = False  # for pickles, and subclasses, that know no such parameter
 
-    def __init__(self, namespace: Any, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self,
+        namespace: Any,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        densify: bool = False,
+    ) -> None:
         self.namespace = namespace
         self.device = device
         self.dtype = dtype
+        self.densify = densify
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the parameters, and note the features of X. Nothing moves.
@@ -90,11 +103,10 @@ class MoveTo(
         X_moved : array of shape (n_samples, n_features)
             The same values on the device.
         """
-        place, dtype = self._destination(locate(X))
         if hasattr(self, "n_features_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
         with assigned(ESTIMATOR, type(self).__name__):
-            return move(X, place, "X", dtype)
+            return send(self, X)
 
     def inverse_transform(self, X: Any) -> Any:
         """Move X back to where it was in ``fit``, or to the host if unfitted.
@@ -133,7 +145,7 @@ class MoveTo(
         tags.requires_fit = False
         tags.no_validation = True
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = self.namespace in (np, "numpy")
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = []
         return tags
 
@@ -154,6 +166,8 @@ class MoveTo(
 
     def _destination(self, place: Placement) -> tuple[Placement, str | None]:
         """Return the place and dtype for an X that is in a given place."""
+        if not isinstance(self.densify, bool | np.bool):
+            raise TypeError(f"densify must be True or False, not {self.densify!r}.")
         if isinstance(self.namespace, Placement) and self.device is None:
             place = self.namespace
         elif self.device is not None or place._backend is not backend_named(

@@ -1,4 +1,4 @@
-"""The meta-estimator that turns the rule on for its own calls."""
+"""The meta-estimator that makes its own calls follow X."""
 
 import copy
 import inspect
@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -13,21 +14,20 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._placement import HOST
-from .._reversible import assigned
-from ._answers import deliver
-from ._calls import FITS, TRANSFORMS
-from ._hooks import HOOKS
-from ._methods import adopt
-from ._rule import WRAPPERS
-from ._scope import SCOPE, Answers, Flow, Scope
-from ._traits import Role, is_estimator, tags_of
-from ._workers import JOBLIB
+from .._execution._context import CONTEXT, CallContext, OutputDevice, PipelineState
+from .._execution._entry import WRAPPED
+from .._execution._outputs import move_output
+from .._patching._joblib import JOBLIB
+from .._patching._methods import adopt
+from .._patching._table import SKLEARN
+from .._policy._kinds import Kind, is_estimator, sub_estimators, tags_of
+from .._sklearn_compat.classes import FITS, TRANSFORMS
 
-_OUTPUTS: dict[str, Answers] = {"X": None, "host": HOST, "unchanged": "unchanged"}
+_OUTPUTS: dict[str, OutputDevice] = {"X": None, "host": HOST, "unchanged": "unchanged"}
 
 
 class _BoundMethod:
-    """A method of the wrapped estimator, with its signature, run under the rule."""
+    """A method of the wrapped estimator, with its signature, that follows X."""
 
     def __init__(self, wrapper: "FollowXTransformer", name: str) -> None:
         self.__self__ = wrapper
@@ -68,9 +68,40 @@ def _inner_has(name: str) -> Callable[[Any], bool]:
     return lambda wrapper: hasattr(wrapper._active, name)
 
 
+def _keep_followed(estimator: Any, with_parts: bool = True) -> None:
+    """Follow an estimator, and keep the patches in force, for as long as it lives.
+
+    Patching for each call would be slow, and too late for a search or a scorer that is
+    given the estimator.
+    """
+    if id(estimator) not in WRAPPED and hasattr(estimator, "__weakref__"):
+        holder = object()
+        weakref.finalize(estimator, _release, holder).atexit = False
+        SKLEARN.hold(holder)
+        JOBLIB.hold(holder)
+        WRAPPED[id(estimator)] = estimator
+        for part in sub_estimators(estimator, ensembles=False) if with_parts else ():
+            _keep_followed(part)
+
+
 def _release(holder: object) -> None:
-    HOOKS.release(holder, wait=False)
+    SKLEARN.release(holder, wait=False)
     JOBLIB.release(holder, wait=False)
+
+
+def _is_changed(given: Any, fitted: Any) -> bool:
+    """Tell whether a parameter differs from the copy of it that a fit has used."""
+    if given is fitted or _holds_estimators(given):
+        return False
+    # The fit has advanced its copy of a generator, and must go on from there.
+    is_random = isinstance(given, np.random.RandomState | np.random.Generator)
+    return not (is_random and type(fitted) is type(given))
+
+
+def _holds_estimators(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_estimators, value))
+    return is_estimator(value)
 
 
 class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
@@ -109,7 +140,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     0.451
     """
 
-    _follow_role = Role.WRAPPER
+    _follow_kind = Kind.WRAPPER
 
     fit = _Offered()
     partial_fit = _Offered()
@@ -129,23 +160,13 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.output = output
-        self._hold_hooks()
+        _keep_followed(self, with_parts=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._hold_hooks()
-
-    def _hold_hooks(self) -> None:
-        """Keep the hooks in place for as long as this wrapper lives.
-
-        Installing them for each call would be slow, and too late for a search or a
-        scorer that is given the wrapper.
-        """
-        holder = object()
-        HOOKS.hold(holder)
-        JOBLIB.hold(holder)
-        WRAPPERS[id(self)] = self
-        weakref.finalize(self, _release, holder).atexit = False
+        _keep_followed(self, with_parts=False)
+        if "estimator_" in state:
+            _keep_followed(self.estimator_)
 
     @property
     def _active(self) -> Any:
@@ -159,19 +180,20 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
             )
         inner = self._to_fit(name) if name in FITS else self._active
         adopt(inner)
-        parent = SCOPE.get()
-        flow = parent.flow if parent else None
+        parent = CONTEXT.get()
+        pipeline = parent.pipeline if parent else None
         if self.output != "X":  # a fallback's output is left on the host
-            flow = Flow(True, flow)
-        answers = (parent and parent.answers) or _OUTPUTS[self.output]
-        with assigned(SCOPE, Scope(parent, self, answers, flow)):
+            pipeline = PipelineState(True, pipeline)
+        output = (parent and parent.output) or _OUTPUTS[self.output]
+        with CallContext(parent, None, self, output=output, pipeline=pipeline):
             result = getattr(inner, name)(*args, **kwargs)
         if name in FITS:
             self.estimator_ = inner
+            _keep_followed(inner)  # so that a step works when it is taken out
         if result is inner:
             return self
         if self.output == "host" and name in TRANSFORMS:
-            return deliver(result, HOST, "X")
+            return move_output(result, HOST, "X")
         return result
 
     def _to_fit(self, name: str) -> Any:
@@ -193,14 +215,8 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
             return copy.deepcopy(self.estimator)  # with whatever it has learnt
         # Estimators in the parameters are fitted in place, so they are not replaced.
         current = fitted.get_params()
-        return fitted.set_params(
-            **{
-                key: value
-                for key, value in parameters.items()
-                if isinstance(value, str | int | float | None)
-                and value is not current[key]
-            }
-        )
+        changes = {k: v for k, v in parameters.items() if _is_changed(v, current[k])}
+        return fitted.set_params(**clone(changes, safe=False))
 
     def __getattr__(self, name: str) -> Any:
         if name[0] == "_" or name in ("estimator", "estimator_", "output"):
@@ -277,7 +293,11 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     @available_if(_inner_has("__getitem__"))  # type: ignore[untyped-decorator]
     def __getitem__(self, key: Any) -> Any:
         part = self._active[key]
-        return type(self)(part, output=self.output) if isinstance(key, slice) else part
+        if isinstance(key, slice):
+            return type(self)(part, output=self.output)
+        if is_estimator(part) and id(part) not in WRAPPED and self.__sklearn_is_fitted__():
+            _keep_followed(part)  # it was fitted before it was wrapped
+        return part
 
     @available_if(_inner_has("__len__"))  # type: ignore[untyped-decorator]
     def __len__(self) -> int:

@@ -1,6 +1,5 @@
 """The sequence of recorded transfers, and its reports."""
 
-import html
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from dataclasses import fields
 from typing import Any, overload
 
 from ._record import Transfer
+from ._tables import html_table, make_frame, text_table
 
 _HEADER = ("line", "what", "from", "to", "count", "bytes")
 _MAX_ROWS = 12
@@ -82,46 +82,18 @@ class TransferLog(Sequence[Transfer]):
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row for each transfer."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise ImportError(
-                "TransferLog.to_frame needs pandas. Run `pip install pandas`, or "
-                "iterate over the log."
-            ) from error
         names = [field.name for field in fields(Transfer) if field.repr]
         rows = [[getattr(transfer, name) for name in names] for transfer in self]
-        frame = pandas.DataFrame(rows, columns=names)
+        frame = make_frame("TransferLog", rows, names)
         return frame.assign(caller=[str(transfer.caller) for transfer in self])
 
     def __repr__(self) -> str:
-        if not self:
-            return "No transfers."
-        rows, notes = self._report()
-        table = [_HEADER, *rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = [
-            "  ".join(
-                f"{cell:{side}{width}}"
-                for cell, side, width in zip(row, "<<<<>>", widths, strict=True)
-            )
-            for row in table
-        ]
-        return "\n".join([*lines, *notes])
+        return text_table(*self._report()) if self else "No transfers."
 
     def _repr_html_(self) -> str:
-        def cells(tag: str, texts: Sequence[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+        return html_table(*self._report()) if self else "<p>No transfers.</p>"
 
-        if not self:
-            return cells("p", [repr(self)])
-        rows, notes = self._report()
-        body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
-        return f"<table><tr>{cells('th', _HEADER)}</tr>{body}</table>" + cells(
-            "p", notes
-        )
-
-    def _report(self) -> tuple[list[tuple[str, ...]], list[str]]:
+    def _report(self) -> tuple[list[tuple[str, ...]], str, list[str]]:
         groups: dict[Any, list[Transfer]] = defaultdict(list)
         for t in self:
             groups[t.caller, t.subject, t.origin, t.target].append(t)
@@ -134,7 +106,7 @@ class TransferLog(Sequence[Transfer]):
         total = f"Total: {len(self)} transfer(s), {self.nbytes:,} bytes"
         if len(logs) > _MAX_ROWS:
             total += f"; {len(logs) - _MAX_ROWS} smaller rows are not shown"
-        return rows, [total + ".", *self._findings()]
+        return [_HEADER, *rows], "<<<<>>", [total + ".", *self._findings()]
 
     def _findings(self) -> list[str]:
         wasted: dict[str, int] = defaultdict(int)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._reversible import assigned
 from ..exceptions import ForbiddenTransferError
@@ -18,6 +19,7 @@ class Observer:
     allow: Callable[[Transfer], object] | None = None
     transfers: list[Transfer] = field(default_factory=list)
     violations: list[ForbiddenTransferError] = field(default_factory=list)
+    rows: list[Any] | None = None  # a profile's, which also records calls
     is_open: bool = True  # a task started inside a block can outlive it
 
     def admit(self, transfer: Transfer) -> None:

@@ -10,8 +10,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
-from .._estimators._switch import config_context
-from .._estimators._traits import tags_of
+from .._policy._kinds import tags_of
+from .._settings import config_context
 from ._devices import DEVICES, available_devices, get_device
 
 _METHODS = ("predict", "predict_proba", "decision_function", "transform")

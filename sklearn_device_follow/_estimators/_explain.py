@@ -1,0 +1,74 @@
+"""Say where each step of a fit would run, before it does."""
+
+from typing import Any
+
+from .._arrays._backends import backend_of
+from .._arrays._nesting import first_leaf
+from .._arrays._placement import placement_of
+from .._execution._facts import describe
+from .._execution._plan import plan
+from .._execution._report import Report, Row
+from .._policy._kinds import is_estimator
+
+_LABELS_READ = 1000
+
+
+def explain(estimator: Any, X: Any, y: Any = None) -> Report:
+    """Say where each step of a fit would run, why, and what to change.
+
+    Nothing is fitted, no function of yours is called and no array moves. The report
+    holds for a fit under the switch or in a :class:`FollowXTransformer`.
+
+    Parameters
+    ----------
+    estimator : estimator
+        An estimator, pipeline or search, wrapped or not. It is left untouched.
+    X : array-like
+        The data. Only its place, shape, dtype and container are looked at.
+    y : array-like, default=None
+        The targets. Only the type of the labels matters.
+
+    Returns
+    -------
+    report : Report
+        A row for each step that computes. A step of a search has a row for each
+        different outcome among the candidates.
+
+    See Also
+    --------
+    profile : Says where each step did run.
+
+    Notes
+    -----
+    Code that is not scikit-learn's and declares nothing is reported where it will be
+    tried first. What a ``FunctionTransformer`` returns is taken to stay where its input
+    was, and a ``ColumnTransformer``'s output is taken to be dense.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn_device_follow import explain
+    >>> X = xp.ones((100, 4), device=xp.Device("device1"))
+    >>> (row,) = explain(LogisticRegression(solver="saga"), X)
+    >>> print(row.placement, "-", row.reason)
+    numpy/cpu - scikit-learn has no device code for solver="saga"
+    >>> 'solver="lbfgs"' in row.remedy
+    True
+    """
+    if not is_estimator(estimator):
+        raise TypeError(
+            f"estimator must be an estimator instance, not {estimator!r:.60}. Call "
+            "explain(estimator, X, y)."
+        )
+    if isinstance(X, list | tuple):  # its first row speaks for the rest
+        data = describe(X, placement_of([first_leaf(X)[0]]))
+    else:
+        data = describe(X, placement_of(X))
+    if backend_of(y) is None or backend_of(y).name == "numpy":  # type: ignore[union-attr]
+        y = y[:_LABELS_READ] if hasattr(y, "__getitem__") else y
+    rows = (
+        Row(step.name, step.method, *step.decision[:3])
+        for step in plan(estimator, "fit", data, y)
+    )
+    return Report(list(dict.fromkeys(rows)))

@@ -1,0 +1,213 @@
+"""What a running call tells the calls that it makes."""
+
+import itertools
+import logging
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
+
+from .._arrays._placement import Placement
+from .._config import OVERRIDES, PROCESS
+from .._reversible import SharedPatch, undone_by
+from .._sklearn_compat.runtime import SCIPY_FLAG, thread_config
+
+if TYPE_CHECKING:
+    from ._call import Call
+    from ._shared import SharedX
+
+# Where predictions go: to a place, to where X was (None), or nowhere.
+OutputDevice: TypeAlias = Placement | Literal["unchanged"] | None
+# Array API dispatch for a call: on, off, the user's own setting, or the caller's.
+Dispatch: TypeAlias = bool | Literal["user", "inherit"]
+
+_JOB_IDS = itertools.count(uuid.uuid4().int)  # distinct from other processes' too
+
+
+class Job:
+    """What lives as long as the outermost call."""
+
+    __slots__ = ("failures", "id", "log_level", "refusals")
+
+    def __init__(self) -> None:
+        self.id = next(_JOB_IDS)
+        # Why calls have failed on a device, so that the next fold does not try again.
+        # No later job trusts these, since a failure may be due to the data.
+        self.failures: dict[Hashable, str] = {}
+        # The fallbacks that were refused, which a search's error_score must not hide.
+        self.refusals: list[str] = []
+        # In another process, the level from which the submitter's logger wants records.
+        self.log_level = logging.CRITICAL
+
+
+class DeferredMove(NamedTuple):
+    """A step's output that waits on the host until a later step wants it on a device."""
+
+    array: "weakref.ref[Any]"
+    place: Placement
+    layout: Any = None
+    # Computes the same output on the device, from an input that is there already.
+    recompute: Callable[[], Any] | None = None
+
+
+class PipelineState:
+    """What the steps of one pipeline call share. It ends with the call."""
+
+    __slots__ = ("deferred", "defers", "framed", "method", "moved", "steps")
+
+    def __init__(self, defers: bool, outer: "PipelineState | None" = None) -> None:
+        self.steps: list[tuple[str, Any]] = []
+        self.method = ""  # what the last step is called with
+        # Targets that have crossed, as {(id, place): (source, result)}.
+        self.moved: dict[Any, tuple[Any, Any]] = outer.moved if outer else {}
+        self.defers = defers
+        self.deferred: list[DeferredMove] = []
+        # The output of a MoveTo, and the data frame that it was made of.
+        self.framed: tuple[Any, Any] | None = None
+        if outer is not None and defers:
+            self.deferred, self.framed = list(outer.deferred), outer.framed
+
+    def defer(self, array: Any, move: DeferredMove | None) -> None:
+        """Say where a step's output is bound for, or with None that it has arrived."""
+        self.deferred = [
+            other
+            for other in self.deferred
+            if (waiting := other.array()) is not None and waiting is not array
+        ]
+        if move is not None:
+            self.deferred.append(move)
+
+    def deferred_move(self, array: Any) -> DeferredMove | None:
+        """Return the move that an array is waiting for, if any."""
+        for move in self.deferred:
+            if move.array() is array:
+                return move
+        return None
+
+
+class CallContext:
+    """One running call, as a ``with`` block. Inside it, calls are followed.
+
+    Parameters
+    ----------
+    parent : CallContext or None
+        The context of the call that made this one.
+    call : Call
+        The call, if it is that of a method.
+    estimator : estimator
+        The object that the method runs on: the call's estimator, or a stand-in for it.
+    third_party : bool
+        Whose method it is. Its calls of the estimator's other methods are followed only
+        if those are the other party's. With None, all of them are.
+    suspended : bool
+        Whether other calls are left alone, as inside an estimator of scikit-learn's
+        that has no sub-estimators.
+    """
+
+    __slots__ = (
+        "_before",
+        "_dispatch",
+        "_flag",
+        "_token",
+        "call",
+        "estimator",
+        "job",
+        "output",
+        "pipeline",
+        "shared",
+        "suspended",
+        "third_party",
+        "users_dispatch",
+    )
+
+    def __init__(
+        self,
+        parent: "CallContext | None",
+        call: "Call | None" = None,
+        estimator: Any = None,
+        third_party: bool | None = False,
+        *,
+        output: OutputDevice = None,
+        pipeline: PipelineState | None = None,
+        suspended: bool = False,
+        dispatch: Dispatch = "inherit",
+    ) -> None:
+        self.job: Job = parent.job if parent else Job()
+        self.shared: tuple[SharedX, ...] = parent.shared if parent else ()
+        # The user's own dispatch setting, once ours has replaced it.
+        self.users_dispatch: bool | None = parent.users_dispatch if parent else None
+        self.call = call
+        self.estimator = estimator
+        self.third_party = third_party
+        self.output = output
+        self.pipeline = pipeline
+        self.suspended = suspended
+        self._dispatch = dispatch
+        self._before: bool | None = None
+
+    def __enter__(self) -> Self:
+        wanted = self._dispatch
+        if wanted == "user":
+            # Host calls get it, since dispatch is slower and can change results.
+            wanted = "inherit" if self.users_dispatch is None else self.users_dispatch
+        if wanted != "inherit":
+            config = thread_config()
+            current = config["array_api_dispatch"]
+            users = current if self.users_dispatch is None else self.users_dispatch
+            self.users_dispatch = None if wanted == users else users
+            if wanted != current:
+                self._flag = ENVIRONMENT.held()
+                self._flag.__enter__()
+                self._before, config["array_api_dispatch"] = current, wanted
+        self._token = CONTEXT.set(self)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        CONTEXT.reset(self._token)
+        if self._before is not None:
+            thread_config()["array_api_dispatch"] = self._before
+            self._flag.__exit__(None, None, None)
+
+
+CONTEXT: ContextVar[CallContext | None] = ContextVar(
+    "sklearn_device_follow.context", default=None
+)
+# For a call that has only host data, and no sub-estimators to pass it to.
+SUSPENDED = CallContext(None, suspended=True)
+
+
+def is_following() -> bool:
+    """Tell whether the switch, or a call that is being followed, says to follow."""
+    context = CONTEXT.get()
+    if context is not None:
+        return not context.suspended
+    return bool(OVERRIDES.get().get("y_follows_X", PROCESS["y_follows_X"]))
+
+
+def users_dispatch() -> bool:
+    """Return the dispatch setting that would hold without us."""
+    context = CONTEXT.get()
+    if context is not None and context.users_dispatch is not None:
+        return context.users_dispatch
+    return bool(thread_config()["array_api_dispatch"])
+
+
+@contextmanager
+def _flag_set() -> Iterator[None]:
+    before = os.environ.get(SCIPY_FLAG)
+
+    def undo() -> None:
+        if before is None:
+            os.environ.pop(SCIPY_FLAG, None)
+        else:
+            os.environ[SCIPY_FLAG] = before
+
+    with undone_by(undo):
+        os.environ[SCIPY_FLAG] = "1"
+        yield
+
+
+ENVIRONMENT = SharedPatch(_flag_set)

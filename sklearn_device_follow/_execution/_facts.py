@@ -1,0 +1,95 @@
+"""Gather the facts of a call, whether it is being made or only foretold."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .. import _inference
+from .._arrays._backends import backend_of
+from .._arrays._frames import library_of
+from .._arrays._placement import HOST, Placement, locate
+from .._arrays._sparse import is_sparse
+from .._policy._facts import Data, Facts
+from .._policy._fit_info import FIT_INFO, fitted_device, recorded_place
+from .._policy._kinds import Kind, state_of, tags_of, traits_of
+from .._sklearn_compat.classes import COPY_FLAGS, FITS
+from ._codes import needs_codes
+
+
+def describe(
+    X: Any, place: Placement, on_host: bool = False, was_frame: bool = False
+) -> Data:
+    """Return what can be known of X without reading its values."""
+    backend = backend_of(X)
+    if backend is not None:
+        dtype = backend.dtype_name(X.dtype)
+        shape = () if backend.lazy else tuple(X.shape)
+        return Data(place, dtype, shape, backend.is_sparse(X), was_frame, on_host)
+    frame = was_frame or bool(library_of(X))
+    shape = tuple(getattr(X, "shape", None) or ())
+    return Data(place, None, shape, is_sparse(X), frame, on_host)
+
+
+def continues(estimator: Any, method: str) -> bool:
+    """Tell whether a fit builds on an earlier one."""
+    return method == "partial_fit" or (
+        method in FITS and bool(state_of(estimator).get("warm_start"))
+    )
+
+
+def facts_of(
+    estimator: Any,
+    method: str,
+    owner: type,
+    third_party: bool,
+    X: Data | None,
+    y: Any,
+    arguments: Mapping[str, Any],
+) -> Facts:
+    """Return the facts of a call. ``arguments`` are all of its arguments but X."""
+    traits, state = traits_of(type(estimator)), state_of(estimator)
+    origin, fits = X.place if X else None, method in FITS
+    fitted = None
+    if traits.kind is not Kind.FUNCTION and (not fits or continues(estimator, method)):
+        fitted = fitted_device(estimator, third_party, origin)
+    on_device = origin is not None and origin is not HOST
+    follows_X = (
+        on_device
+        and not (fits or third_party)
+        and fitted in (HOST, None)
+        and _is_covered(estimator, method, arguments, fitted, origin)
+    )
+    info = state.get(FIT_INFO)
+    if info and info.get("parked") and on_device and not (follows_X or third_party):
+        fitted = recorded_place(info)  # its arrays go back there for this call
+
+    codes = False
+    place = fitted or origin or HOST
+    if place is not HOST and (not traits.is_sklearns or "cv" in state):
+        if tags_of(estimator).estimator_type == "classifier":
+            labels = y if fits else state.get("classes_")
+            # After a fit, its own methods may want even numbers to be on the device.
+            codes = needs_codes(labels, place, third_party) or (
+                not fits and third_party and labels is not None
+            )
+    overwrites = any(arguments.get(f, state.get(f)) is False for f in COPY_FLAGS) or (
+        arguments.get("copy", True) is None and state.get("copy") is False
+    )
+    return Facts(
+        estimator, method, owner, third_party, X, fitted, follows_X, codes, overwrites
+    )
+
+
+def _is_covered(
+    estimator: Any,
+    method: str,
+    arguments: Mapping[str, Any],
+    fitted: Placement | None,
+    origin: Any,
+) -> bool:
+    # With no fitted arrays, scikit-learn's own code serves wherever it can.
+    if fitted is None and not origin._backend.immutable:
+        if tags_of(estimator).array_api_support:
+            return False
+    if any(locate(value) is not HOST for key, value in arguments.items() if key != "y"):
+        return False
+    return _inference.supports(estimator, method, arguments)

@@ -1,0 +1,64 @@
+"""A device array, as seen by host code that only selects and hands on its rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays._backends import Array
+from .._arrays._errors import is_out_of_memory
+from .._arrays._placement import HOST
+from .._policy._decision import fallback
+from ._executor import run_on_host
+from ._shared import SharedX
+
+
+class Rows:
+    """Stands in for X in searches, cross-validation and the like.
+
+    scikit-learn then runs with dispatch off, so splitters, indices and ``y`` are as on
+    the host, whatever their containers. Selecting rows gives a real device array, and
+    an estimator that is handed the whole takes the array back out.
+    """
+
+    def __init__(self, shared: SharedX, user: Any) -> None:
+        self.shared = shared
+        self.shape = shared.shape
+        self.ndim = len(self.shape)
+        self.user = user  # the class or function that was given X
+
+    def __reduce__(self) -> tuple[Callable[..., "Rows"], tuple[Any, ...]]:
+        return _rows_of, (self.shared.array, self.shared.name, self.user)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return run_on_host(
+            self.user,
+            self.shared.place,
+            fallback("it reads X with NumPy"),
+            lambda: np.array(self.shared.at(HOST), dtype=dtype, copy=copy),
+        )
+
+    def __getitem__(self, key: Any) -> Array:
+        keys = key if isinstance(key, tuple) else (key,)
+        keys = keys[:-1] if keys[-1] is Ellipsis else keys
+        if not all(np.ndim(part) == len(keys) for part in keys):
+            return self.shared.array[key]
+        # NumPy resolves masks and checks bounds. JAX would fill in NaN. More than one
+        # key comes from np.ix_.
+        selection = tuple(
+            np.arange(length)[np.ravel(part)]
+            for length, part in zip(self.shape, keys, strict=False)
+        )
+        try:
+            return self.shared.select(selection)
+        except Exception as error:
+            if not (is_out_of_memory(error) and self.shared.release()):
+                raise
+        return self.shared.select(selection)
+
+
+def _rows_of(array: Array, name: str, user: Any) -> Rows:
+    return Rows(SharedX(array, name), user)

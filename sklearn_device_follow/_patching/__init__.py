@@ -1,0 +1,1 @@
+"""Reversible patches that lead calls of scikit-learn and joblib to the executor."""

@@ -1,0 +1,69 @@
+"""Patches that hand out the original function unless a call is to be followed.
+
+The choice is made as the function is looked up. So a call that is not followed has no
+frame of ours on its stack, its warnings keep their location, and it looks unchanged to
+``inspect`` and ``pickle``.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .._sklearn_compat.patch_targets import Function
+
+
+class MethodPatch:
+    """A class attribute in place of a method.
+
+    Parameters
+    ----------
+    original : function or descriptor
+        What the class had.
+    build : callable
+        Makes the replacement, when it is first needed.
+    applies : callable
+        Given the instance, or None, it tells whether to hand out the replacement.
+    """
+
+    def __init__(
+        self, original: Any, build: Callable[[], Any], applies: Callable[[Any], bool]
+    ) -> None:
+        self.__wrapped__ = original
+        self.__doc__ = original.__doc__
+        self._build = build
+        self._applies = applies
+
+    @functools.cached_property
+    def _replacement(self) -> Any:
+        return self._build()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        chosen = self._replacement if self._applies(instance) else self.__wrapped__
+        return chosen.__get__(instance, owner)
+
+    def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__get__(instance, type(instance))(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)  # such as __isabstractmethod__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle saves a script's classes by value. They must load without us.
+        return operator.getitem, ((self.__wrapped__,), 0)
+
+
+class FunctionPatch:
+    """A callable in place of a plain function. The arguments are as for a method."""
+
+    def __init__(
+        self, original: Function, replacement: Function, applies: Callable[[], bool]
+    ) -> None:
+        functools.update_wrapper(self, original)
+        self._choices = original, replacement
+        self._applies = applies
+
+    # Python calls what this returns, after the property's own frame has ended.
+    @property
+    def __call__(self) -> Function:
+        return self._choices[self._applies()]

@@ -1,0 +1,234 @@
+"""Carry the caller's settings to joblib's workers, and what they did back."""
+
+import functools
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import joblib
+
+from .._arrays._watch import observing
+from .._config import DEFAULTS, OVERRIDES, settings
+from .._execution._context import CONTEXT, ENVIRONMENT, CallContext, Job
+from .._execution._fallback import LOGGER
+from .._policy._registry import DECLARATIONS
+from .._reversible import SharedPatch, replaced
+from .._sklearn_compat.runtime import SCIPY_FLAG, uses_processes
+from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
+from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer
+from ._descriptors import MethodPatch
+from ._shipping import Packer, WorkerMemory
+from ._table import SKLEARN, applied
+
+_REPORT = "_device_follow_report"  # the attribute that carries it on an exception
+_MACHINE = uuid.uuid4().hex
+_MEMORY = WorkerMemory()
+
+
+def _process() -> tuple[str, int]:
+    return _MACHINE, os.getpid()
+
+
+@dataclass
+class _Briefing:
+    """What a task needs to know of the call that submitted it."""
+
+    process: tuple[str, int]
+    thread: int
+    settings: dict[str, Any]
+    context: CallContext | None
+    needs_flag: bool
+    observers: list[Observer]  # an empty one for each open block
+    estimator: str | None
+    caller: Caller
+    declarations: Any = None  # only for another process
+
+
+@dataclass
+class _Report:
+    """What a task hands back."""
+
+    observers: list[Observer]
+    outbox: list[Callable[[], None]] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    result: Any = None
+
+
+def _brief(observers: list[Observer], crosses: bool) -> _Briefing:
+    context = current = CONTEXT.get()
+    if current is not None:  # less its call, and all else that holds arrays
+        context = CallContext(current, output=current.output, suspended=current.suspended)
+        if crosses:
+            context.shared, context.job = (), Job()
+            context.job.id, context.job.failures = current.job.id, dict(current.job.failures)
+            context.job.log_level = min(LOGGER.getEffectiveLevel(), current.job.log_level)
+    wrap = joblib.wrap_non_picklable_objects
+    return _Briefing(
+        _process(),
+        threading.get_ident(),
+        settings(),
+        context,
+        os.environ.get(SCIPY_FLAG) == "1",
+        [_empty(replace(o, allow=o.allow and wrap(o.allow))) for o in observers],
+        ESTIMATOR.get(),
+        find_caller(),
+        wrap(dict(DECLARATIONS), keep_wrapper=False) if crosses and DECLARATIONS else None,
+    )
+
+
+def _empty(observer: Observer) -> Observer:
+    rows: Any = None if observer.rows is None else []
+    return Observer(observer.max_bytes, observer.allow, rows=rows)
+
+
+class _Task:
+    """A function, to be run as if by the thread that submitted it."""
+
+    def __init__(self, function: Callable[..., Any], briefing: _Briefing) -> None:
+        self.function = function
+        self.briefing = briefing
+        self.crosses = False  # whether its arguments may hold parcels
+        self.__name__ = getattr(function, "__name__", "task")  # for Dask's dashboard
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        briefing = self.briefing
+        is_here = (briefing.process, briefing.thread) == (_process(), threading.get_ident())
+        if is_here and not self.crosses:
+            return self.function(*args, **kwargs)
+        return Context().run(self._run, args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Report:
+        briefing = self.briefing
+        observers = list(map(_empty, briefing.observers))
+        report = _Report([replace(o, max_bytes=None, allow=None) for o in observers])
+        OVERRIDES.set(briefing.settings)
+        ESTIMATOR.set(briefing.estimator)
+        SUBMITTER.set(Submitter(briefing.caller, sys._getframe(), report.outbox))
+        if isinstance(briefing.declarations, dict):
+            DECLARATIONS.update(briefing.declarations)
+        with ExitStack() as stack:
+            stack.callback(SUBMITTER.set, None)  # it holds this frame, and so the data
+            self._hold_patches(stack)
+            try:
+                if observers:
+                    stack.enter_context(observing(*observers, in_task=True))
+                args, kwargs = self._enter_context(stack, report, args, kwargs)
+                report.result = self.function(*args, **kwargs)
+            except Exception as error:
+                for observer in report.observers:  # a cycle would not pickle
+                    observer.violations = [type(v)(*v.args) for v in observer.violations]
+                vars(error)[_REPORT] = report
+                raise
+        return report
+
+    def _hold_patches(self, stack: ExitStack) -> None:
+        briefing = self.briefing
+        stack.enter_context(JOBLIB.held())
+        if briefing.context is not None or briefing.settings["y_follows_X"]:
+            if briefing.process != _process():
+                SKLEARN.hold("worker")  # spares the next task the installation
+            stack.enter_context(SKLEARN.held())
+        if briefing.needs_flag:
+            stack.enter_context(ENVIRONMENT.held())
+
+    def _enter_context(
+        self, stack: ExitStack, report: _Report, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Set the call context, and return the arguments unpacked."""
+        theirs = self.briefing.context
+        if theirs is None:
+            return args, kwargs
+        context = CallContext(theirs, output=theirs.output, suspended=theirs.suspended)
+        CONTEXT.set(context)
+        if self.crosses:
+            context.job = job = _MEMORY.job(theirs.job)
+            count, shared = len(job.refusals), list(context.shared)
+            stack.callback(lambda: report.refusals.extend(job.refusals[count:]))
+            stack.callback(_MEMORY.rest)
+            args = [_MEMORY.unpack(value, shared) for value in args]
+            kwargs = {k: _MEMORY.unpack(value, shared) for k, value in kwargs.items()}
+            context.shared = tuple(shared)
+        return args, kwargs
+
+
+def _receive(outcome: Any, observers: list[Observer], job: Job | None) -> Any:
+    if type(outcome) is not _Report:
+        return outcome
+    for ours, theirs in zip(observers, outcome.observers, strict=True):
+        ours.transfers += theirs.transfers
+        ours.violations += theirs.violations
+        if ours.rows is not None:
+            ours.rows += theirs.rows or ()
+    if job is not None:
+        job.refusals += outcome.refusals
+    for action in outcome.outbox:
+        action()
+    return outcome.result
+
+
+def _receive_all(outcomes: Iterable[Any], receive: Callable[[Any], Any]) -> Iterator[Any]:
+    try:
+        yield from map(receive, outcomes)
+    except Exception as error:
+        receive(vars(error).pop(_REPORT, None))
+        raise
+
+
+def _tasks(
+    iterable: Iterable[Any], briefing: _Briefing, packer: Packer | None
+) -> Iterator[Any]:
+    # joblib asks for most tasks from a thread of its own, outside the caller's blocks.
+    callers = copy_context()
+
+    def prepare(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        task = _Task(function, briefing)
+        if packer is not None:
+            task.crosses = True
+            args = tuple(map(packer.pack, args))
+            kwargs = {name: packer.pack(value) for name, value in kwargs.items()}
+        return task, args, kwargs
+
+    return (callers.run(prepare, *item) for item in iterable)
+
+
+def _has_news(parallel: Any) -> bool:
+    """Tell whether workers would behave differently if they were not briefed."""
+    watched = any(observer.is_open for observer in OBSERVERS.get())
+    return watched or CONTEXT.get() is not None or settings() != DEFAULTS
+
+
+def _parallel() -> AbstractContextManager[None]:
+    call = vars(joblib.Parallel)["__call__"]
+
+    @functools.wraps(call)
+    def briefed(parallel: Any, iterable: Iterable[Any]) -> Any:
+        observers = [observer for observer in OBSERVERS.get() if observer.is_open]
+        context = CONTEXT.get()
+        crosses = uses_processes(parallel)
+        packer = Packer(context.shared) if context and crosses else None
+        tasks: Iterable[Any] = _tasks(iterable, _brief(observers, crosses), packer)
+        if isinstance(iterable, Sized):  # joblib reports progress against a length
+            tasks = list(tasks)
+        receive = functools.partial(
+            _receive, observers=observers, job=context.job if context else None
+        )
+        try:
+            outcomes = call(parallel, tasks)
+        except Exception as error:
+            receive(vars(error).pop(_REPORT, None))
+            raise
+        received = _receive_all(outcomes, receive)
+        return list(received) if isinstance(outcomes, list) else received
+
+    patch = MethodPatch(call, lambda: briefed, _has_news)
+    return replaced(joblib.Parallel, "__call__", patch)
+
+
+# In force while any setting of ours is changed, or a recorder is open.
+JOBLIB = SharedPatch(functools.partial(applied, {"joblib.Parallel": _parallel}))

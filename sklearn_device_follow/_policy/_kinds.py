@@ -1,0 +1,161 @@
+"""The kinds of estimator, and what holds for every instance of a class."""
+
+import enum
+import inspect
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import get_tags
+
+from .._sklearn_compat import classes
+from .._sklearn_compat.classes import is_learnt, is_sklearns
+from ._registry import declaration_for
+
+
+class Kind(enum.Enum):
+    """What an estimator does with X. Ours declare it as ``_follow_kind``."""
+
+    COMPUTES = enum.auto()  # X and the targets must be in one place
+    FUNCTION = enum.auto()  # FunctionTransformer: the user's function, on X alone
+    PIPELINE = enum.auto()
+    UNION = enum.auto()
+    META = enum.auto()  # a search, say: hands rows of X to its sub-estimators
+    FROZEN = enum.auto()
+    MOVER = enum.auto()
+    WRAPPER = enum.auto()
+
+
+class Traits(NamedTuple):
+    """What holds for every instance of a class."""
+
+    kind: Kind
+    is_sklearns: bool
+    # The nearest of scikit-learn's classes that can be fitted: itself, or a parent.
+    sklearn_base: type | None
+    has_sub_estimators: bool  # or may have, as far as the class tells
+    is_search: bool
+    optional_y: bool
+
+
+_TRAITS: weakref.WeakKeyDictionary[type, Traits] = weakref.WeakKeyDictionary()
+
+
+def traits_of(cls: type) -> Traits:
+    """Return the traits of an estimator class."""
+    traits = _TRAITS.get(cls)
+    if traits is None:
+        traits = _TRAITS[cls] = _find_traits(cls)
+    return traits
+
+
+def _parameters(function: Any) -> Any:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _find_traits(cls: type) -> Traits:
+    bases = [base for base in cls.__mro__ if is_sklearns(base)]
+    names = {base.__name__ for base in bases}
+    if hasattr(cls, "_follow_kind"):
+        kind = cls._follow_kind
+    elif classes.PIPELINE in names:
+        kind = Kind.PIPELINE
+    elif names.intersection(classes.UNIONS):
+        kind = Kind.UNION
+    elif names.intersection(classes.META_ESTIMATORS):
+        kind = Kind.META
+    elif classes.FROZEN in names:
+        kind = Kind.FROZEN
+    elif classes.FUNCTION_TRANSFORMER in names:
+        kind = Kind.FUNCTION
+    else:
+        kind = Kind.COMPUTES
+    base = next((base for base in bases if hasattr(base, "fit")), None)
+    nests = (
+        kind is not Kind.COMPUTES
+        or base is None
+        or issubclass(cls, MetaEstimatorMixin)
+        or bool(classes.NESTING_PARAMETERS.intersection(_parameters(base)))
+    )
+    y = _parameters(getattr(base, "fit", None)).get("y")
+    optional_y = y is not None and y.default is None
+    return Traits(kind, is_sklearns(cls), base, nests, classes.SEARCH in names, optional_y)
+
+
+def is_third_party(owner: type) -> bool:
+    """Tell whether the methods of a class are neither scikit-learn's nor ours."""
+    return not (is_sklearns(owner) or "_follow_kind" in vars(owner))
+
+
+def kind_of(cls: type, owner: type, third_party: bool) -> Kind:
+    """Return the kind by which to run a method that ``cls`` has from ``owner``."""
+    declared = declaration_for(cls, owner)
+    if declared is not None:
+        if declared.runs_on == "sub_estimators":
+            return Kind.META
+        if declared.runs_on == "host":
+            return Kind.COMPUTES
+    kind = traits_of(cls).kind
+    # What a subclass does with X before it calls super() is unknown. But a pipeline
+    # of another author's, such as imbalanced-learn's, is still a pipeline.
+    if third_party and kind in (Kind.META, Kind.UNION, Kind.FROZEN):
+        return Kind.COMPUTES
+    return kind
+
+
+def owner_of(cls: type, method: str) -> type:
+    """Return the class that defines a method."""
+    return next((base for base in cls.__mro__ if method in vars(base)), cls)
+
+
+def tags_of(estimator: Any) -> Any:
+    """Return an estimator's tags, or the defaults if it has none."""
+    try:
+        return get_tags(estimator)
+    except (AttributeError, TypeError):
+        return get_tags(BaseEstimator())
+
+
+def state_of(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's attributes."""
+    state: dict[str, Any] = getattr(estimator, "__dict__", {})
+    return state
+
+
+def learnt_state(estimator: Any) -> dict[str, Any]:
+    """Return the attributes that are not parameters."""
+    return {k: v for k, v in state_of(estimator).items() if is_learnt(k)}
+
+
+def with_state(estimator: Any, state: dict[str, Any]) -> Any:
+    """Return another instance of an estimator's class, with these attributes."""
+    other = object.__new__(type(estimator))
+    vars(other).update(state)
+    return other
+
+
+def is_estimator(value: Any) -> bool:
+    """Tell whether a value is an estimator, as opposed to data or a class."""
+    return hasattr(type(value), "fit")
+
+
+def sub_estimators(estimator: Any, ensembles: bool = True) -> Iterator[Any]:
+    """Yield the estimators that one holds directly, alone or in lists of steps.
+
+    ``ensembles`` includes the lists that a fit made, which can be long.
+    """
+    for name, value in state_of(estimator).items():
+        if type(value) is list or type(value) is tuple:
+            for item in value if ensembles or not is_learnt(name) else ():
+                if type(item) is tuple and len(item) > 1:
+                    item = item[1]
+                if is_estimator(item):
+                    yield item
+                elif not isinstance(item, str | None):
+                    break
+        elif hasattr(type(value), "fit"):
+            yield value

@@ -1,0 +1,116 @@
+"""Whether scikit-learn supports a method on a device, and what would make it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .._arrays._placement import Placement
+from .._sklearn_compat import limits
+from .._sklearn_compat.classes import is_learnt, is_sklearns, parameter_choices
+from ._kinds import Kind, state_of, traits_of, with_state
+from ._third_party import code_of
+
+NO_SUPPORT = "scikit-learn has no device code for it"
+NOT_WITH_PARAMETERS = "scikit-learn has no device code for these parameters"
+_ELSEWHERE = "Put it before the step that moves X, or choose another estimator."
+
+
+def parameters_of(estimator: Any) -> dict[str, Any]:
+    """Return an estimator's parameters, without calling any of its code."""
+    return {k: v for k, v in state_of(estimator).items() if not is_learnt(k)}
+
+
+def _tags_allow(estimator: Any, parameters: dict[str, Any]) -> bool:
+    """Ask scikit-learn's own tags, whatever a subclass or an earlier fit would say."""
+    cls = type(estimator)
+    base = next(b for b in cls.__mro__ if is_sklearns(b) and _has_tags(b))
+    try:
+        tags = base.__sklearn_tags__(with_state(estimator, parameters))  # type: ignore[attr-defined]
+    except (AttributeError, TypeError):  # bad parameters, which the host will report
+        return False
+    return bool(tags.array_api_support)
+
+
+def _has_tags(cls: type) -> bool:
+    return "__sklearn_tags__" in vars(cls) or cls.__name__ == "BaseEstimator"
+
+
+def needs(
+    estimator: Any, method: str, parameters: Mapping[str, Any], shape: tuple[int, ...]
+) -> Iterator[str]:
+    """Yield what a method needs of a device, beyond the array API's basics."""
+    base = traits_of(type(estimator)).sklearn_base
+    for limit in limits.LIMITS.get(getattr(base, "__name__", ""), ()):
+        try:
+            if method in limit.methods and limit.when(parameters, shape):
+                yield limit.need
+        except (KeyError, ValueError):  # a subclass without it, or a bad value
+            continue
+
+
+def obstacle(
+    estimator: Any,
+    method: str,
+    place: Placement,
+    shape: tuple[int, ...],
+    ask_tags: bool = True,
+    parameters: dict[str, Any] | None = None,
+) -> str | None:
+    """Say why one of scikit-learn's methods cannot run on a device, if it cannot."""
+    backend = place._backend
+    if ask_tags:
+        parameters = parameters or parameters_of(estimator)
+        if not _tags_allow(estimator, parameters):
+            return NO_SUPPORT
+    if backend.lazy:
+        # Its code counts on writes through views, and would give wrong values. Needed
+        # until https://github.com/scikit-learn/scikit-learn/issues/26724 is settled.
+        return "scikit-learn does not support lazy arrays"
+    for need in needs(estimator, method, parameters or state_of(estimator), shape):
+        if need == limits.NUMPY:
+            return NO_SUPPORT
+        if need == limits.WRITES and backend.immutable:
+            return f"scikit-learn assigns into arrays, which {backend.name} forbids"
+        if need in backend.missing_operations(place.device):
+            return f"it needs {need}, which this device lacks"
+    return None
+
+
+def advice(
+    estimator: Any, method: str, place: Placement, shape: tuple[int, ...], reason: str
+) -> tuple[str, str]:
+    """Return the reason for an obstacle in full, and how to get round it."""
+    parameters = parameters_of(estimator)
+    base = traits_of(type(estimator)).sklearn_base or type(estimator)
+    for name, choices in parameter_choices(base).items():
+        working = []
+        for choice in choices if name in parameters else ():
+            changed = {**parameters, name: choice}
+            if obstacle(estimator, method, place, shape, True, changed) is None:
+                if limits.is_consistent(base.__name__, changed):
+                    working.append(_spelt(name, choice))
+                elif reason is NO_SUPPORT:
+                    reason = NOT_WITH_PARAMETERS
+        if working:
+            if reason in (NO_SUPPORT, NOT_WITH_PARAMETERS):
+                given = _spelt(name, parameters[name])
+                reason = f"scikit-learn has no device code for {given}"
+            return reason, f"Use {' or '.join(working)}."
+    if reason in (NO_SUPPORT, NOT_WITH_PARAMETERS):
+        return reason, _ELSEWHERE
+    backend = place._backend
+    other = "library, such as torch" if backend.lazy or backend.immutable else "device"
+    return reason, f"Put it before the step that moves X, or use another {other}."
+
+
+def _spelt(name: str, value: Any) -> str:
+    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value!r:.40}"
+
+
+def stays_on_host(estimator: Any) -> bool:
+    """Tell whether a fitted model computes with scikit-learn's code for NumPy alone."""
+    traits = traits_of(type(estimator))
+    if traits.kind is not Kind.COMPUTES or traits.sklearn_base is None:
+        return False
+    if code_of(type(estimator)).sets_support_tag:
+        return False
+    return not _tags_allow(estimator, state_of(estimator))

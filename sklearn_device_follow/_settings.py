@@ -1,0 +1,175 @@
+"""The public settings, which also pass scikit-learn's own through."""
+
+import difflib
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
+
+import numpy as np
+import sklearn
+
+from ._config import CHOICES, DEFAULTS, OVERRIDES, PROCESS, settings
+from ._execution._context import CONTEXT, ENVIRONMENT
+from ._patching._joblib import JOBLIB
+from ._patching._table import SKLEARN
+from ._reversible import assigned
+
+HostFallback = Literal["warn", "allow", "raise"]
+FittedAttributes = Literal["device", "host"]
+
+_LOCK = threading.Lock()
+_HOLDER = "set_config"
+
+
+def _renew_lock() -> None:
+    global _LOCK
+    _LOCK = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that holds it is not in the child
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def get_config() -> dict[str, Any]:
+    """Return the settings that hold in this thread or task.
+
+    Returns
+    -------
+    config : dict
+        Our settings together with scikit-learn's.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow import get_config
+    >>> get_config()["y_follows_X"], get_config()["assume_finite"]
+    (False, False)
+    """
+    return {**sklearn.get_config(), **settings()}
+
+
+def set_config(
+    y_follows_X: bool | None = None,
+    warn_on_move: bool | None = None,
+    host_fallback: HostFallback | None = None,
+    *,
+    fitted_attributes: FittedAttributes | None = None,
+    **sklearn_config: Any,
+) -> None:
+    """Change settings for the whole process and its joblib workers.
+
+    A setting that is left out, or ``None``, stays as it is.
+
+    Parameters
+    ----------
+    y_follows_X : bool, default=None
+        Whether every estimator follows X to its device. It starts as ``False``.
+    warn_on_move : bool, default=None
+        Whether each move gives a :class:`DeviceTransferWarning`. It starts as
+        ``False``.
+    host_fallback : {"warn", "allow", "raise"}, default=None
+        What to do when an estimator cannot run on X's device: run it on the host with
+        one warning for each class and reason, run it there silently, or raise
+        :class:`DeviceTransferError`. It starts as ``"warn"``.
+    fitted_attributes : {"device", "host"}, default=None
+        Where a fit on a device leaves ``coef_`` and the like. With ``"host"`` they are
+        NumPy arrays, and a copy follows X when the model is used. It starts as
+        ``"device"``.
+    **sklearn_config
+        Passed to :func:`sklearn.set_config`, which holds for this thread only.
+        ``array_api_dispatch=True`` needs no environment variable here.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow import get_config, set_config
+    >>> set_config(y_follows_X=True)
+    >>> get_config()["y_follows_X"]
+    True
+    >>> set_config(y_follows_X=False)
+    """
+    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
+    ours = _checked(given, sklearn_config)
+    with _LOCK:
+        if sklearn_config.get("array_api_dispatch"):
+            # For good, since dispatch is per thread and any thread may still have it.
+            ENVIRONMENT.hold(_HOLDER)
+        sklearn.set_config(**sklearn_config)
+        new = {**PROCESS, **ours}
+        needs = (SKLEARN, new["y_follows_X"]), (JOBLIB, new != DEFAULTS)
+        for patch, needed in needs:
+            if needed:
+                patch.hold(_HOLDER)
+        PROCESS.update(new)
+        for patch, needed in needs:
+            if not needed:
+                patch.release(_HOLDER)
+
+
+@contextmanager
+def config_context(
+    *,
+    y_follows_X: bool | None = None,
+    warn_on_move: bool | None = None,
+    host_fallback: HostFallback | None = None,
+    fitted_attributes: FittedAttributes | None = None,
+    **sklearn_config: Any,
+) -> Iterator[None]:
+    """Change settings for a block, in this thread or task and its joblib workers.
+
+    Inside the block these outrank :func:`set_config`.
+
+    Parameters
+    ----------
+    y_follows_X : bool, default=None
+        See :func:`set_config`.
+    warn_on_move : bool, default=None
+        See :func:`set_config`.
+    host_fallback : {"warn", "allow", "raise"}, default=None
+        See :func:`set_config`.
+    fitted_attributes : {"device", "host"}, default=None
+        See :func:`set_config`.
+    **sklearn_config
+        Passed to :func:`sklearn.config_context`.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_device_follow import config_context
+    >>> X = xp.asarray([[0.0], [1.0], [2.0]], device=xp.Device("device1"))
+    >>> with config_context(y_follows_X=True, host_fallback="raise"):
+    ...     Ridge(solver="svd").fit(X, [0.0, 1.0, 2.0]).predict(X).device
+    array_api_strict.Device('device1')
+    """
+    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
+    ours = _checked(given, sklearn_config)
+    with ExitStack() as stack:
+        if sklearn_config.get("array_api_dispatch"):
+            stack.enter_context(ENVIRONMENT.held())
+        if sklearn_config:
+            stack.enter_context(sklearn.config_context(**sklearn_config))
+        stack.enter_context(JOBLIB.held())
+        if ours.get("y_follows_X"):
+            stack.enter_context(SKLEARN.held())
+        elif "y_follows_X" in ours:  # even inside a call that is being followed
+            stack.enter_context(assigned(CONTEXT, None))
+        stack.enter_context(assigned(OVERRIDES, {**OVERRIDES.get(), **ours}))
+        yield
+
+
+def _checked(given: tuple[Any, ...], others: dict[str, Any]) -> dict[str, Any]:
+    """Return our settings that were given, once every argument is known to be good."""
+    known = list(get_config())
+    for key in others.keys() - known:
+        close = difflib.get_close_matches(key, known, n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of {known}."
+        raise TypeError(f"{key!r} is not a setting of ours or scikit-learn's. {remedy}")
+    ours = {}
+    for key, value in zip(DEFAULTS, given, strict=True):
+        if value is None:
+            continue
+        if not isinstance(value, str | bool | np.bool) or value not in CHOICES[key]:
+            raise ValueError(f"{key} must be one of {CHOICES[key]}, not {value!r}.")
+        ours[key] = type(DEFAULTS[key])(value)
+    return ours

@@ -1,0 +1,154 @@
+"""What scikit-learn's classes do with X, and how their methods are named.
+
+Classes are matched by name, so that asking about one imports none.
+"""
+
+from typing import Any
+
+import sklearn
+
+FITS = frozenset({"fit", "partial_fit", "fit_transform", "fit_predict", "fit_resample"})
+TRANSFORMS = frozenset(
+    {"transform", "fit_transform", "inverse_transform", "fit_resample"}
+)
+PREDICTIONS = frozenset(
+    {
+        "decision_function",
+        "fit_predict",
+        "predict",
+        "predict_log_proba",
+        "predict_proba",
+        "score_samples",
+    }
+)
+# Methods that use the fitted arrays, or an array that is not called X.
+METHODS_WITHOUT_X = frozenset(
+    {
+        "correct_covariance",
+        "error_norm",
+        "get_covariance",
+        "get_precision",
+        "get_submatrix",
+        "gibbs",
+        "log_marginal_likelihood",
+        "restrict",
+        "reweight_covariance",
+        "sample",
+        "sparsify",
+    }
+)
+
+PIPELINE = "Pipeline"
+SEARCH = "BaseSearchCV"
+FROZEN = "FrozenEstimator"
+FUNCTION_TRANSFORMER = "FunctionTransformer"
+UNIONS = ("FeatureUnion", "ColumnTransformer")
+# These only count the rows of X, select some as `X[rows, ...]` (or by `np.ix_` for a
+# kernel matrix), and hand them to other estimators.
+META_ESTIMATORS = (
+    SEARCH,
+    "BaseThresholdClassifier",
+    "CalibratedClassifierCV",
+    "OneVsRestClassifier",
+    "TransformedTargetRegressor",
+    "_BaseStacking",
+    "_BaseVoting",
+    "_MultiOutputEstimator",
+)
+# The attributes of those that hold estimators which see y or predictions, but not X.
+TARGET_HELPERS = (
+    "_label_encoder",
+    "calibrators",
+    "final_estimator_",
+    "label_binarizer_",
+    "le_",
+    "transformer_",
+)
+# The parameters that hold the estimators which do see X.
+X_CONSUMERS = ("estimator", "regressor", "estimators")
+# A class with one of these parameters may be given an estimator of the user's.
+NESTING_PARAMETERS = frozenset({*X_CONSUMERS, "init"})
+GRID_PARAMETERS = ("param_grid", "param_distributions")
+# With one of these False, as a parameter or an argument, X may be overwritten.
+COPY_FLAGS = ("copy", "copy_X", "copy_x")
+# The parameters that hold the estimators which see only y or predictions.
+TARGET_CONSUMERS = ("final_estimator", "transformer")
+# The estimator that a meta-estimator makes when a parameter is None.
+DEFAULT_ESTIMATORS = {
+    ("CalibratedClassifierCV", "estimator"): "svm.LinearSVC",
+    ("StackingClassifier", "final_estimator"): "linear_model.LogisticRegression",
+    ("StackingRegressor", "final_estimator"): "linear_model.RidgeCV",
+    ("TransformedTargetRegressor", "regressor"): "linear_model.LinearRegression",
+}
+# The parameters that list the branches of a union, as (name, transformer, ...).
+BRANCH_PARAMETERS = ("transformer_list", "transformers")
+
+# The one method of each of these mixins calls these methods, and reads no X itself.
+MIXIN_PARTS = {
+    "ClassifierMixin": ("predict",),
+    "ClusterMixin": ("fit",),
+    "OutlierMixin": ("fit", "predict"),
+    "RegressorMixin": ("predict",),
+    "TransformerMixin": ("fit", "transform"),
+}
+# The predictions of these need nothing but `coef_` and `intercept_`, wherever they are.
+LINEAR_BASES = ("LinearModel", "LinearClassifierMixin")
+# LogisticRegressionCV's dicts, whose keys are labels.
+KEYED_BY_LABEL = ("scores_", "coefs_paths_")
+# Private methods that the base class calls, and that a subclass overrides for reasons
+# other than to compute.
+BOOKKEEPING_METHODS = ("_get_param_names", "_more_tags", "_validate_params")
+
+
+def is_sklearns(thing: Any) -> bool:
+    """Tell whether a class or function belongs to scikit-learn proper."""
+    module = thing.__module__
+    return bool(module.startswith("sklearn.") and ".tests." not in module)
+
+
+def is_learnt(name: str) -> bool:
+    """Tell whether an attribute is made by a fit, as opposed to a parameter."""
+    return name[0] == "_" or name[-1] == "_"
+
+
+def is_selector(estimator: Any) -> bool:
+    """Tell a feature selector, which uses y if it gets one, whatever its tags say."""
+    return hasattr(estimator, "get_support")
+
+
+def outputs_frames(estimator: Any) -> bool:
+    """Tell whether ``set_output`` or the config asks a transformer for data frames."""
+    own = getattr(estimator, "_sklearn_output_config", {})
+    kind = own.get("transform") or sklearn.get_config()["transform_output"]
+    return kind != "default" and all(
+        hasattr(estimator, name) for name in ("transform", "get_feature_names_out")
+    )
+
+
+def outputs_sparse(estimator: Any, is_sparse: bool) -> bool:
+    """Foretell whether a transformer's output is sparse, given whether its input is."""
+    state = getattr(estimator, "__dict__", {})
+    names = {base.__name__ for base in type(estimator).__mro__}
+    if names & {"CountVectorizer", "FeatureHasher", "HashingVectorizer"}:
+        return True
+    if "KBinsDiscretizer" in names:
+        return bool(state.get("encode") == "onehot")
+    if "sparse_output" in state or "DictVectorizer" in names:
+        return bool(state.get("sparse_output", state.get("sparse")))
+    # What projects X gives dense output. What scales or selects columns keeps its kind.
+    return is_sparse and "ClassNamePrefixFeaturesOutMixin" not in names
+
+
+def parameter_choices(cls: type) -> dict[str, list[Any]]:
+    """Return the strings, booleans and None that each parameter of a class accepts."""
+    choices: dict[str, list[Any]] = {}
+    for name, constraints in getattr(cls, "_parameter_constraints", {}).items():
+        for constraint in constraints if isinstance(constraints, list) else ():
+            found = choices.setdefault(name, [])
+            if constraint is None:
+                found.append(None)
+            elif isinstance(constraint, str) and constraint == "boolean":
+                found += [False, True]
+            elif type(constraint).__name__ == "StrOptions":
+                found += sorted(constraint.options - constraint.deprecated)
+    return choices

@@ -1,0 +1,152 @@
+"""What scikit-learn can do on a device, where its tags say too much or nothing.
+
+A tag covers a whole class. These tables hold the methods, parameters and devices for
+which it is untrue. ``tests/policy/test_limits.py`` runs each entry, so that one which a
+new scikit-learn makes needless is noticed.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import sklearn
+
+from .classes import FITS
+
+_VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
+
+# A condition takes the estimator's parameters, and the shape of X.
+Condition = Callable[[Mapping[str, Any], tuple[int, ...]], object]
+
+
+def _always(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    return True
+
+
+class Limit(NamedTuple):
+    """Something that some methods of a class need, when a condition holds."""
+
+    need: str  # one of the names below, or a function of `xp.linalg`
+    methods: frozenset[str] = FITS
+    when: Condition = _always
+
+
+NUMPY = "NumPy"  # no device has it
+WRITES = "writes"  # assignment into an array, which JAX lacks
+FLOAT64 = "float64"
+
+_TRANSFORM = frozenset({"transform", "fit_transform"})
+_PRECISION = frozenset({"get_precision", "score", "score_samples"})
+_SCORES_THAT_WRITE = (
+    "d2_absolute_error_score",
+    "explained_variance",
+    "neg_median_absolute_error",
+    "r2",
+)
+
+
+def _pca_uses_covariance(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    if p["svd_solver"] == "auto" and len(shape) == 2:
+        return shape[1] <= 1000 and shape[0] >= 10 * shape[1]
+    return bool(p["svd_solver"] == "covariance_eigh")
+
+
+def _ridge_cv_writes(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    folds = p["cv"] is not None
+    return bool(folds or p["store_cv_results"] or p["scoring"] in _SCORES_THAT_WRITE)
+
+
+_RIDGE_CV = (
+    Limit("eigh", when=lambda p, _: p["cv"] is None and p["gcv_mode"] != "svd"),
+    Limit("svd", when=lambda p, _: p["cv"] is not None or p["gcv_mode"] == "svd"),
+)
+LIMITS: Mapping[str, tuple[Limit, ...]] = {
+    "Binarizer": (Limit(WRITES, _TRANSFORM),),
+    "GaussianMixture": (Limit(WRITES), Limit("cholesky")),
+    "GaussianNB": (Limit(WRITES),),
+    "LabelEncoder": (
+        Limit(
+            WRITES,
+            frozenset({"transform", "inverse_transform"}),
+            lambda p, _: _VERSION >= (1, 10),
+        ),
+    ),
+    "LedoitWolf": (Limit(WRITES),),
+    "LinearDiscriminantAnalysis": (
+        Limit(NUMPY, when=lambda p, _: p["solver"] != "svd" or p["store_covariance"]),
+        Limit(WRITES),
+        Limit("svd"),
+    ),
+    "LogisticRegression": (Limit(WRITES),),
+    "LogisticRegressionCV": (Limit(WRITES),),
+    "MinMaxScaler": (Limit(WRITES),),
+    "Normalizer": (Limit(WRITES, _TRANSFORM),),
+    "Nystroem": (
+        Limit(WRITES, when=lambda p, _: p["kernel"] in ("rbf", "cosine", "laplacian")),
+        Limit("svd"),
+    ),
+    "OAS": (Limit(WRITES),),
+    "PCA": (
+        Limit(WRITES, when=_pca_uses_covariance),
+        Limit(WRITES, _PRECISION),
+        Limit("eigh", when=_pca_uses_covariance),
+        Limit("svd", when=lambda p, shape: not _pca_uses_covariance(p, shape)),
+    ),
+    "PolynomialFeatures": (
+        Limit(NUMPY, _TRANSFORM, lambda p, _: p["order"] == "F"),
+        Limit(WRITES, _TRANSFORM),
+    ),
+    "Ridge": (
+        Limit(
+            NUMPY, when=lambda p, _: p["solver"] not in ("auto", "svd") or p["positive"]
+        ),
+        Limit(WRITES),
+        Limit("svd"),
+    ),
+    "RidgeCV": (Limit(WRITES, when=_ridge_cv_writes), *_RIDGE_CV),
+    "RidgeClassifierCV": (Limit(WRITES), *_RIDGE_CV),
+    "StandardScaler": (Limit(WRITES, when=lambda p, _: p["with_std"]),),
+}
+
+# Plain reductions, which give NumPy's answer on a device and need not leave it.
+METRICS_ON_DEVICE = frozenset(
+    {
+        "accuracy_score",
+        "mean_absolute_error",
+        "mean_squared_error",
+        "r2_score",
+        "root_mean_squared_error",
+    }
+)
+# Functions have no tags. These support devices.
+FUNCTIONS_ON_DEVICE = frozenset(
+    {
+        "additive_chi2_kernel",
+        "binarize",
+        "chi2_kernel",
+        "cosine_distances",
+        "cosine_similarity",
+        "euclidean_distances",
+        "laplacian_kernel",
+        "linear_kernel",
+        "manhattan_distances",
+        "normalize",
+        "pairwise_distances",
+        "pairwise_kernels",
+        "polynomial_kernel",
+        "rbf_kernel",
+        "sigmoid_kernel",
+    }
+)
+
+
+def is_consistent(name: str, parameters: Mapping[str, Any]) -> bool:
+    """Tell whether a class accepts these parameters together, as far as we advise."""
+    if name == "LogisticRegression" and parameters["solver"] not in (
+        "saga",
+        "liblinear",
+    ):
+        has_l1 = parameters.get("penalty") in ("l1", "elasticnet")
+        return not (has_l1 or parameters.get("l1_ratio"))
+    if name == "LinearDiscriminantAnalysis" and parameters["solver"] == "svd":
+        return parameters["shrinkage"] is parameters["covariance_estimator"] is None
+    return True
