@@ -7,10 +7,13 @@ imports that only when a test asks for it, because scikit-learn is slow to impor
 import functools
 import importlib
 import itertools
+import sys
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import pytest
+
+_ABSENT_IN_WORKERS = pytest.StashKey[dict[str, str]]()
 
 
 def _kit() -> Any:
@@ -24,7 +27,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="NAME[,NAME]",
-        help="fail, instead of skipping, if a device such as torch-cuda is missing",
+        help="fail if a device such as torch-cuda is missing; sim-0 "
+        "turns on the simulated accelerator",
     )
 
 
@@ -42,23 +46,44 @@ def pytest_configure(config: pytest.Config) -> None:
                 raise pytest.UsageError(f"--require-device: {error}") from error
 
 
-def _skip_marks(*names: str) -> list[pytest.MarkDecorator]:
-    try:
-        for name in names:
-            _kit().get_device(name)
-    except _kit().DeviceUnavailableError as error:
-        return [pytest.mark.skip(reason=str(error))]
-    return []
+def _absent(config: pytest.Config) -> dict[str, str]:
+    devices = sys.modules.get("sklearn_device_follow.testing._devices")
+    return {
+        **config.stash.get(_ABSENT_IN_WORKERS, {}),
+        **getattr(devices, "ABSENT", {}),
+    }
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """In a worker of pytest-xdist, which collects the tests, report absent devices."""
+    output = getattr(session.config, "workeroutput", None)
+    if output is not None:
+        output[__name__] = _absent(session.config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any, error: object) -> None:
+    """Receive a worker's report."""
+    absent = getattr(node, "workeroutput", {}).get(__name__, {})
+    node.config.stash.setdefault(_ABSENT_IN_WORKERS, {}).update(absent)
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """List once the devices for which no cases were made."""
+    if absent := _absent(config):
+        terminalreporter.section("devices not tested")
+        for name, reason in sorted(absent.items()):
+            terminalreporter.line(f"{name} is missing: {reason}")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Run each test that uses our fixtures on every device, or every pair."""
+    """Run each test that uses our fixtures on every device present, or every pair."""
     # Private names, so that a project's own `placement` fixture is left alone.
     for fixture, count in ("_follow_device", 1), ("_follow_devices", 2):
         if fixture in metafunc.fixturenames:
             cases = [
-                pytest.param(names, id="-to-".join(names), marks=_skip_marks(*names))
-                for names in itertools.product(_kit().DEVICES, repeat=count)
+                pytest.param(names, id="-to-".join(names))
+                for names in itertools.product(_kit().present_devices(), repeat=count)
             ]
             metafunc.parametrize(fixture, cases)
 
@@ -99,8 +124,10 @@ def parametrize_checks(
 ) -> Callable[[Any], Any]:
     """Build the decorator that ``parametrize_with_devices`` returns."""
     cases = []
-    for estimator, name in itertools.product(estimators, devices):
-        marks = _skip_marks(name)
+    for estimator, name in itertools.product(
+        estimators, _kit().present_devices(devices)
+    ):
+        marks = []
         if name in failures:
             marks.append(pytest.mark.xfail(reason=failures[name], strict=True))
         check = functools.partial(_kit().check_y_follows_X, devices=[name], **options)

@@ -1,6 +1,9 @@
 """The devices to test on, by name."""
 
 import functools
+import sys
+from collections import UserDict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +21,9 @@ _CATALOGUE: dict[str, tuple[str, Any]] = {
     "torch-lazy": ("torch", "lazy"),
     "torch-cuda": ("torch", "cuda"),
     "torch-mps": ("torch", "mps"),
+    "sim-0": ("torch", "sim:0"),
+    "sim-1": ("torch", "sim:1"),
+    "sim-no_float64": ("torch", "sim:2"),
     "jax-cpu0": ("jax", "cpu:0"),
     "jax-cpu1": ("jax", "cpu:1"),
     "jax-mesh": ("jax", "cpu:0+cpu:1"),
@@ -29,6 +35,10 @@ _CATALOGUE: dict[str, tuple[str, Any]] = {
 # Known by name, but not in the list of all: a meta tensor has no values to compare.
 _EXTRA = {"torch-meta": ("torch", "meta")}
 _ALIASES = {"cuda": "torch-cuda", "mps": "torch-mps", "device1": "strict-device1"}
+
+# Why each device that a test has wanted is absent, for pytest's report.
+ABSENT: dict[str, str] = {}
+_NOT_ASKED_FOR = "it is simulated only on request, as by --require-device"
 
 #: The name of every device that the fixtures and checks use where it is present.
 DEVICES: tuple[str, ...] = tuple(_CATALOGUE)
@@ -50,7 +60,8 @@ class DeviceUnavailableError(RuntimeError):
 def get_device(name: str) -> Placement:
     """Return a test device, after enabling it if it is a simulated one.
 
-    JAX's extra CPU devices can be enabled only before JAX makes its first array.
+    JAX's extra CPU devices can be enabled only before JAX makes its first array. The
+    ``sim-*`` devices stay for the rest of the process, as torch's accelerator.
 
     Parameters
     ----------
@@ -74,32 +85,93 @@ def get_device(name: str) -> Placement:
     >>> get_device("strict-device1")
     Placement('array_api_strict', 'device1')
     """
-    known = _CATALOGUE | _EXTRA
-    name = _ALIASES.get(name, name)
-    if name not in known:
-        raise ValueError(f"{name!r} is not a test device. Use one of {list(known)}.")
-    found = _find(*known[name])
+    name = _full_name(name)
+    found = _find(*(_CATALOGUE | _EXTRA)[name])
     if isinstance(found, str):
         raise DeviceUnavailableError(f"{name} is missing: {found}")
     return found
 
 
+def _full_name(name: str) -> str:
+    known = _CATALOGUE | _EXTRA
+    name = _ALIASES.get(name, name)
+    if name not in known:
+        raise ValueError(f"{name!r} is not a test device. Use one of {list(known)}.")
+    return name
+
+
 @functools.cache
-def _find(namespace: str, device: Any) -> Placement | str:
+def _find(namespace: str, device: str | None) -> Placement | str:
     try:
-        if namespace == "jax" or device == "lazy":
-            backend_named(namespace).simulate_devices()
+        backend = backend_named(namespace)
+        backend.simulate_devices(device or "")
+        backend.start_for_tests()
         return Placement(namespace, device)
     except Exception as error:  # drivers fail in ways of their own
         return str(error)
 
 
-def available_devices() -> dict[str, Placement]:
-    """Return the test devices that are present.
+def _is_dormant(name: str) -> bool:
+    """Tell whether a device is the simulated accelerator's, which nobody asked for."""
+    simulator = sys.modules.get(f"{backend_named.__module__}._torch_simulator")
+    return name.startswith("sim-") and not (simulator and simulator.is_registered())
+
+
+def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
+    """Return those of these devices that are present, to make test cases of.
+
+    The ``sim-*`` devices are present once one has been asked for by :func:`get_device`
+    or ``--require-device``. pytest lists the absent devices at the end of its report.
+
+    Parameters
+    ----------
+    names : list of str, default=DEVICES
+        Names that :func:`get_device` takes.
 
     Returns
     -------
-    devices : dict
+    present : list of str
+        The names of the devices present, in their order.
+
+    Examples
+    --------
+    >>> from sklearn_device_follow.testing import present_devices
+    >>> present_devices(["numpy", "strict-device1"])
+    ['numpy', 'strict-device1']
+    """
+    present = []
+    for name in names:
+        full = _full_name(name)
+        dormant = _is_dormant(full)
+        found = _NOT_ASKED_FOR if dormant else _find(*(_CATALOGUE | _EXTRA)[full])
+        if isinstance(found, str):
+            ABSENT[full] = found
+        else:
+            ABSENT.pop(full, None)
+            present.append(name)
+    return present
+
+
+class _Devices(UserDict[str, Any]):
+    """Placements by name, each found only when it is read."""
+
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(name) or get_device(name)
+
+    def __repr__(self) -> str:
+        return f"<devices {', '.join(self)}>"
+
+
+def available_devices() -> Mapping[str, Placement]:
+    """Return the test devices that are present.
+
+    This does not start JAX, which would take most of a GPU's memory. Reading one of
+    JAX's devices from the result does, and only from then on is ``"jax-gpu"`` listed.
+    The ``sim-*`` devices are listed once one has been asked for.
+
+    Returns
+    -------
+    devices : mapping
         A :class:`~sklearn_device_follow.Placement` for each name.
 
     Examples
@@ -108,8 +180,16 @@ def available_devices() -> dict[str, Placement]:
     >>> available_devices()["numpy"]
     Placement('numpy', 'cpu')
     """
-    present = {}
-    for name in DEVICES:
-        with suppress(DeviceUnavailableError):
-            present[name] = get_device(name)
+    present = _Devices()
+    for name, (namespace, device) in _CATALOGUE.items():
+        if _is_dormant(name):
+            continue
+        with suppress(Exception):  # a library that is missing, or its driver
+            backend = backend_named(namespace)
+            backend.simulate_devices(device or "")
+            foreseen = backend.foreseen_devices()
+            if foreseen is None:
+                present[name] = get_device(name)
+            elif set(device.split("+")) <= set(foreseen):
+                present[name] = None
     return present

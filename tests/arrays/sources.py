@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow.testing import DEVICES
+from sklearn_device_follow.testing import present_devices
 from tests.arrays import stranger
 from tests.helpers import need
 
@@ -22,7 +22,8 @@ GRID = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 GAP = [1.0, NAN, 3.0]
 COMPLEX = [1 + 2j, -3j]
 
-TARGETS = [*DEVICES, "stranger-near", "stranger-far", "jax-x64"]
+PLACES = [*present_devices(), "stranger-near", "stranger-far"]
+TARGETS = [*PLACES, *(["jax-x64"] if "jax-cpu1" in PLACES else [])]
 
 
 def target_named(name):
@@ -150,8 +151,9 @@ SOURCES = {
     "dask-masked": (_dask(lambda da: da.ma.masked_equal(da.arange(1.0, 4.0), 2)), GAP),
     "dask-unsized": (_dask(lambda da: da.arange(4)[da.arange(4) > 1]), [2, 3]),
 }
-for _name in TARGETS[:-1]:
+for _name in PLACES:
     SOURCES[f"{_name}-floats"] = _on(_name, GRID), GRID
     SOURCES[f"{_name}-ints"] = _on(_name, INTS), INTS
-for _name in "strict-cpu", "strict-device1", "stranger-near", "cupy", "dpnp":
+_FLIPPABLE = ["strict-cpu", "strict-device1", "cupy", "dpnp"]
+for _name in *present_devices(_FLIPPABLE), "stranger-near":
     SOURCES[f"{_name}-flipped"] = _on(_name, FLOATS, lambda a: a[::-1]), FLOATS[::-1]

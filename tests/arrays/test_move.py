@@ -10,8 +10,9 @@ import pytest
 import scipy.sparse
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.arrays import stranger
-from tests.arrays.sources import SOURCES, target_named
+from tests.arrays.sources import PLACES, SOURCES, target_named
 from tests.helpers import HOST, host, need
 
 
@@ -30,21 +31,25 @@ def test_an_array_in_place_is_returned_itself(placement):
         assert sdf.move_to(X, y, copy=True) is not y
 
 
+ROUTES = [
+    ("numpy", "torch-cpu", "asarray"),
+    ("strict-device1", "strict-device2", "asarray"),
+    ("jax-cpu0", "jax-cpu1", "asarray"),
+    ("sim-0", "sim-1", "asarray"),
+    ("strict-cpu", "torch-cpu", "from_dlpack"),
+    ("jax-cpu0", "torch-cpu", "from_dlpack"),
+    ("stranger-near", "torch-cpu", "from_dlpack"),
+    ("torch-cuda", "cupy", "from_dlpack"),
+    ("cupy", "torch-cuda", "from_dlpack"),
+    ("stranger-far", "torch-cpu", "host"),
+    ("torch-lazy", "strict-device1", "host"),
+    ("sim-0", "jax-cpu1", "host"),
+    ("dask", "torch-cpu", "host"),
+]
+
+
 @pytest.mark.parametrize(
-    ("source", "target", "route"),
-    [
-        ("numpy", "torch-cpu", "asarray"),
-        ("strict-device1", "strict-device2", "asarray"),
-        ("jax-cpu0", "jax-cpu1", "asarray"),
-        ("strict-cpu", "torch-cpu", "from_dlpack"),
-        ("jax-cpu0", "torch-cpu", "from_dlpack"),
-        ("stranger-near", "torch-cpu", "from_dlpack"),
-        ("torch-cuda", "cupy", "from_dlpack"),
-        ("cupy", "torch-cuda", "from_dlpack"),
-        ("stranger-far", "torch-cpu", "host"),
-        ("torch-lazy", "strict-device1", "host"),
-        ("dask", "torch-cpu", "host"),
-    ],
+    ("source", "target", "route"), [r for r in ROUTES if set(r[:2]) <= set(PLACES)]
 )
 def test_routes(source, target, route):
     y = sdf.move_to(target_named(source), np.float32([1, 2]))
@@ -132,7 +137,9 @@ def test_a_move_keeps_nothing_alive(placement):
     assert len(log) == (placement != HOST)
 
 
-@pytest.mark.parametrize("device", ["torch-cpu", "torch-lazy", "cuda", "mps"])
+@pytest.mark.parametrize(
+    "device", present_devices(["torch-cpu", "torch-lazy", "sim-1", "cuda", "mps"])
+)
 def test_torch_to_torch_keeps_the_gradient(torch, device):
     y = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
     (sdf.move_to(need(device), y, dtype="float32", copy=True) * 3).sum().backward()
@@ -189,9 +196,10 @@ def test_a_device_with_only_equality_pickles():
     assert pickle.loads(pickle.dumps(far)) == far != target_named("stranger-near")
 
 
-@pytest.mark.parametrize("kind", ["lazy", "cuda"])
-def test_a_device_with_and_without_its_index_is_one_place(kind):
-    assert need(f"torch-{kind}") == sdf.Placement("torch", f"{kind}:0")
+@pytest.mark.parametrize("name", present_devices(["torch-lazy", "sim-0", "cuda"]))
+def test_a_device_with_and_without_its_index_is_one_place(name):
+    kind = need(name).device.type
+    assert sdf.Placement("torch", kind) == sdf.Placement("torch", f"{kind}:0")
 
 
 def test_cuda_without_a_gpu(torch):

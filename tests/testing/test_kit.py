@@ -99,12 +99,11 @@ def test_budget(limit, transfer_budget, device1):
 
 
 def missing_device():
-    return next(
-        name for name in testing.DEVICES if name not in testing.available_devices()
-    )
+    return "torch-mps" if testing.present_devices(["torch-cuda"]) else "torch-cuda"
 
 
-def test_plugin_in_another_project(pytester):
+@pytest.mark.parametrize("options", [[], ["-n1", "--require-device=sim-0"]])
+def test_plugin_in_another_project(pytester, options, torch):
     need("strict-device1")
     pytester.makepyfile("""
         import pytest
@@ -118,12 +117,12 @@ def test_plugin_in_another_project(pytester):
         def test_over_budget():
             move_to(get_device("device1"), [1.0])
     """)
-    result = pytester.runpytest_subprocess("-rs", "--require-device=numpy,device1")
-    present = len(testing.available_devices())
-    result.assert_outcomes(
-        passed=present, failed=1, skipped=len(testing.DEVICES) - present
-    )
-    result.stdout.fnmatch_lines([f"*{missing_device()} is missing: *"])
+    result = pytester.runpytest_subprocess("--require-device=numpy,device1", *options)
+    present = [n for n in testing.present_devices() if not n.startswith("sim-")]
+    result.assert_outcomes(passed=len(present) + 3 * bool(options), failed=1)
+    report = result.stdout.str()
+    assert report.count(f"{missing_device()} is missing: ") == 1
+    assert report.count("sim-1 is missing: ") == (not options)
 
 
 def test_a_required_device_that_is_missing_fails_the_run(pytester):

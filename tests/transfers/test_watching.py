@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.helpers import need, run_python
 
 A = np.ones((2, 3), "float32")
@@ -64,12 +65,18 @@ DASK = {
     "asarray": (lambda dask, d, x: np.asarray(x), DOWN, 24),
 }
 CUDA = {**TORCH, "cuda": (lambda t, d, x: t.from_numpy(A).cuda(), UP, 24)}
-TABLES = {"torch-lazy": TORCH, "torch-cuda": CUDA, "strict-device1": STRICT}
+TABLES = {
+    "torch-lazy": TORCH,
+    "sim-0": TORCH,
+    "torch-cuda": CUDA,
+    "strict-device1": STRICT,
+}
 TABLES |= {"jax-cpu1": JAX, "jax-gpu": JAX, "cupy": CUPY, "dpnp": DPNP, "dask": DASK}
 
 
 @pytest.mark.parametrize(
-    ("device", "case"), [(device, case) for device in TABLES for case in TABLES[device]]
+    ("device", "case"),
+    [(device, case) for device in present_devices(TABLES) for case in TABLES[device]],
 )
 def test_seen_once_at_its_line_and_forbidden(device, case):
     place = need(device)
@@ -145,6 +152,33 @@ def test_nothing_stays_patched_after_an_error(torch, jax, device1):
     for owner, attributes in zip(owners, before, strict=True):
         assert all(vars(owner)[name] is value for name, value in attributes.items())
     assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_watching_and_listing_devices_do_not_start_jax(jax):
+    run_python("""
+        import jax, numpy as np, sklearn_device_follow as sdf
+        from jax._src.xla_bridge import backends_are_initialized
+        from sklearn_device_follow.testing import available_devices
+
+        devices = available_devices()
+        with sdf.record_transfers() as log:
+            sdf.move_to(devices["numpy"], [1.0])
+            assert "jax-cpu1" in devices and not backends_are_initialized()
+            np.asarray(jax.device_put(np.float32([1]), devices["jax-cpu1"].device))
+        assert [transfer.target for transfer in log] == ["jax/cpu:1", "numpy/cpu"]
+    """)
+
+
+def test_torch_compiles_a_whole_graph_inside_a_block(torch):
+    def double(x):
+        return x.to("cpu", torch.float64) * 2
+
+    x = torch.ones(2)
+    guard = sdf.placement_of(x)._backend.guard_writes([x])
+    with sdf.record_transfers() as log, guard:
+        assert torch.compile(double, fullgraph=True, backend="eager")(x).sum() == 4
+        x.to(need("torch-lazy").device)
+    assert len(log) == 1
 
 
 def test_a_library_that_cannot_be_watched_is_named(monkeypatch):

@@ -94,8 +94,18 @@ class Backend:
         """
         return None
 
-    def simulate_devices(self) -> None:
-        """Enable the off-host devices that this library offers without a GPU."""
+    def simulate_devices(self, name: str) -> None:
+        """Enable an off-host device that this library offers without a GPU."""
+
+    def foreseen_devices(self) -> list[str] | None:
+        """Name the devices that are sure to exist, if a look would start the library.
+
+        Return None if looking costs nothing, or the library has started already.
+        """
+        return None
+
+    def start_for_tests(self) -> None:
+        """Start the library so that other libraries and processes can share a GPU."""
 
     def save_randomness(self) -> Callable[[], Any]:
         """Return a function that resets the library's global generator to now."""

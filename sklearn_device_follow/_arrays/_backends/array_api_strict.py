@@ -51,7 +51,8 @@ class Strict(Backend):
     ) -> Array:
         # searchsorted fails on "no_x64" in array-api-strict 2.6, by returning int64.
         dense = xp.zeros(shape, dtype=values.dtype, device=device)
-        np.put(np.from_dlpack(dense), np.from_dlpack(positions), np.from_dlpack(values))
+        indices = np.from_dlpack(positions).astype(np.intp)
+        np.put(np.from_dlpack(dense), indices, np.from_dlpack(values))
         return dense
 
     @contextmanager

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import os
+import re
 from collections.abc import Hashable, Iterator, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
@@ -9,6 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.array import ArrayImpl
+from jax._src.xla_bridge import backends_are_initialized
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..._reversible import NOTHING
@@ -98,10 +102,27 @@ class Jax(Backend):
             return HOST_MEMORY
         return {"gpu": "cuda"}.get(device.platform, device.platform), device.id
 
-    def simulate_devices(self) -> None:
+    def simulate_devices(self, name: str) -> None:
         with suppress(RuntimeError):  # too late once JAX has made an array
             if jax.config.jax_num_cpu_devices < 2:
                 jax.config.update("jax_num_cpu_devices", 4)
+
+    def foreseen_devices(self) -> list[str] | None:
+        # Starting takes 75% of each GPU's memory, and nothing public tells if it has.
+        if backends_are_initialized():
+            return None
+        if "cpu" not in (jax.config.jax_platforms or "cpu"):
+            return []
+        count = jax.config.jax_num_cpu_devices
+        if count < 1:
+            flags = os.environ.get("XLA_FLAGS", "")
+            flag = re.search(r"host_platform_device_count=(\d+)", flags)
+            count = int(flag[1]) if flag else 1
+        return [f"cpu:{index}" for index in range(count)]
+
+    def start_for_tests(self) -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        jax.local_devices()
 
     def entered(self, device: Any) -> AbstractContextManager[Any]:
         if not isinstance(device, jax.Device) or device == self.default_device():
@@ -206,19 +227,18 @@ class Jax(Backend):
     @contextmanager
     def watch_process(self) -> Iterator[None]:
         # jax.transfer_guard gives no size and no callback, and ignores reads on CPUs.
-        cls = type(jax.device_put(np.empty(0, np.float32)))
-        if issubclass(cls, jax.core.Tracer):
-            with jax.ensure_compile_time_eval():
-                cls = type(jnp.empty(0))
         reads = ("__array__", "item", "tolist", *SCALAR_READS)
         patches = [
             watched(jax, ["device_put"], _spot_put),
             watched(jax, ["device_get"], _spot_get),
             watched(jnp, ["asarray", "array", "from_dlpack"], _spot_constructor),
-            watched(cls, ["to_device"], _spot_put),
-            watched(cls, reads, spot_read),
+            watched(ArrayImpl, ["to_device"], _spot_put),
+            watched(ArrayImpl, reads, spot_read),
         ]
-        if sum(device.platform == "cpu" for device in self.devices()) > 1:
+        names = self.foreseen_devices()
+        if names is None:
+            names = [self.device_name(device) for device in self.devices()]
+        if sum(name.startswith("cpu") for name in names) > 1:
             # NumPy reads a CPU device's buffer without calling Python. That matters
             # only where CPU devices stand in for GPUs, so only then is NumPy patched.
             patches.append(watched(np, ["asarray", "array"], _spot_numpy))

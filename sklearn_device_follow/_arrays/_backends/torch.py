@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -16,6 +15,7 @@ from ..._reversible import NOTHING
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import Refusal, is_final
+from . import _torch_linalg, _torch_simulator
 from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
 from ._torch_arithmetic import exact_arithmetic
@@ -36,25 +36,6 @@ _SIGNED = {getattr(torch, f"uint{n}"): getattr(torch, f"int{n}") for n in (16, 3
 _SPARSE_LAYOUTS = frozenset(
     getattr(torch, f"sparse_{name}") for name in ("coo", "csr", "csc", "bsr", "bsc")
 )
-# The operator behind each function of linalg, in which a device may lack a kernel.
-_OPERATORS = {
-    "cholesky": "linalg_cholesky_ex",
-    "det": "_linalg_det",
-    "eig": "linalg_eig",
-    "eigh": "_linalg_eigh",
-    "eigvalsh": "_linalg_eigh",
-    "inv": "linalg_inv_ex",
-    "lstsq": "linalg_lstsq.out",
-    "pinv": "_linalg_svd",
-    "qr": "linalg_qr",
-    "slogdet": "_linalg_slogdet",
-    "solve": "_linalg_solve_ex",
-    "svd": "_linalg_svd",
-    "svdvals": "_linalg_svd",
-}
-# From native_functions.yaml and MPSFallback.mm, in torch 2.13.
-_NOT_ON_MPS = frozenset({"eig", "eigh", "eigvalsh", "lstsq", "pinv", "svd", "svdvals"})
-_MPS_LEAVES_TO_CPU = frozenset({"pinv", "svd"})
 
 
 class Torch(Backend):
@@ -68,9 +49,10 @@ class Torch(Backend):
 
     def devices(self) -> list[Any]:
         found = [_CPU]
-        if kind := torch.accelerator.current_accelerator(check_available=True):
-            count = torch.accelerator.device_count()
-            found += [torch.device(kind.type, index) for index in range(count)]
+        simulated = [_torch_simulator.KIND] if _torch_simulator.is_registered() else []
+        for kind in filter(None, [_accelerator(), *simulated]):
+            count = torch.get_device_module(kind).device_count()
+            found += [torch.device(kind, index) for index in range(count)]
         with suppress(RuntimeError):  # until `simulate_devices` has started it
             found.append(self.find_device("lazy"))
         return found
@@ -79,18 +61,23 @@ class Torch(Backend):
         return torch.empty(0).device
 
     def best_device(self) -> Any:
-        kind = torch.accelerator.current_accelerator(check_available=True)
-        return self.find_device(kind or _CPU)
+        return self.find_device(_accelerator() or _CPU)
 
     def find_device(self, spec: Any) -> Any:
+        kind = _torch_simulator.KIND
+        is_simulated = isinstance(spec, str) and spec.partition(":")[0] == kind
+        if is_simulated and not hasattr(torch, kind):
+            _torch_simulator.register()
         # A tensor reports "cuda" as "cuda:0", or as whichever device is current.
         return torch.empty(0, device=spec).device
 
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device.type == "cpu" else (device.type, device.index)
 
-    def simulate_devices(self) -> None:
-        if not any(device.type == "lazy" for device in self.devices()):
+    def simulate_devices(self, name: str) -> None:
+        if name.startswith(_torch_simulator.KIND):
+            _torch_simulator.register()
+        elif name == "lazy" and not any(d.type == "lazy" for d in self.devices()):
             import torch._lazy.ts_backend
 
             torch._lazy.ts_backend.init()
@@ -122,14 +109,15 @@ class Torch(Backend):
         return exact_arithmetic(device)
 
     def missing_operations(self, device: Any) -> frozenset[str]:
-        return _without_kernel(device) - self.host_operations(device)
+        if device.type == "mps":
+            return _torch_linalg.without_mps_kernel() - self.host_operations(device)
+        if device.type == _torch_simulator.KIND:
+            return _torch_simulator.missing_linalg()
+        return frozenset()
 
     def host_operations(self, device: Any) -> frozenset[str]:
-        if device.type != "mps":
-            return frozenset()
-        if os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0":
-            return _without_kernel(device)
-        return _without_kernel(device) & _MPS_LEAVES_TO_CPU
+        is_mps = device.type == "mps"
+        return _torch_linalg.left_to_cpu_by_mps() if is_mps else frozenset()
 
     def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
         return TorchGuard(arrays, copy) if arrays else WriteGuard()
@@ -263,15 +251,13 @@ def _device_module(device: Any) -> Any:
     return None if device.type == "cpu" else getattr(torch, device.type, None)
 
 
-def _without_kernel(device: Any) -> frozenset[str]:
-    if device.type != "mps":
-        return frozenset(getattr(_device_module(device), "missing_linalg", ()))
-    if not torch.backends.mps.is_built():
-        return _NOT_ON_MPS
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return frozenset(
-        name for name, op in _OPERATORS.items() if not has_kernel(f"aten::{op}", "MPS")
-    )
+def _accelerator() -> str | None:
+    """Return the type of the real accelerator, if there is one."""
+    if _torch_simulator.is_registered():  # torch then takes that for the accelerator
+        kinds = ("cuda", "xpu", "mps")
+        return next((k for k in kinds if getattr(torch, k).is_available()), None)
+    device = torch.accelerator.current_accelerator(check_available=True)
+    return None if device is None else str(device.type)
 
 
 def _require_data(array: Array) -> None:
@@ -355,6 +341,9 @@ class _Watch(torch.overrides.TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        # The compiler traces this method too, and cannot trace a context variable.
+        if torch.compiler.is_compiling():
+            return function(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
         if name in _SPOTTERS and OBSERVERS.get():
             return call_watched(name, _SPOTTERS[name], function, args, kwargs or {})
