@@ -1,6 +1,7 @@
 """Make ``y`` and ``sample_weight`` follow ``X`` to any array API device."""
 
 from ._accounting import forbid_transfers, record_transfers
+from ._arrays._backends import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
@@ -20,6 +21,7 @@ from .exceptions import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "Backend",
     "DeviceTransferError",
     "DeviceTransferWarning",
     "FollowXTransformer",
@@ -41,6 +43,6 @@ __all__ = [
 ]
 
 # Pickles name a class by its module. The public one survives any change of layout.
-for _class in FollowXTransformer, MoveTo, Placement, Transfer, TransferLog:
+for _class in Backend, FollowXTransformer, MoveTo, Placement, Transfer, TransferLog:
     _class.__module__ = __name__
 del _class

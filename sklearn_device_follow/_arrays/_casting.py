@@ -29,6 +29,9 @@ def cast(backend: Backend, array: Array, dtype: str, losses: list[str]) -> Array
         )
     with np.errstate(all="ignore"):
         result = backend.astype(array, dtype)
+        if old == new == "f" and type(result) is np.ndarray and _is_safe(result, dtype):
+            return result
+    with np.errstate(all="ignore"), backend.entered(backend.device_of(array)):
         if not backend.has_values(array, exact=old in "iu" or new in "biu"):
             return result
         if 0 in backend.shape(array):
@@ -66,12 +69,12 @@ def _blocks(array: Array) -> Iterator[Array]:
 
 def _check_whole(xp: Any, values: Array, have: str, dtype: str) -> None:
     if DTYPES[have].kind == "f":
-        for block in _blocks(values):
-            if not xp.all(xp.isfinite(block) & (xp.floor(block) == block)):
-                raise Refusal(
-                    f"it has fractions, NaN or infinity, which {dtype} cannot hold. "
-                    "Round or fill them first, or pass a float dtype."
-                )
+        whole = [xp.all(xp.isfinite(b) & (xp.floor(b) == b)) for b in _blocks(values)]
+        if not xp.all(xp.stack(whole)):
+            raise Refusal(
+                f"it has fractions, NaN or infinity, which {dtype} cannot hold. Round "
+                "or fill them first, or pass a float dtype."
+            )
     for value in int(xp.min(values)), int(xp.max(values)):
         if not DTYPES[dtype].low <= value <= DTYPES[dtype].high:
             raise Refusal(
@@ -89,11 +92,13 @@ def _check_exact(xp: Any, values: Array, have: str, dtype: str) -> None:
     # An integer is exact if it is in range and its odd part fits in the mantissa.
     # `v & -v` is its lowest set bit, for negative and unsigned integers too.
     exact = largest <= info.high
-    for block in _blocks(values):
-        if not exact:
-            break
-        lowest = block & (~block + 1)
-        odd = block // xp.where(lowest == 0, xp.ones_like(lowest), lowest)
+    if exact:
+        extremes = []
+        for block in _blocks(values):
+            lowest = block & (~block + 1)
+            odd = block // xp.where(lowest == 0, xp.ones_like(lowest), lowest)
+            extremes += [xp.min(odd), xp.max(odd)]
+        odd = xp.stack(extremes)
         exact = max(-int(xp.min(odd)), int(xp.max(odd))) <= limit
     if not exact:
         raise Refusal(
@@ -103,25 +108,46 @@ def _check_exact(xp: Any, values: Array, have: str, dtype: str) -> None:
         )
 
 
+def _is_safe(rounded: Array, dtype: str) -> bool:
+    """Tell quickly if NumPy floats spread too far for their rounding to matter."""
+    if rounded.size == 0:
+        return True
+    if _by_column(rounded):
+        low, high = rounded.min(axis=0).astype(float), rounded.max(axis=0).astype(float)
+        worst = _worst_rounding(np.maximum(-low, high), dtype)
+        return bool(np.all(2 * worst < _TOLERANCE * (high - low)))
+    flat = rounded.ravel("K")
+    # On a short vector, min and max take several times longer.
+    low, high = float(flat[flat.argmin()]), float(flat[flat.argmax()])
+    return bool(2 * _worst_rounding(max(-low, high), dtype) < _TOLERANCE * (high - low))
+
+
+def _by_column(array: Array) -> bool:
+    return bool(array.ndim == 2 and array.shape[0] >= _ROWS_FOR_COLUMNS)
+
+
+def _worst_rounding(size: Array, dtype: str) -> Array:
+    """Bound the error in values up to this size, those that underflow included."""
+    info = DTYPES[dtype]
+    return (size + 4 / info.high) * 2.0**-info.digits
+
+
 def _rounding(xp: Any, before: Array, after: Array, dtype: str) -> list[str]:
-    by_column = before.ndim == 2 and before.shape[0] >= _ROWS_FOR_COLUMNS
-    axis = 0 if by_column else None
+    """Judge a cast between floats. The host waits for the device twice at the most."""
+    axis = 0 if _by_column(before) else None
 
     # Usually the extremes alone prove that the worst possible rounding is harmless.
-    low, high = (xp.astype(f(after, axis=axis), before.dtype) for f in (xp.min, xp.max))
+    low, high = xp.min(before, axis=axis), xp.max(before, axis=axis)
     size = xp.maximum(xp.abs(low), xp.abs(high))
-    worst = (size + 4 / DTYPES[dtype].high) * 2.0 ** -DTYPES[dtype].digits
-    if xp.all(xp.isfinite(size) & (2 * worst < _TOLERANCE * (high - low))):
+    worst = 2 * _worst_rounding(size, dtype)
+    in_range = size < DTYPES[dtype].high  # false for NaN
+    doubtful = (size > 0) & ~(worst < _allowance(xp, low, high))
+    if xp.all(in_range & ~doubtful):
         return []
 
     lows, highs, errors = [], [], []
     for old, new in zip(_blocks(before), _blocks(after), strict=True):
         finite = xp.isfinite(old)
-        if xp.any(finite & ~xp.isfinite(new)):
-            raise Refusal(
-                f"some of its values overflow {dtype}, whose largest is "
-                f"{DTYPES[dtype].high:.3g}. Rescale them, or use a wider dtype."
-            )
         error = xp.abs(old - xp.astype(new, old.dtype))
         endless = xp.full_like(old, math.inf)
         lows.append(xp.min(xp.where(finite, old, endless), axis=axis))
@@ -130,13 +156,22 @@ def _rounding(xp: Any, before: Array, after: Array, dtype: str) -> list[str]:
     low = xp.min(xp.stack(lows), axis=0)
     high = xp.max(xp.stack(highs), axis=0)
     error = xp.max(xp.stack(errors), axis=0)
-    # Equal values have no spread. They stay equal, so only losing half their size (to
-    # underflow) matters.
-    allowed = xp.where(high > low, _TOLERANCE * (high - low), xp.abs(high) / 2)
-    error = xp.where(error > allowed, error, xp.zeros_like(error))
-    if not xp.any(error > 0):
+    harmless = xp.isfinite(error) & ~(error > _allowance(xp, low, high))
+    largest = float(xp.max(xp.where(harmless, xp.zeros_like(error), error)))
+    if not math.isfinite(largest):
+        raise Refusal(
+            f"some of its values overflow {dtype}, whose largest is "
+            f"{DTYPES[dtype].high:.3g}. Rescale them, or use a wider dtype."
+        )
+    if largest == 0:
         return []
     return [
-        f"{dtype} rounds its values by up to {float(xp.max(error)):.3g}, over 0.01% of "
-        "their spread. Centre or rescale them first, or use a wider dtype."
+        f"{dtype} rounds its values by up to {largest:.3g}, over 0.01% of their "
+        "spread. Centre or rescale them first, or use a wider dtype."
     ]
+
+
+def _allowance(xp: Any, low: Array, high: Array) -> Array:
+    # Equal values have no spread. They stay equal, so only losing half their size (to
+    # underflow) matters.
+    return xp.where(high > low, _TOLERANCE * (high - low), xp.abs(high) / 2)

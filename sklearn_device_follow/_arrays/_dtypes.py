@@ -1,5 +1,6 @@
 """Dtypes by name, so that every library's can be compared."""
 
+import functools
 from collections.abc import Set
 from typing import Any, NamedTuple
 
@@ -57,6 +58,7 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).rpartition(".")[2]
 
 
+@functools.cache
 def holds(wide: str, narrow: str) -> bool:
     """Tell whether every value of one dtype is also a value of another."""
     a, b = DTYPES[wide], DTYPES[narrow]

@@ -16,6 +16,7 @@ from ..exceptions import (
     DeviceTransferWarning,
     PrecisionLossWarning,
 )
+from . import _cudf
 from ._backends import BY_TYPE, HAS_PLAIN_DEVICE, Array, backend_of
 from ._backends._watching import describe
 from ._casting import cast, check_integers
@@ -147,10 +148,9 @@ def move(
     try:
         cls = type(value)
         backend = BY_TYPE[cls] if cls in BY_TYPE else backend_of(value)
-        if backend is None and (array := stack(value)) is not value:
-            if copy is False:
-                raise needs_copy("its arrays must be stacked")
-            backend, private = backend_of(array), True
+        if backend is None:
+            array = _gather(value, target, name, dtype, copy, warn)
+            backend, private = backend_of(array), array is not value
         if backend is not None and backend is not _NUMPY:
             source = place(backend, backend.device_of(array))
             # Within its own library, a sparse tensor moves like any other.
@@ -159,13 +159,13 @@ def move(
                 return _move_sparse(
                     array, target, name, dtype, copy, warn, densify, layout
                 )
-        elif backend is None or value.dtype.kind not in "biufc":
+        elif backend is None or array.dtype.kind not in "biufc":
             if is_sparse(value):
                 return _move_sparse(
                     value, target, name, dtype, copy, warn, densify, layout
                 )
             backend = _NUMPY
-            array, private = _read(value, target, dtype, copy)
+            array, private = _read(array, target, dtype, copy)
         if layout is not None:
             device = target._backend.laid_out(target.device, layout, array.shape)
             layout = None if device is target.device else device
@@ -184,7 +184,7 @@ def move(
         if warn is None:
             warn = OVERRIDES.get().get("warn_on_move", PROCESS["warn_on_move"])
         losses: list[str] = []
-        if plan.casts or warn or source is target or OBSERVERS.get():
+        if plan.cast_at_source or warn or source is target or OBSERVERS.get():
             result = _cast_and_cross(
                 array, plan, copy, private, losses, value, name, warn
             )
@@ -205,6 +205,8 @@ def move(
 
 def bring(array: Array, place: Placement, name: str, layout: Any = None) -> Array:
     """Move an array for code that was written for NumPy, and so may write to it."""
+    if place is HOST and _cudf.is_device_frame(array):
+        return _cudf.to_pandas(array, name, None)
     moved = move(array, place, name, layout=layout)
     is_view = isinstance(moved, np.ndarray) and not moved.flags.writeable
     return moved.copy() if is_view and moved is not array else moved
@@ -223,6 +225,27 @@ def _spell(name: Name, value: Any) -> str:
     if isinstance(name, str):
         return name
     return argument_name(name + 1, value, default=f"arrays[{name}]")
+
+
+def _gather(
+    value: Any,
+    target: Placement,
+    name: Name,
+    dtype: str | None,
+    copy: bool | None,
+    warn: bool | None,
+) -> Any:
+    """Make one array of a container of device data. Return any other as it is."""
+    if not _cudf.is_device_frame(value):
+        result = stack(value)
+        if copy is False and result is not value:
+            raise needs_copy("its arrays must be stacked")
+        return result
+    if copy is False:
+        raise needs_copy("its columns must be converted")
+    if target is HOST:
+        return _cudf.to_arrow(value, _spell(name, value), warn)
+    return _cudf.to_array(value, target, dtype)
 
 
 def _read(

@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from ..exceptions import DeviceTransferError
 from ._backends import BY_TYPE, DEVICE_CONTAINERS, Backend, backend_named, backend_of
 from ._errors import Refusal
@@ -154,6 +156,8 @@ def placement_of(X: Any) -> Placement:
     """
     if type(X) is Placement:
         return X
+    if type(X) is np.ndarray:
+        return HOST
     found = locate(X)
     if found is HOST and isinstance(X, list | tuple):
         try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._backends import HOST_MEMORY, Array
 from ._casting import cast
-from ._dtypes import DTYPES, NUMPY, dtype_on, in_numpy
+from ._dtypes import DTYPES, NUMPY
 from ._errors import Refusal, needs_copy
 from ._placement import HOST, Placement, locate
 
@@ -41,16 +41,17 @@ def make_plan(
     if have not in DTYPES:
         raise Refusal(f"its dtype {have} has no equal elsewhere. Cast it first.")
     available = goal.dtypes(target.device)
-    want = requested or have
-    want = dtype_on(available, in_numpy(want) if target is HOST else want)
+    want = goal.nearest_dtype(target.device, requested or have)
     at_source = on_host = False
     if want != have:
         early = DTYPES[want].size <= DTYPES[have].size
+        # Within one GPU no bytes cross, so any cast there beats a trip to the host.
+        stays = have not in available and source._memory == target._memory is not None
         if source is target:
             at_source = True
         elif source._memory == HOST_MEMORY and origin is not goal:
             on_host = early or have not in available
-        elif early and want in origin.dtypes(source.device):
+        elif (early or stays) and want in origin.dtypes(source.device):
             at_source = True
         else:
             on_host = have not in available
@@ -101,7 +102,9 @@ def _by_dlpack(
     separate = not (private or copied) and (copy or origin.immutable or goal.immutable)
     if copy is False and (copied or separate):
         raise needs_copy("the two libraries cannot safely share this array")
-    result = goal.from_dlpack(exported, plan.device, copy)
+    # torch exports only from the current GPU.
+    with origin.entered(plan.source.device):
+        result = goal.from_dlpack(exported, plan.device, copy)
     if separate or (origin.immutable and not goal.immutable):
         result = goal.copy(result)
     return _verified(result, array, plan)
@@ -120,7 +123,7 @@ def _through_host(
     if plan.cast_on_host or plan.crossing not in NUMPY:
         # NumPy has no bfloat16, so that passes the host as float32.
         dtype = plan.dtype if plan.dtype in NUMPY else "float32"
-        if array.dtype.name != dtype:
+        if HOST._backend.dtype_name(array.dtype) != dtype:
             if copy is False:
                 raise needs_copy(f"NumPy has no {plan.crossing}")
             array, private = cast(HOST._backend, array, dtype, losses), True

@@ -9,7 +9,7 @@ from .._transfers._observers import OBSERVERS
 from ..exceptions import DeviceTransferError
 from ._backends import backend_of
 from ._casting import cast
-from ._dtypes import dtype_on, in_numpy
+from ._dtypes import in_numpy
 from ._errors import Refusal
 from ._nesting import first_leaf
 from ._placement import HOST, locate_items
@@ -42,7 +42,7 @@ def stack(value: Any) -> Any:
         names = [backend.dtype_name(array.dtype) for array in arrays]
         if len(set(names)) > 1:  # torch would round int64 beside float32
             common = np.result_type(*map(in_numpy, set(names)))
-            dtype = dtype_on(backend.dtypes(place.device), common.name)
+            dtype = backend.nearest_dtype(place.device, common.name)
             arrays = [cast(backend, array, dtype, []) for array in arrays]
         result = place.xp.stack(arrays)
         if len(lengths) > 1:

@@ -69,3 +69,44 @@ def test_more_classes_than_a_byte_holds(device1):
 def test_bad_labels(device1, y, cause):
     with pytest.raises(sdf.DeviceTransferError, match=f"Cannot move y .*{cause}"):
         sdf.move_labels_to(device1, y)
+
+
+@pytest.mark.parametrize("count", [128, 256, 257, 4097, 9000])
+def test_many_classes_over_many_chunks(count):
+    labels = np.array([str(i) for i in [*[0] * 4096, *range(count)]], object)
+    classes, codes = sdf.move_labels_to([], labels)
+    assert classes.tolist() == sorted(set(labels))
+    np.testing.assert_array_equal(classes[codes], labels)
+
+
+def test_labels_that_differ_only_after_a_nul():
+    classes, codes = sdf.move_labels_to([], np.array(["a\0c", "a\0b"], object))
+    assert (classes.tolist(), codes.tolist()) == (["a\0b", "a\0c"], [1, 0])
+
+
+def test_codes_follow_the_given_classes(placement):
+    for y in [[7], [3]], sdf.move_to(placement, [[7], [3]]):
+        classes, codes = sdf.move_labels_to(placement, y, classes=[7, -1, 3])
+        assert (classes.tolist(), host(codes).tolist()) == ([7, -1, 3], [[0], [2]])
+        assert sdf.placement_of(codes) == placement
+        with pytest.raises(sdf.DeviceTransferError, match=r"y .*labels \[3\].*\[7\]"):
+            sdf.move_labels_to(placement, y, classes=[7])
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        (["b"], pd.Index(["a", "b"])),
+        ([2**53 + 1], [2**53, 2**53 + 1]),
+        ([1.0], [0, 1]),
+        (np.array(["2021"], "M8[ns]"), np.array(["2020", "2021"], "M8[D]")),
+    ],
+)
+def test_classes_in_another_container_or_dtype(y, classes):
+    assert sdf.move_labels_to([], y, classes=classes)[1].tolist() == [1]
+
+
+@pytest.mark.parametrize("classes", [[1, 1], [[1], [2]], [1, None], {1}, "a"])
+def test_bad_classes(classes):
+    with pytest.raises(ValueError, match="^classes "):
+        sdf.move_labels_to([], [1], classes=classes)

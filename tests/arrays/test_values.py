@@ -13,7 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sklearn_device_follow as sdf
-from tests.helpers import HOST, dtype_of, host, need
+from sklearn_device_follow._arrays import _placement
+from sklearn_device_follow._arrays._routes import make_plan
+from sklearn_device_follow.testing import SimulatedAccelerator
+from tests.helpers import HOST, dtype_of, host, need, run_python
 
 BIG = 2**53 + 1
 DTYPES = [f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)]
@@ -240,6 +243,19 @@ def test_sparse_stays_sparse_on_the_host():
     )
 
 
+def test_a_dtype_that_one_library_lacks_is_cast_within_the_memory_they_share():
+    gpu = need("sim-0")
+
+    class Neighbour(sdf.Backend):
+        def memory(self, device):
+            return gpu._memory
+
+    target = _placement.place(Neighbour("neighbour", np), "cpu")
+    for dtype in None, "float32":
+        plan = make_plan(gpu, "bfloat16", target, dtype)
+        assert (plan.cast_at_source, plan.routes[0][0]) == (True, "from_dlpack")
+
+
 def test_text_may_stay_on_the_host():
     assert sdf.move_to(HOST, pd.Series(["a", "b"])).tolist() == ["a", "b"]
     assert sdf.move_to(HOST, [1, "a"]).tolist() == [1, "a"]
@@ -253,3 +269,41 @@ def test_a_series_is_not_read_element_by_element(torch):
         __getitem__ = __iter__
 
     assert sdf.move_to(torch.ones(1), Unwalkable([1.0, 2.0])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("first_column", "operators"), [(0, 40), (0.1, 40), (np.nan, 150)]
+)
+def test_a_cast_on_a_device_seldom_waits_for_it(first_column, operators):
+    values = np.random.default_rng(0).random((20_000, 50))
+    values[:, 0] = first_column
+    X = sdf.move_to(need("sim-0"), values)
+    with SimulatedAccelerator() as sim:
+        moved = sdf.move_to(HOST, X, dtype="float32")
+    assert sim.n_syncs <= 3
+    assert sim.n_operators <= operators
+    np.testing.assert_array_equal(moved, values.astype("float32"))
+
+
+@pytest.mark.parametrize("source", ["numpy", "sim-0"])
+def test_a_constant_is_still_checked(source):
+    place = need(source)
+    for rows in 2, 20:
+        tiny, huge = sdf.move_to(
+            place, *(np.full((rows, 2), v) for v in (1e-60, -1e60))
+        )
+        with pytest.warns(sdf.PrecisionLossWarning):
+            sdf.move_to(place, tiny, dtype="float32")
+        with pytest.raises(sdf.DeviceTransferError, match="overflow"):
+            sdf.move_to(place, huge, dtype="float32")
+
+
+def test_bfloat16_needs_no_jax(torch):
+    run_python("""
+        import sys, torch, sklearn_device_follow as sdf
+        X = sdf.move_to(torch.ones(1), [0.5, 2.0**100], dtype="bfloat16")
+        on_host = sdf.move_to([], X)
+        assert (X.dtype, on_host.dtype) == (torch.bfloat16, "float32")
+        assert on_host.tolist() == [0.5, 2.0**100]
+        assert "ml_dtypes" not in sys.modules
+    """)

@@ -1,10 +1,12 @@
 """One module for each array library, named after it and loaded when it is first met.
 
 A module defines ``BACKEND``. A library without a module gets the plain ``Backend``,
-which uses the standard alone.
+which uses the standard alone, unless another package offers one as an entry point.
 """
 
+import functools
 import importlib
+import importlib.metadata
 import pkgutil
 import sys
 from types import ModuleType
@@ -21,6 +23,7 @@ __all__ = ["HOST_MEMORY", "Array", "Backend"]
 KNOWN = frozenset(
     module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"
 )
+ENTRY_POINTS = "sklearn_device_follow.backends"
 BY_NAME: dict[str, Backend] = {}
 BY_TYPE: dict[type, Backend | None] = {}
 # Array types of which two instances are in one place if their `.device` is equal.
@@ -73,7 +76,15 @@ def _known_library(value: Any) -> str | None:
         is_array = getattr(array_api_compat, f"is_{library}_array", None)
         if library in KNOWN and is_array and is_array(value):
             return library
+        if library in _plugins() and backend_named(library).is_array(value):
+            return library
     return None
+
+
+@functools.cache
+def _plugins() -> dict[str, importlib.metadata.EntryPoint]:
+    found = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    return {entry.name: entry for entry in found if entry.name not in KNOWN}
 
 
 def backend_named(namespace: str | ModuleType) -> Backend:
@@ -85,7 +96,7 @@ def backend_named(namespace: str | ModuleType) -> Backend:
         return BY_NAME[name]
     name = name.rpartition("array_api_compat.")[2].replace("-", "_")
     root = name.partition(".")[0]
-    name = root if root in KNOWN else name
+    name = root if root in KNOWN or root in _plugins() else name
     if name not in BY_NAME:
         backend = _load(name, namespace)
         if BY_NAME.setdefault(name, backend) is backend:
@@ -96,7 +107,8 @@ def backend_named(namespace: str | ModuleType) -> Backend:
 def backends_in_use() -> list[Backend]:
     """Return the back end of each known library that has been imported."""
     # Dask serves joblib and data frames too, and may lack what its arrays need.
-    modules = {name: "dask.array" if name == "dask" else name for name in sorted(KNOWN)}
+    names = [*sorted(KNOWN), *_plugins()]
+    modules = {name: "dask.array" if name == "dask" else name for name in names}
     return [
         backend_named(n) for n, module in modules.items() if sys.modules.get(module)
     ]
@@ -117,6 +129,8 @@ def _load(name: str, namespace: Any) -> Backend:
                 f"Run `pip install {name}`, or use namespace='numpy'."
             ) from error
         return backend
+    if name in _plugins():
+        return _load_plugin(_plugins()[name])
     module, cause = namespace, "is no array API library"
     if isinstance(namespace, str):
         try:
@@ -129,3 +143,18 @@ def _load(name: str, namespace: Any) -> Backend:
             "or another installed library that follows the array API standard."
         )
     return Backend(name, module)
+
+
+def _load_plugin(entry: importlib.metadata.EntryPoint) -> Backend:
+    origin = f"The entry point {entry.name} = {entry.value!r} in {ENTRY_POINTS!r}"
+    remedy = f"Mend or uninstall {entry.dist.name if entry.dist else 'its package'}."
+    try:
+        backend = entry.load()
+    except Exception as error:
+        raise ImportError(f"{origin} cannot be loaded ({error}). {remedy}") from error
+    if not isinstance(backend, Backend) or backend.name != entry.name:
+        raise TypeError(
+            f"{origin} must be an instance of Backend whose name is {entry.name!r}, "
+            f"not {backend!r}. {remedy}"
+        )
+    return backend

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._reversible import NOTHING, SharedPatch
-from .._dtypes import DTYPES, STANDARD, dtype_name
+from .._dtypes import DTYPES, STANDARD, dtype_name, dtype_on
 from .._errors import is_final, summary
 from ._guard import CopyingGuard, WriteGuard
 
@@ -20,11 +20,48 @@ _BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
 
 
 class Backend:
-    """A library that follows the standard. Subclasses hold each library's quirks."""
+    """What we know about one array library.
+
+    This class uses the array API standard alone, and serves any library that follows
+    it. To say what a library does differently, override methods in a subclass. Then
+    name an instance in your package's entry points, under the library's import name::
+
+        [project.entry-points."sklearn_device_follow.backends"]
+        mylib = "my_package.backend:BACKEND"
+
+    It is loaded when the library is first met. Dtypes are passed by NumPy's names.
+
+    Parameters
+    ----------
+    name : str
+        The library's import name.
+    xp : module
+        Its array API namespace.
+
+    Attributes
+    ----------
+    immutable : bool
+        Whether its arrays never change, like JAX's.
+    lazy : bool
+        Whether its arrays are plans that DLPack cannot carry, like Dask's.
+    plain_device : bool
+        Whether two arrays with equal ``device`` attributes are in the same place.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn_device_follow import Backend
+    >>> class NoDoubles(Backend):
+    ...     def dtypes(self, device):
+    ...         return super().dtypes(device) - {"float64", "complex128"}
+    >>> backend = NoDoubles("array_api_strict", xp)
+    >>> backend.nearest_dtype(backend.default_device(), "float64")
+    'float32'
+    """
 
     immutable = False
-    lazy = False  # its arrays are plans, which DLPack cannot carry
-    plain_device = False  # equal `.device` attributes mean the same place
+    lazy = False
+    plain_device = False
     watchable = False  # `watch_process` or `watch_thread` sees its transfers
 
     def __init__(self, name: str, xp: Any) -> None:
@@ -37,6 +74,7 @@ class Backend:
     # Devices
 
     def device_of(self, array: Array) -> Any:
+        """Return an array's device."""
         return getattr(array, "device", None)
 
     def devices(self) -> list[Any]:
@@ -45,12 +83,15 @@ class Backend:
         return list(info().devices()) if info else [self.default_device()]
 
     def default_device(self) -> Any:
+        """Return the device on which the library makes new arrays."""
         return self.device_of(self.xp.asarray(0))
 
     def best_device(self) -> Any:
+        """Return the device that ``"auto"`` means."""
         return self.default_device()
 
     def device_name(self, device: Any) -> str:
+        """Name a device, in the same way in every process."""
         return str(device)
 
     def portable_device(self, device: Any) -> Any:
@@ -147,12 +188,18 @@ class Backend:
         return None
 
     def dtypes(self, device: Any) -> Set[str]:
+        """Name the dtypes that a device has."""
         info = getattr(self.xp, "__array_namespace_info__", None)
         if info is None:
             return {name for name in STANDARD if hasattr(self.xp, name)}
         return set(info().dtypes(device=device)) & set(DTYPES)
 
+    def nearest_dtype(self, device: Any, name: str) -> str:
+        """Return a dtype if the device has it, and else the one to use instead."""
+        return dtype_on(self.dtypes(device), name)
+
     def dtype_name(self, dtype: Any) -> str:
+        """Return NumPy's name for one of the library's dtypes."""
         try:
             return self._dtype_names[dtype]
         except KeyError:
@@ -170,11 +217,17 @@ class Backend:
         return name
 
     def astype(self, array: Array, dtype: str) -> Array:
+        """Return a new array of a dtype, without checking the values."""
         return self.xp.astype(array, getattr(self.xp, dtype))
 
     # Arrays
 
+    def is_array(self, value: Any) -> bool:
+        """Tell whether a value, of a class that the library defines, is an array."""
+        return hasattr(type(value), "__array_namespace__")
+
     def shape(self, array: Array) -> tuple[int, ...]:
+        """Return an array's shape, as integers."""
         return tuple(int(length or 0) for length in array.shape)
 
     def has_values(self, array: Array, exact: bool = False) -> bool:
@@ -190,6 +243,7 @@ class Backend:
         return False
 
     def copy(self, array: Array) -> Array:
+        """Return a copy on the same device."""
         return self.xp.asarray(array, copy=True)
 
     def detach(self, array: Array) -> Array:
@@ -205,6 +259,7 @@ class Backend:
         return device
 
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
+        """Move one of the library's arrays to another of its devices."""
         return self.xp.asarray(array, device=device, copy=copy)
 
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
@@ -251,6 +306,7 @@ class Backend:
         return array, True
 
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
+        """Import another library's array, which is in the same memory."""
         copy = False if copy is False else None
         return self.xp.from_dlpack(array, device=device, copy=copy)
 

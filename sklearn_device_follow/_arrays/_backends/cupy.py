@@ -8,7 +8,7 @@ import array_api_compat.cupy
 import cupy
 
 from ..._reversible import NOTHING
-from .._dtypes import STANDARD
+from .._dtypes import STANDARD, in_numpy
 from ._base import Array, Backend
 from ._watching import SCALAR_READS, Sighting, spot_read, watched, where
 
@@ -60,6 +60,9 @@ class CuPy(Backend):
 
     def dtypes(self, device: Any) -> Set[str]:
         return STANDARD | {"float16"}
+
+    def nearest_dtype(self, device: Any, name: str) -> str:
+        return super().nearest_dtype(device, in_numpy(name))
 
     def astype(self, array: Array, dtype: str) -> Array:
         with self.entered(array.device):

@@ -39,7 +39,7 @@ class Jax(Backend):
     watchable = True
 
     def device_of(self, array: Array) -> Any:
-        if isinstance(array, jax.core.Tracer):
+        if type(array) is not ArrayImpl and isinstance(array, jax.core.Tracer):
             return None
         device = array.device
         return device if isinstance(device, jax.Device) else self.find_device(device)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import NUMPY
+from .._dtypes import NUMPY, in_numpy
 from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
 
@@ -31,6 +31,9 @@ class NumPy(Backend):
 
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY
+
+    def nearest_dtype(self, device: Any, name: str) -> str:
+        return super().nearest_dtype(device, in_numpy(name))
 
     def astype(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)

@@ -33,6 +33,7 @@ _STORAGE_ONLY = {
     torch.complex32: torch.complex64,
 }
 _SIGNED = {getattr(torch, f"uint{n}"): getattr(torch, f"int{n}") for n in (16, 32, 64)}
+_STRIDED = torch.strided
 _SPARSE_LAYOUTS = frozenset(
     getattr(torch, f"sparse_{name}") for name in ("coo", "csr", "csc", "bsr", "bsc")
 )
@@ -197,7 +198,7 @@ class Torch(Backend):
         return torch.from_dlpack(array).to(device)
 
     def is_sparse(self, value: Any) -> bool:
-        return value.layout in _SPARSE_LAYOUTS
+        return value.layout is not _STRIDED and value.layout in _SPARSE_LAYOUTS
 
     def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
         if matrix.ndim != 2 or matrix.dense_dim():
