@@ -212,6 +212,12 @@ class Backend:
         """Have the library announce the transfers of this thread."""
         return nullcontext()
 
+    # Searching
+
+    def smallest(self, array: Array, k: int) -> Array:
+        """Return the columns of the k smallest values of each row, in any order."""
+        return self.xp.argsort(array, axis=1, stable=False)[:, :k]
+
 
 def _read_on_host(array: Array) -> Array:
     if hasattr(array, "__array__"):

@@ -172,6 +172,9 @@ class Jax(Backend):
                 stack.enter_context(patch)
             yield
 
+    def smallest(self, array: Array, k: int) -> Array:
+        return jax.lax.top_k(-array, k)[1]
+
 
 BACKEND = Jax("jax", jnp)
 

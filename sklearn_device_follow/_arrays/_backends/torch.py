@@ -166,6 +166,9 @@ class Torch(Backend):
             if _THREAD.depth == 0:
                 _THREAD.mode.__exit__(None, None, None)
 
+    def smallest(self, array: Array, k: int) -> Array:
+        return torch.topk(array, k, dim=1, largest=False, sorted=False).indices
+
 
 BACKEND = Torch("torch", array_api_compat.torch)
 _THREAD = threading.local()
