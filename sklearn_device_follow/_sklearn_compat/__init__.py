@@ -1,0 +1,1 @@
+"""Every assumption about scikit-learn's internals. Each has a test."""

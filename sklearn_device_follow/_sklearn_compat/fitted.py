@@ -1,0 +1,82 @@
+"""What we read from fitted models beyond their public attributes."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import sklearn
+
+# Names of private attributes.
+TRAINING_X = "_fit_X"  # of nearest neighbours
+TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
+FILL_DTYPE = "_fill_dtype"  # that SimpleImputer gives its statistics
+FIT_DTYPE = "_fit_dtype"  # of the X that SimpleImputer was fitted on
+LDA_COMPONENTS = "_max_components"  # the number of columns that transform keeps
+POLYNOMIAL_DEGREES = "_min_degree", "_max_degree"
+# What libsvm predicts with. For two classes the public ones have the opposite sign.
+LIBSVM_DUAL_COEF, LIBSVM_INTERCEPT = "_dual_coef_", "_intercept_"
+
+# Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
+WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
+
+_SKLEARN_FOLDER = Path(sklearn.__file__).parent
+
+
+def link_name(glm: Any) -> str | None:
+    """Return "log" or "identity" for a generalized linear model, if it is fitted."""
+    if not hasattr(glm, "_base_loss"):
+        return None
+    return type(glm._base_loss.link).__name__.removesuffix("Link").lower()
+
+
+def is_multilabel(ridge_classifier: Any) -> bool:
+    """Tell whether a ridge classifier was fitted on several labels for each row."""
+    binarizer = getattr(ridge_classifier, "_label_binarizer", None)
+    return binarizer is not None and bool(binarizer.y_type_.startswith("multilabel"))
+
+
+def is_sklearn_class(cls: type) -> bool:
+    """Tell whether scikit-learn defines this very class."""
+    return cls.__module__.startswith("sklearn.")
+
+
+@functools.cache
+def attributes_used(cls: type, method: str) -> frozenset[str]:
+    """Return the attributes that a method of scikit-learn's may use, at any depth.
+
+    The names are read from bytecode, so there may be too many, but not too few.
+    """
+    defined = {name for name in dir(cls) if not name.startswith("__")}
+    found, pending = {method}, [method]
+    while pending:
+        name = pending.pop()
+        for owner in cls.__mro__:
+            if name not in vars(owner):
+                continue
+            value = getattr(owner, name)
+            function = inspect.unwrap(getattr(value, "fget", value))
+            code = getattr(function, "__code__", None)
+            if code is None:
+                continue
+            if Path(code.co_filename).is_relative_to(_SKLEARN_FOLDER):
+                names = set(_names_in(code))
+            else:  # a patch hides the original, which might use anything
+                names = {n for n in defined if not n.startswith(("fit", "_sklearn"))}
+                names -= {"_abc_impl"}
+            pending.extend((names & defined) - found)
+            found |= {n for n in names if n in defined or _looks_fitted(n)}
+    return frozenset(found)
+
+
+def _looks_fitted(name: str) -> bool:
+    return "_" in (name[0], name[-1]) and not name.startswith("__")
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -1,0 +1,86 @@
+"""Each assumption about the private parts of scikit-learn's fitted models."""
+
+import numpy as np
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import (
+    LogisticRegression,
+    Ridge,
+    RidgeClassifier,
+    TweedieRegressor,
+)
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import SVC
+
+from sklearn_device_follow._sklearn_compat import fitted
+
+from .models import LABELS, TARGETS, X_TEST, X_TRAIN
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
+def test_training_data(algorithm):
+    model = KNeighborsClassifier(algorithm=algorithm).fit(X_TRAIN, 10 + LABELS)
+    np.testing.assert_array_equal(getattr(model, fitted.TRAINING_X), X_TRAIN)
+    np.testing.assert_array_equal(getattr(model, fitted.TRAINING_Y), LABELS)
+
+
+def test_dtype_of_weighted_neighbours():
+    X, y = X_TRAIN.astype("float32"), TARGETS.astype("float32")
+    model = KNeighborsRegressor(weights="distance", metric="cosine").fit(X, y)
+    keeps = model.predict(X).dtype == np.float32
+    assert keeps == fitted.WEIGHTED_NEIGHBORS_KEEP_FLOAT32
+
+
+def test_imputer_dtypes():
+    model = SimpleImputer(strategy="most_frequent").fit(X_TRAIN.astype("int16"))
+    assert getattr(model, fitted.FIT_DTYPE) == np.int16
+    assert getattr(model, fitted.FILL_DTYPE) == np.int16
+
+
+def test_lda_components():
+    model = LinearDiscriminantAnalysis(n_components=1).fit(X_TRAIN, LABELS)
+    assert getattr(model, fitted.LDA_COMPONENTS) == 1
+
+
+def test_polynomial_degrees():
+    model = PolynomialFeatures((2, 3)).fit(X_TRAIN)
+    assert [getattr(model, name) for name in fitted.POLYNOMIAL_DEGREES] == [2, 3]
+
+
+def test_libsvm_signs():
+    model = SVC(kernel="linear").fit(X_TRAIN, LABELS % 2)
+    coef = getattr(model, fitted.LIBSVM_DUAL_COEF) @ model.support_vectors_
+    scores = X_TEST @ coef[0] + getattr(model, fitted.LIBSVM_INTERCEPT)
+    np.testing.assert_allclose(-scores, model.decision_function(X_TEST))
+
+
+@pytest.mark.parametrize(("power", "link"), [(0, "identity"), (1.5, "log")])
+def test_link(power, link):
+    model = TweedieRegressor(power=power)
+    assert fitted.link_name(model) is None
+    assert fitted.link_name(model.fit(X_TRAIN, TARGETS)) == link
+
+
+def test_multilabel():
+    assert not fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, LABELS))
+    assert fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, np.eye(3)[LABELS]))
+
+
+def test_sklearn_classes():
+    assert fitted.is_sklearn_class(Ridge)
+    assert not fitted.is_sklearn_class(type("Ridge", (Ridge,), {}))
+
+
+def test_attributes_used():
+    used = fitted.attributes_used(LogisticRegression, "predict_log_proba")
+    assert {"predict_proba", "decision_function", "coef_", "classes_"} <= used
+    assert not {"fit", "predict", "__init__", "__sklearn_tags__"} & used
+
+
+def test_attributes_used_behind_a_patch(monkeypatch):
+    monkeypatch.setattr(Ridge, "predict", lambda self, X: X)
+    used = fitted.attributes_used.__wrapped__(Ridge, "predict")
+    assert "_decision_function" in used
+    assert "fit" not in used
