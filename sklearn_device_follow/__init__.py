@@ -1,16 +1,17 @@
 """Make ``y`` and ``sample_weight`` follow ``X`` to any array API device."""
 
-for _class in (Backend, FollowXTransformer, MoveTo, Placement, Report, Transfer, TransferLog):
+from ._accounting import forbid_transfers, profile, record_transfers
+from ._arrays._backends import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
+from ._estimators._explain import explain
 from ._estimators._move_step import MoveTo
 from ._estimators._relocation import move_estimator_to
-from ._estimators._explain import explain
+from ._estimators._wrapper import FollowXTransformer
 from ._execution._report import Report
 from ._policy._registry import register_estimator
 from ._settings import config_context, get_config, set_config
-from ._estimators._wrapper import FollowXTransformer
 from ._transfers._log import TransferLog
 from ._transfers._record import Transfer
 from .exceptions import (
@@ -49,6 +50,14 @@ __all__ = [
 ]
 
 # Pickles name a class by its module. The public one survives any change of layout.
-for _class in (Backend, FollowXTransformer, MoveTo, Placement, Report, Transfer, TransferLog):
+for _class in (
+    Backend,
+    FollowXTransformer,
+    MoveTo,
+    Placement,
+    Report,
+    Transfer,
+    TransferLog,
+):
     _class.__module__ = __name__
 del _class

@@ -16,18 +16,15 @@ from sklearn_device_follow.testing import (
     DeviceUnavailableError,
     assert_close,
     get_device,
+    present_devices,
 )
 
 ROOT = Path(__file__).parents[1]
 HOST = sdf.Placement("numpy")
+GPUS = present_devices(["torch-cuda", "torch-mps", "cupy", "jax-gpu"])
 MAIN_DEVICES = [
-    "strict-device1",
-    "strict-no_float64",
-    "torch-cpu",
-    "jax-cpu1",
-    "torch-cuda",
-    "torch-mps",
-    "cupy",
+    *present_devices(["strict-device1", "strict-no_float64", "torch-cpu", "jax-cpu1"]),
+    *GPUS,
 ]
 
 

@@ -295,7 +295,11 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         part = self._active[key]
         if isinstance(key, slice):
             return type(self)(part, output=self.output)
-        if is_estimator(part) and id(part) not in WRAPPED and self.__sklearn_is_fitted__():
+        if (
+            is_estimator(part)
+            and id(part) not in WRAPPED
+            and self.__sklearn_is_fitted__()
+        ):
             _keep_followed(part)  # it was fitted before it was wrapped
         return part
 

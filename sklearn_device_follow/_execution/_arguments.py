@@ -8,7 +8,7 @@ from .._arrays._backends import backend_of
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal
 from .._arrays._frames import library_of
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import HOST, locate
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, Traits, tags_of
 from .._sklearn_compat.classes import is_selector

@@ -131,7 +131,7 @@ class Call:
         return describe(self.X, self.origin, on_host, self.frame is not None)
 
     def stack_lists(self) -> None:
-        """Make one array of each list of device arrays that stands for X or a target."""
+        """Stack each list of device arrays that stands for X or a target."""
         for name in self.X_key, self.y_key, "sample_weight":
             if isinstance(self.values.get(name), list | tuple):
                 self.values[name] = stacked(self.values[name])
@@ -142,7 +142,9 @@ class Call:
         X, name = self.X, self.X_key
         if self.origin is None:
             return X
-        if isinstance(X, list | tuple | dict) and (place is HOST or self.origin is place):
+        if isinstance(X, list | tuple | dict) and (
+            place is HOST or self.origin is place
+        ):
             return placed(X, place, name)
         if locate(X) is place and (place is HOST or backend_of(X)) and dtype is None:
             return X

@@ -13,8 +13,13 @@ from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from .._policy._decision import WANTS_FRAME, after_failure, decide, last_resorts
 from .._policy._facts import Decision, Route
-from .._policy._fit_info import FIT_INFO, device_places, fit_info_of, own_settings
-from .._policy._fit_info import record_fit
+from .._policy._fit_info import (
+    FIT_INFO,
+    device_places,
+    fit_info_of,
+    own_settings,
+    record_fit,
+)
 from .._policy._kinds import Kind, state_of, tags_of, traits_of, with_state
 from .._policy._support import parameters_of
 from .._sklearn_compat.runtime import drop_namespace, is_glm_score
@@ -58,7 +63,11 @@ class MethodTask(Task):
     def __init__(self, call: Call) -> None:
         method, estimator = call.method, call.estimator
         self.call = call
-        self.subject, self.method, self.shared = type(estimator), method.name, call.shared
+        self.subject, self.method, self.shared = (
+            type(estimator),
+            method.name,
+            call.shared,
+        )
         self.traits = traits_of(type(estimator))
         self.continues = continues(estimator, method.name)
         self.arguments = {k: v for k, v in call.values.items() if k != call.X_key}
@@ -93,7 +102,14 @@ class MethodTask(Task):
         cls, parameters = self.subject, parameters_of(self.call.estimator)
         choices = tuple((name, _choice(value)) for name, value in parameters.items())
         owner = self.call.method.owner.__qualname__
-        return cls.__module__, cls.__qualname__, owner, self.method, self.device, choices
+        return (
+            cls.__module__,
+            cls.__qualname__,
+            owner,
+            self.method,
+            self.device,
+            choices,
+        )
 
     def run(self, decision: Decision, snapshot: Snapshot) -> Any:
         call, place = self.call, decision.place
@@ -110,7 +126,11 @@ class MethodTask(Task):
         return result
 
     def _run_method(self, decision: Decision, snapshot: Snapshot) -> Any:
-        call, place, third_party = self.call, decision.place, self.call.method.third_party
+        call, place, third_party = (
+            self.call,
+            decision.place,
+            self.call.method.third_party,
+        )
         changes_it = call.fits or self.method == "sparsify"
         if place is not HOST and not (call.fits or third_party):
             if self.facts.fitted_device is None:
@@ -184,14 +204,20 @@ class MethodTask(Task):
         return relocated(estimator, HOST, share=True)
 
     def _labels(self, decision: Decision, info: dict[str, Any] | None) -> Labels | None:
-        call, place, third_party = self.call, decision.place, self.call.method.third_party
+        call, place, third_party = (
+            self.call,
+            decision.place,
+            self.call.method.third_party,
+        )
         estimator, mode = call.estimator, None
         if info is not None:
             mode = own_settings(estimator, info)[0] if third_party else info["labels"]
         unasked = decision.codes and decision is not self.decision
         if unasked and not call.fits and mode is None:
             mode = representation(estimator.classes_, place, third_party)
-        if place is HOST and mode != "codes":  # one that learnt codes needs them anywhere
+        if (
+            place is HOST and mode != "codes"
+        ):  # one that learnt codes needs them anywhere
             return None
         if call.fits and tags_of(estimator).estimator_type == "classifier":
             may_encode = decision.codes or not third_party or mode == "codes"
@@ -216,8 +242,12 @@ class MethodTask(Task):
                         changes[name] = on_host(value, name)
         else:
             if call.origin and not (call.fits or call.method.third_party):
-                changes, values[call.X_key] = promoted(estimator, values[call.X_key], place)
-            uses_names = "feature_names_in_" in state and (self.continues or not call.fits)
+                changes, values[call.X_key] = promoted(
+                    estimator, values[call.X_key], place
+                )
+            uses_names = "feature_names_in_" in state and (
+                self.continues or not call.fits
+            )
             if uses_names and library_of(call.X):
                 # The names do not go to the device, so they are checked here.
                 validate_data(estimator, call.X, reset=False, skip_check_array=True)
@@ -228,7 +258,9 @@ class MethodTask(Task):
         elif labels is not None and self.continues and not call.method.third_party:
             info = fit_info_of(estimator)  # a warm start compares with the old classes
             if info and info["labels"]:
-                changes.update(Labels(call, place, info["labels"]).fitted_labels(estimator))
+                changes.update(
+                    Labels(call, place, info["labels"]).fitted_labels(estimator)
+                )
         return changes
 
     def _fit(
@@ -327,7 +359,12 @@ def _park(estimator: Any) -> None:
     _take_over(estimator, relocated(estimator, HOST, share=True))
     if info is not None:
         on_host = state_of(estimator).get(FIT_INFO) or {"labels": None}
-        parked = {**info, "resident": False, "labels": on_host["labels"], "parked": True}
+        parked = {
+            **info,
+            "resident": False,
+            "labels": on_host["labels"],
+            "parked": True,
+        }
         state_of(estimator)[FIT_INFO] = parked
 
 

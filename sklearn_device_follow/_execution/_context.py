@@ -44,7 +44,7 @@ class Job:
 
 
 class DeferredMove(NamedTuple):
-    """A step's output that waits on the host until a later step wants it on a device."""
+    """A step's output that waits on the host until a step wants it on a device."""
 
     array: "weakref.ref[Any]"
     place: Placement

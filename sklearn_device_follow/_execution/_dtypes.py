@@ -15,7 +15,7 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     Other libraries refuse to multiply float32 by float64, or by integers.
     """
     state = state_of(estimator)
-    weights = state.get("coef_", state.get("components_"))
+    weights: Any = state.get("coef_", state.get("components_"))
     if locate(weights) is not place or weights.dtype == X.dtype:
         return {}, X
     names = [place._backend.dtype_name(array.dtype) for array in (weights, X)]

@@ -32,8 +32,8 @@ _HANDLERS: Mapping[Kind, Callable[[Call], Any]] = {
     Kind.MOVER: _pipelines.run_mover,
 }
 
-# The wrappers that exist, and the steps that they have fitted, by id. These are followed
-# with the switch off, and so is an estimator that holds one.
+# The wrappers that exist, and the steps that they have fitted, by id. These are
+# followed with the switch off, and so is an estimator that holds one.
 WRAPPED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 

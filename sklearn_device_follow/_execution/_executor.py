@@ -122,7 +122,7 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
                     raise _not_retried(task, error) from error
                 return _Failure(error)
             # What we keep for reuse or for a retry must not be the cause.
-            freed = release(task.shared) | _inference.forget_all()
+            freed = release(task.shared) | bool(_inference.forget_all())
             if on_host or not (exact and (held or freed)):
                 raise
         snapshot = Snapshot(keeps_input=snapshot.keeps_input, may_copy=False)

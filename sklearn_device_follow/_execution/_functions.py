@@ -123,7 +123,11 @@ def run_workflow(call: Call) -> Any:
     """Run cross-validation or a display on the host, with X left on its device."""
     values = call.values
     estimator, y = values.get("estimator"), values.get("y")
-    grid = {values["param_name"]: values.get("param_range")} if "param_name" in values else {}
+    grid = (
+        {values["param_name"]: values.get("param_range")}
+        if "param_name" in values
+        else {}
+    )
     fits = is_estimator(estimator) and call.method.name in CROSS_VALIDATORS
     result = hand_on_rows(
         call,
@@ -133,7 +137,9 @@ def run_workflow(call: Call) -> Any:
     )
     if call.method.name != "cross_val_predict":
         return result
-    return move_predictions(result, call.output, estimator, values.get("method", "predict"))
+    return move_predictions(
+        result, call.output, estimator, values.get("method", "predict")
+    )
 
 
 def run_inspection(call: Call) -> Any:

@@ -106,7 +106,7 @@ class Labels:
         return np.array([table.get(label, ~i) for i, label in enumerate(labels)])
 
     def fitted_labels(self, estimator: Any) -> dict[str, Any]:
-        """Return the fitted attributes that hold labels, as the method is to see them."""
+        """Return the attributes that hold labels, as the method is to see them."""
         classes, place = self.classes, self.place
         assert classes is not None
         count = len(classes)

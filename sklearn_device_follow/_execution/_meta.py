@@ -88,7 +88,9 @@ def hand_on_rows(
     if step is not None:
         call.decision = step.decision
         subject = type(step.estimator)
-        return run_on_host(subject, place, step.decision, lambda: run(call.X_at(HOST), False))
+        return run_on_host(
+            subject, place, step.decision, lambda: run(call.X_at(HOST), False)
+        )
     if data.sparse:  # whose rows SciPy selects. Its estimators need the host anyway.
         return run(call.X_at(HOST), False)
     return run(call.X_at(place), True)

@@ -9,7 +9,7 @@ import scipy.sparse
 from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
 from .._arrays._move import move
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import HOST, locate
 from .._policy._decision import decide_move
 from .._policy._facts import Data
 from .._policy._fit_info import FIT_INFO
@@ -108,7 +108,9 @@ def send(step: Any, X: Any) -> Any:
     if call is not None:
         call.decision = decision
     if decision.fallback:
-        return run_on_host(type(step), place, decision, lambda: move(X, HOST, "X", dtype))
+        return run_on_host(
+            type(step), place, decision, lambda: move(X, HOST, "X", dtype)
+        )
     if call is None or data.sparse or isinstance(X, list | tuple):
         return move(X, place, "X", dtype, densify=step.densify)
 
@@ -143,7 +145,7 @@ def _can_wait(call: Call, state: PipelineState, X: Data, dtype: str | None) -> b
     method = step_method(state.method, is_last=following is state.steps[-1][1])
     if not hasattr(following, method) and method != "fit_transform":
         return False
-    # In a search, a model on the host is used once for each fold: it is not worth a copy.
+    # In a search, a model on the host serves one fold, and is not worth a copy.
     seen = call.data()
     X = X._replace(dtype=dtype or X.dtype, on_host=bool(seen and seen.on_host))
     return starts_on_host(following, method, X, call.values.get(call.y_key))

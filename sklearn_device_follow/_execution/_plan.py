@@ -98,7 +98,9 @@ def _plan(estimator: Any, method: str, X: Data, where: _Where) -> Plan:
             method = "transform" if hasattr(inner, "transform") else "predict"
         return (yield from _plan(inner, method, X, inside._replace(name=None)))
     if kind is Kind.UNION:
-        return (yield from _plan_union(estimator, method, X, inside._replace(name=None)))
+        return (
+            yield from _plan_union(estimator, method, X, inside._replace(name=None))
+        )
     if kind is Kind.META:
         yield from _plan_meta(estimator, method, X, inside._replace(name=None))
         return X._replace(on_host=True)
@@ -112,7 +114,8 @@ def _plan_pipeline(pipeline: Any, method: str, X: Data, where: _Where) -> Plan:
     for position, (name, step) in enumerate(steps):
         call = step_method(method, is_last=step is pipeline.steps[-1][1])
         here = where._replace(
-            name=name, preprocessed=where.preprocessed or (where.in_folds and position > 0)
+            name=name,
+            preprocessed=where.preprocessed or (where.in_folds and position > 0),
         )
         X = yield from _plan(step, call, X, here)
     return X
@@ -155,8 +158,8 @@ def _plan_meta(meta: Any, method: str, X: Data, where: _Where) -> Plan:
         value = state.get(name)
         if value is None and (base, name) in classes.DEFAULT_ESTIMATORS:
             value = resolve(classes.DEFAULT_ESTIMATORS[base, name])()
-        pairs = isinstance(value, list | tuple)
-        for part in [p[-1] if type(p) is tuple else p for p in value] if pairs else [value]:
+        listed = value if isinstance(value, list | tuple) else [value]
+        for part in [p[-1] if type(p) is tuple else p for p in listed]:
             if not is_estimator(part) or classes.is_learnt(name):
                 continue
             if name in classes.TARGET_CONSUMERS:
@@ -247,7 +250,7 @@ def _decide(estimator: Any, method: str, X: Data, y: Any) -> Decision:
             if not _inference.supports(estimator, part):
                 later.append(_decide_for(estimator, method, owner_of(cls, part), X, y))
     elif is_third_party(owner) and traits_of(cls).sklearn_base and not decision.known:
-        # An override is taken to call the method that it overrides, if its code says so.
+        # What it overrides may well need the host.
         base = next((b for b in cls.__mro__ if _defines(b, method)), None)
         if base is not None and calls_super(owner, method):
             later.append(_decide_for(estimator, method, base, X, y))

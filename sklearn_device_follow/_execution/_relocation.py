@@ -129,7 +129,7 @@ class _Survey:
 
 
 def _contents(value: Any, arrays: Placement) -> Iterator[tuple[Any, Any, Placement]]:
-    """Yield each thing in an object: its attribute's name, itself, its arrays' place."""
+    """Yield each thing in an object, between its name and its arrays' place."""
     if isinstance(value, np.ndarray):
         items = np.asarray(value).flat if value.dtype.kind == "O" else ()
         yield from ((None, item, arrays) for item in items)

@@ -23,7 +23,7 @@ class Row:
 
 
 class Report(Sequence[Row]):
-    """Where each step runs: a sequence of rows, from :func:`explain` or :func:`profile`.
+    """Where each step runs: the rows from :func:`explain` or :func:`profile`.
 
     It prints as a table, in which calls that are alike share a line, and renders as
     HTML in a notebook. A row has these fields:
@@ -90,7 +90,9 @@ class Report(Sequence[Row]):
         for (step, method, placement, reason), rows in groups.items():
             seconds = f"{sum(row.seconds or 0 for row in rows):.4f}"
             nbytes = f"{sum(row.nbytes or 0 for row in rows):,}"
-            table.append((step, method, placement, str(len(rows)), seconds, nbytes, reason))
+            table.append(
+                (step, method, placement, str(len(rows)), seconds, nbytes, reason)
+            )
         return list(table), "<<<>>><", notes
 
 

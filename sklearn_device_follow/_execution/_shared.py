@@ -57,7 +57,9 @@ class SharedX:
         self.name = name
         self.place = locate(array)
         self.shape: tuple[int, ...] = (
-            tuple(array.shape) if self.place is HOST else self.place._backend.shape(array)
+            tuple(array.shape)
+            if self.place is HOST
+            else self.place._backend.shape(array)
         )
         self.test_folds_intact = test_folds_intact
         self.edited = edited

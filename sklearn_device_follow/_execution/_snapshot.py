@@ -19,7 +19,18 @@ from .._arrays._placement import HOST
 from .._policy._kinds import is_estimator
 from .._sklearn_compat.classes import is_learnt
 
-_ATOMS = (bool, bytes, complex, float, int, str, type(None), np.generic, np.dtype, range)
+_ATOMS = (
+    bool,
+    bytes,
+    complex,
+    float,
+    int,
+    str,
+    type(None),
+    np.generic,
+    np.dtype,
+    range,
+)
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 
@@ -152,12 +163,16 @@ class Snapshot:
         elif _is_plain_iterator(value):
             self.add_iterator(holder, key, value)
         elif isinstance(value, functools.partial):
-            return [(None, None, part) for part in (value.func, value.args, value.keywords)]
+            return [
+                (None, None, part) for part in (value.func, value.args, value.keywords)
+            ]
         elif isinstance(value, types.MethodType):
             return [(None, None, value.__self__)]
         elif _is_plumbing(value):
             pass
-        elif hasattr(value, "__dict__") and (is_estimator(value) or not _is_data(value)):
+        elif hasattr(value, "__dict__") and (
+            is_estimator(value) or not _is_data(value)
+        ):
             return [(None, None, vars(value))]
         elif updates:
             self._add_opaque(holder, key, value)

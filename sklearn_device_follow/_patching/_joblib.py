@@ -63,11 +63,18 @@ class _Report:
 def _brief(observers: list[Observer], crosses: bool) -> _Briefing:
     context = current = CONTEXT.get()
     if current is not None:  # less its call, and all else that holds arrays
-        context = CallContext(current, output=current.output, suspended=current.suspended)
+        context = CallContext(
+            current, output=current.output, suspended=current.suspended
+        )
         if crosses:
             context.shared, context.job = (), Job()
-            context.job.id, context.job.failures = current.job.id, dict(current.job.failures)
-            context.job.log_level = min(LOGGER.getEffectiveLevel(), current.job.log_level)
+            context.job.id, context.job.failures = (
+                current.job.id,
+                dict(current.job.failures),
+            )
+            context.job.log_level = min(
+                LOGGER.getEffectiveLevel(), current.job.log_level
+            )
     wrap = joblib.wrap_non_picklable_objects
     return _Briefing(
         _process(),
@@ -78,7 +85,9 @@ def _brief(observers: list[Observer], crosses: bool) -> _Briefing:
         [_empty(replace(o, allow=o.allow and wrap(o.allow))) for o in observers],
         ESTIMATOR.get(),
         find_caller(),
-        wrap(dict(DECLARATIONS), keep_wrapper=False) if crosses and DECLARATIONS else None,
+        wrap(dict(DECLARATIONS), keep_wrapper=False)
+        if crosses and DECLARATIONS
+        else None,
     )
 
 
@@ -98,7 +107,10 @@ class _Task:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         briefing = self.briefing
-        is_here = (briefing.process, briefing.thread) == (_process(), threading.get_ident())
+        is_here = (briefing.process, briefing.thread) == (
+            _process(),
+            threading.get_ident(),
+        )
         if is_here and not self.crosses:
             return self.function(*args, **kwargs)
         return Context().run(self._run, args, kwargs)
@@ -122,7 +134,9 @@ class _Task:
                 report.result = self.function(*args, **kwargs)
             except Exception as error:
                 for observer in report.observers:  # a cycle would not pickle
-                    observer.violations = [type(v)(*v.args) for v in observer.violations]
+                    observer.violations = [
+                        type(v)(*v.args) for v in observer.violations
+                    ]
                 vars(error)[_REPORT] = report
                 raise
         return report
@@ -172,7 +186,9 @@ def _receive(outcome: Any, observers: list[Observer], job: Job | None) -> Any:
     return outcome.result
 
 
-def _receive_all(outcomes: Iterable[Any], receive: Callable[[Any], Any]) -> Iterator[Any]:
+def _receive_all(
+    outcomes: Iterable[Any], receive: Callable[[Any], Any]
+) -> Iterator[Any]:
     try:
         yield from map(receive, outcomes)
     except Exception as error:

@@ -54,7 +54,9 @@ def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
         return with_function(attribute, following_X)
 
     third_party = method.third_party
-    return MethodPatch(attribute, build, lambda instance: applies(instance, third_party))
+    return MethodPatch(
+        attribute, build, lambda instance: applies(instance, third_party)
+    )
 
 
 # scikit-learn's classes never die, so keeping their patches for next time is free.
@@ -66,7 +68,9 @@ def _wants_patch(cls: type, name: str, function: Any) -> bool:
         return False
     if function.__code__.co_name == "following_X":  # as by `predict = Ridge.predict`
         return False
-    if name in _USUAL or (name in classes.METHODS_WITHOUT_X and classes.is_sklearns(cls)):
+    if name in _USUAL or (
+        name in classes.METHODS_WITHOUT_X and classes.is_sklearns(cls)
+    ):
         return True
     code = getattr(inspect.unwrap(function), "__code__", None)
     return code is not None and code.co_varnames[: code.co_argcount][1:2] == ("X",)
@@ -120,7 +124,7 @@ def _watch_subclasses(owner: Any) -> Any:
 def estimator_methods() -> Iterator[None]:
     """Keep every estimator class patched for the length of a block."""
     # Loading a class that cloudpickle saved by value sets its methods anew. That comes
-    # just before an instance's __setstate__ is looked up, which lets us patch them again.
+    # just before an instance's __setstate__ is looked up, so we patch them there.
     setstate = MethodPatch(vars(BaseEstimator)["__setstate__"], tuple, _renew)
     with (
         _watch_subclasses(BaseEstimator),

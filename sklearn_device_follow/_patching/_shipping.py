@@ -110,7 +110,10 @@ class WorkerMemory:
             )
             if value.place is not HOST:
                 source.add_copy(value.values)
-            self._sources = {**dict(list(self._sources.items())[-1:]), value.token: source}
+            self._sources = {
+                **dict(list(self._sources.items())[-1:]),
+                value.token: source,
+            }
         if value.reusable:
             shared.append(source)
         return source.array if value.rows_for is None else Rows(source, value.rows_for)

@@ -57,7 +57,13 @@ def applied(table: Table) -> Iterator[None]:
         for name, patch in table.items():
             try:
                 stack.enter_context(patch())
-            except (AttributeError, ImportError, LookupError, TypeError, ValueError) as e:
+            except (
+                AttributeError,
+                ImportError,
+                LookupError,
+                TypeError,
+                ValueError,
+            ) as e:
                 if name not in _FAILED:
                     warn_user(
                         f"Could not patch {name} in scikit-learn {sklearn.__version__} "

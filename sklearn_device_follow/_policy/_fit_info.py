@@ -62,7 +62,7 @@ def fit_info_of(estimator: Any) -> dict[str, Any] | None:
 
 
 def own_settings(estimator: Any, info: dict[str, Any]) -> tuple[str | None, bool]:
-    """Return the labels and the dispatch that a class's own methods were fitted with."""
+    """Return the labels and the dispatch that a class's own fit was given."""
     if "own" in info:
         labels, dispatch = info["own"]
         return labels, dispatch

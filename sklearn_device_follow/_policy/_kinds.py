@@ -83,7 +83,9 @@ def _find_traits(cls: type) -> Traits:
     )
     y = _parameters(getattr(base, "fit", None)).get("y")
     optional_y = y is not None and y.default is None
-    return Traits(kind, is_sklearns(cls), base, nests, classes.SEARCH in names, optional_y)
+    return Traits(
+        kind, is_sklearns(cls), base, nests, classes.SEARCH in names, optional_y
+    )
 
 
 def is_third_party(owner: type) -> bool:

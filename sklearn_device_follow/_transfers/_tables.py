@@ -37,7 +37,8 @@ def html_table(table: Table, sides: str, notes: Sequence[str]) -> str:
     header, *rows = table
     body = "".join(line("td", row) for row in rows)
     below = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>{below}"
+    head = f"<thead>{line('th', header)}</thead>"
+    return f"<table>{head}<tbody>{body}</tbody></table>{below}"
 
 
 def make_frame(owner: str, rows: Sequence[Sequence[Any]], names: Sequence[str]) -> Any:

@@ -16,8 +16,7 @@ from sklearn.neural_network import BernoulliRBM
 from sklearn.utils import all_estimators
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._estimators._internals import function_in
-from sklearn_device_follow._estimators._methods import _is_hook
+from sklearn_device_follow._sklearn_compat.patch_targets import function_in
 from tests.estimators.catalogue import as_seen_on
 from tests.helpers import HOST, assert_same, classification, tolerance
 
@@ -26,13 +25,13 @@ NAMES = np.array(["b", "a", "c"])[CODES]
 
 
 def test_every_method_that_could_take_an_array_is_followed(switch):
-    unfollowed = {
+    unfollowed = {  # a patch is no function
         name
         for _, cls in all_estimators()
         for name in dir(cls)
         if name[0] != "_" and not name.startswith("set_")
         if inspect.isfunction(method := function_in(inspect.getattr_static(cls, name)))
-        if len(inspect.signature(method).parameters) > 1 and not _is_hook(method)
+        if len(inspect.signature(method).parameters) > 1
     }
     assert unfollowed == {  # these take text, a flag or a single number
         "dbscan_clustering",

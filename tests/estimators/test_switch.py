@@ -20,6 +20,7 @@ X, y, _ = regression()
 def test_defaults_and_round_trip():
     config = sdf.get_config()
     ours = {"y_follows_X": False, "warn_on_move": False, "host_fallback": "warn"}
+    ours["fitted_attributes"] = "device"
     assert config == {**sklearn.get_config(), **ours}
     sdf.set_config(**config)
     assert sdf.get_config() == config
@@ -68,7 +69,7 @@ def test_turning_it_off_puts_back_every_object():
     run_python("""
         import os, joblib, sklearn, sklearn_device_follow as sdf
         from sklearn.utils.discovery import all_displays, all_estimators, all_functions
-        from sklearn_device_follow._estimators._internals import body_cell
+        from sklearn_device_follow._sklearn_compat.patch_targets import body_cell
 
         classes = [cls for _, cls in all_estimators() + all_displays()]
         classes += [joblib.Parallel, sklearn.model_selection.KFold]
