@@ -18,6 +18,7 @@ from ._call import Call, Split
 from ._math import squared_norms
 
 _SPARE_CANDIDATES = 8
+_DIFFERENCES = 32  # MiB at a time. Larger temporaries only outgrow the caches.
 # A squared distance below this share of |x|² + |y|² has lost over two digits.
 _CANCELLATION = 1e-2
 
@@ -53,13 +54,18 @@ def _seen_from(call: Call, exact: Split, origin: Array | None) -> Points:
 
 
 def in_chunks(
-    call: Call, function: Callable[[Array], tuple[Array, ...]], X: Array, width: int
+    call: Call,
+    function: Callable[[Array], tuple[Array, ...]],
+    X: Array,
+    width: int,
+    most: float = math.inf,
 ) -> tuple[Array, ...]:
     """Apply a function to as many rows at a time as ``working_memory`` allows.
 
-    ``width`` is how many numbers the function holds at once for each row.
+    ``width`` is how many numbers the function holds at once for each row. ``most`` is
+    a further limit, in MiB.
     """
-    n_rows, step = X.shape[0], _rows_that_fit(call, width)
+    n_rows, step = X.shape[0], _rows_that_fit(call, width, most)
     if step >= n_rows:
         return function(X)
     X = _whole(call, X)
@@ -69,8 +75,8 @@ def in_chunks(
     return tuple(call.xp.concat(arrays) for arrays in zip(*parts, strict=True))
 
 
-def _rows_that_fit(call: Call, width: int) -> int:
-    budget = get_config()["working_memory"] * 2**20
+def _rows_that_fit(call: Call, width: int, most: float) -> int:
+    budget = min(get_config()["working_memory"], most) * 2**20
     return max(1, int(budget // (width * DTYPES[call.dtype].size)))
 
 
@@ -82,7 +88,7 @@ def _whole(call: Call, X: Array) -> Array:
 def _from_differences(call: Call, X: Array, rows: Split, manhattan: bool) -> Array:
     """Return all Manhattan or squared Euclidean distances, the slow and exact way."""
     xp, (n_points, n_features) = call.xp, rows.high.shape
-    step = min(n_points, _rows_that_fit(call, 4 * n_features))
+    step = min(n_points, _rows_that_fit(call, 4 * n_features, _DIFFERENCES))
 
     def to_block(X: Array, start: int) -> Array:
         block = rows.map(lambda part: part[start : min(start + step, n_points), :])
@@ -92,7 +98,7 @@ def _from_differences(call: Call, X: Array, rows: Split, manhattan: bool) -> Arr
     def to_all(X: Array) -> tuple[Array]:
         return (xp.concat([to_block(X, i) for i in range(0, n_points, step)], axis=1),)
 
-    return in_chunks(call, to_all, X, 4 * n_points * n_features)[0]
+    return in_chunks(call, to_all, X, 4 * n_points * n_features, _DIFFERENCES)[0]
 
 
 def _to_chosen(call: Call, X: Array, rows: Split, chosen: Array) -> Array:

@@ -93,6 +93,7 @@ def test_gradients(name, torch):
         "SelectKBest(k=2)",
         "SimpleImputer()",
         "GaussianNB()",
+        "KMeans(n_clusters=3)",
         "KNeighborsClassifier()",
     ],
 )
