@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow.testing import assert_close
+from sklearn_device_follow.testing import assert_close, present_devices
 from tests.helpers import HOST, host, need, run_python
 
 X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
@@ -46,7 +46,9 @@ def pipeline(mover, ridge=Ridge):
 @pytest.mark.parametrize("step", ["MoveTo", "FunctionTransformer"])
 @pytest.mark.parametrize(
     "device",
-    ["torch-cpu", "strict-device1", "torch-lazy", "dpnp", "cuda", "mps", "cupy"],
+    present_devices(
+        ["torch-cpu", "strict-device1", "torch-lazy", "dpnp", "cuda", "mps", "cupy"]
+    ),
 )
 def test_equals_numpy(way, step, device):
     place = need(device)

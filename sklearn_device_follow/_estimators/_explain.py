@@ -52,7 +52,7 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     >>> X = xp.ones((100, 4), device=xp.Device("device1"))
     >>> (row,) = explain(LogisticRegression(solver="saga"), X)
     >>> print(row.placement, "-", row.reason)
-    numpy/cpu - scikit-learn has no device code for solver="saga"
+    numpy/cpu - its tags declare no array API support for solver="saga"
     >>> 'solver="lbfgs"' in row.remedy
     True
     """

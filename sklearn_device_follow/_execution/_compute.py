@@ -22,6 +22,7 @@ from .._policy._fit_info import (
 )
 from .._policy._kinds import Kind, state_of, tags_of, traits_of, with_state
 from .._policy._support import parameters_of
+from .._policy._third_party import code_of
 from .._sklearn_compat.runtime import drop_namespace, is_glm_score
 from ._arguments import arguments_at
 from ._call import Call
@@ -49,7 +50,9 @@ def compute(call: Call) -> Any:
     if task.decision.route is Route.PARTS:
         return run_parts(call, task.decision)
     result, call.decision = execute(task)
-    if call.transforms and call.decision.place is HOST:
+    # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
+    via_numpy = not call.decision.dispatch and code_of(task.subject).validates
+    if call.transforms and (call.decision.place is HOST or via_numpy):
         again = None if task.facts.overwrites else recomputation(call)
         return move_transformed(call, result, call.origin, call.layout, again)
     if call.transforms and call.pipeline is not None and call.pipeline.deferred:
@@ -126,15 +129,12 @@ class MethodTask(Task):
         return result
 
     def _run_method(self, decision: Decision, snapshot: Snapshot) -> Any:
-        call, place, third_party = (
-            self.call,
-            decision.place,
-            self.call.method.third_party,
-        )
+        call, place = self.call, decision.place
+        third_party = call.method.third_party
         changes_it = call.fits or self.method == "sparsify"
-        if place is not HOST and not (call.fits or third_party):
-            if self.facts.fitted_device is None:
-                check_is_fitted(call.estimator)  # with dispatch on, some forget to
+        has_no_state = not (call.fits or self.facts.fitted_device)
+        if has_no_state and place is not HOST and not third_party:
+            check_is_fitted(call.estimator)  # with dispatch on, some forget to
         if place is not HOST or snapshot.keeps_input:
             self._save_estimator(decision, snapshot)
         estimator = self._model_at(place)
@@ -146,9 +146,8 @@ class MethodTask(Task):
         info = fit_info_of(estimator) if self.continues or not call.fits else None
         labels = self._labels(decision, info)
         values = arguments_at(call, decision, self.traits, labels)
-        if place is HOST and call.transforms and call.frame is not None:
-            if decision.reason == WANTS_FRAME.reason:
-                values[call.X_key] = call.frame  # for its names and its index
+        if decision is WANTS_FRAME and call.frame is not None:
+            values[call.X_key] = call.frame  # for its names and its index
         if snapshot.keeps_input:
             if self.facts.overwrites or not decision.known or place is HOST:
                 snapshot.add_arrays(values.values())
@@ -204,11 +203,8 @@ class MethodTask(Task):
         return relocated(estimator, HOST, share=True)
 
     def _labels(self, decision: Decision, info: dict[str, Any] | None) -> Labels | None:
-        call, place, third_party = (
-            self.call,
-            decision.place,
-            self.call.method.third_party,
-        )
+        call, place = self.call, decision.place
+        third_party = call.method.third_party
         estimator, mode = call.estimator, None
         if info is not None:
             mode = own_settings(estimator, info)[0] if third_party else info["labels"]

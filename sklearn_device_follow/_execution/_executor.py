@@ -19,6 +19,7 @@ from ._snapshot import Snapshot
 
 # Marks an error that the host has given, so that no enclosing call tries the host.
 _FROM_HOST = "_device_follow_from_host"
+_NEGLIGIBLE = 1 << 16  # bytes, far less than the blocks in which a GPU allocates
 
 
 class Task:
@@ -122,8 +123,8 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
                     raise _not_retried(task, error) from error
                 return _Failure(error)
             # What we keep for reuse or for a retry must not be the cause.
-            freed = release(task.shared) | bool(_inference.forget_all())
-            if on_host or not (exact and (held or freed)):
+            held += _inference.forget_all()
+            if on_host or not ((release(task.shared) or held > _NEGLIGIBLE) and exact):
                 raise
         snapshot = Snapshot(keeps_input=snapshot.keeps_input, may_copy=False)
 

@@ -64,15 +64,14 @@ def facts_of(
 
     codes = False
     place = fitted or origin or HOST
-    if place is not HOST and (not traits.is_sklearns or "cv" in state):
-        if tags_of(estimator).estimator_type == "classifier":
-            labels = y if fits else state.get("classes_")
-            # After a fit, its own methods may want even numbers to be on the device.
-            codes = needs_codes(labels, place, third_party) or (
-                not fits and third_party and labels is not None
-            )
-    overwrites = any(arguments.get(f, state.get(f)) is False for f in COPY_FLAGS) or (
-        arguments.get("copy", True) is None and state.get("copy") is False
+    may_matter = place is not HOST and (not traits.is_sklearns or "cv" in state)
+    if may_matter and tags_of(estimator).estimator_type == "classifier":
+        if fits:
+            codes = needs_codes(y, place, third_party)
+        else:  # its own methods may want even numeric labels on the device
+            codes = third_party and "classes_" in state
+    overwrites = any(
+        state.get(flag) is False or arguments.get(flag) is False for flag in COPY_FLAGS
     )
     return Facts(
         estimator, method, owner, third_party, X, fitted, follows_X, codes, overwrites
@@ -87,9 +86,9 @@ def _is_covered(
     origin: Any,
 ) -> bool:
     # With no fitted arrays, scikit-learn's own code serves wherever it can.
-    if fitted is None and not origin._backend.immutable:
-        if tags_of(estimator).array_api_support:
-            return False
+    is_stateless = fitted is None and not origin._backend.immutable
+    if is_stateless and tags_of(estimator).array_api_support:
+        return False
     if any(locate(value) is not HOST for key, value in arguments.items() if key != "y"):
         return False
     return _inference.supports(estimator, method, arguments)

@@ -64,9 +64,9 @@ def _would_raise(message: str) -> bool:
     """Tell whether the user's filters make an error of this warning."""
     for action, pattern, category, module, line in warnings.filters:
         matches = pattern is None or re.match(pattern, message)
-        if issubclass(HostFallbackWarning, category) and matches:
-            if action == "error" or not (module or line):
-                return action == "error"
+        decides = action == "error" or not (module or line)
+        if matches and decides and issubclass(HostFallbackWarning, category):
+            return action == "error"
     return False
 
 

@@ -18,6 +18,8 @@ from ._call import Call
 from ._codes import fits_exactly, is_usable_on_device, representation
 from ._context import OutputDevice
 
+_NOT_INDEXED = ("uint16", "uint32", "uint64")  # by torch
+
 
 class Labels:
     """The labels of one call of a classifier.
@@ -48,9 +50,9 @@ class Labels:
             self._check_harmless(self.classes)
 
     def _check_harmless(self, classes: Array) -> None:
-        if self._unasked and self.mode == "codes":
-            if names_a_label(self.call.estimator, classes.tolist()):
-                raise ValueError("it spells out a label, so codes would mislead it")
+        at_risk = self._unasked and self.mode == "codes"
+        if at_risk and names_a_label(self.call.estimator, classes.tolist()):
+            raise ValueError("it spells out a label, so codes would mislead it")
 
     def move_targets(self, values: dict[str, Any]) -> None:
         """Replace ``y`` and ``classes`` by what the method is to see."""
@@ -116,9 +118,10 @@ class Labels:
         found = {"classes_": place.xp.arange(count, device=place.device)}
         if self._unasked and self.mode == "codes":  # it may have kept y itself
             for name, value in learnt_state(estimator).items():
-                if name != "classes_" and np.ndim(value) == 1 and locate(value) is HOST:
-                    if len(value) and (codes := self._codes_of(value)).min() >= 0:
-                        found[name] = move(codes, place, name)
+                if name == "classes_" or not _is_host_vector(value):
+                    continue
+                if (codes := self._codes_of(value)).min() >= 0:
+                    found[name] = move(codes, place, name)
         return found
 
     @contextmanager
@@ -174,11 +177,16 @@ class Labels:
         return labels.astype(classes.dtype, copy=False) if narrowed else labels
 
 
+def _is_host_vector(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(isinstance(item, str) for item in value)
+    return locate(value) is HOST and getattr(value, "ndim", 0) == 1 and len(value) > 0
+
+
 def labels_at(classes: Array, codes: Array, output: OutputDevice) -> Array:
     """Look up codes: beside them if that is wanted and possible, else on the host."""
     place = locate(codes)
-    if HOST not in (place, output) and codes.ndim == 1 and fits_exactly(classes, place):
-        if classes.dtype.kind != "u":  # which torch cannot index
-            beside = move(classes, place, "classes_")
-            return place.xp.take(beside, codes, axis=0)
+    can_index = codes.ndim == 1 and classes.dtype.name not in _NOT_INDEXED
+    if HOST not in (place, output) and can_index and fits_exactly(classes, place):
+        return place.xp.take(move(classes, place, "classes_"), codes, axis=0)
     return classes[move(codes, HOST, "predictions").astype(np.intp, copy=False)]

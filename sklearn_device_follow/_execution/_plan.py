@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
@@ -182,10 +183,8 @@ def _plan_folds(
     for choices in _candidates(grids):
         candidate = estimator
         if choices:
-            try:
+            with suppress(TypeError, ValueError):  # for the search itself to explain
                 candidate = clone(estimator).set_params(**clone(choices, safe=False))
-            except (TypeError, ValueError):  # for the search itself to explain
-                pass
         yield from _plan(candidate, method, X, where)
     return X
 
@@ -226,10 +225,9 @@ def _plan_mover(step: Any, method: str, X: Data, where: _Where) -> Plan:
 def _plan_computing(estimator: Any, method: str, X: Data, where: _Where) -> Plan:
     decision = _decide(estimator, method, X, where.y)
     on_host = decision.place is HOST
-    if where.in_folds and decision.fallback and method == "fit_transform":
-        if not _inference.transform_equals_fit_transform(estimator):
-            remedy = f"{decision.remedy} {_HOST_STEP_IN_FOLDS}".strip()
-            decision = decision._replace(remedy=remedy)
+    refitted = where.in_folds and decision.fallback and method == "fit_transform"
+    if refitted and not _inference.transform_equals_fit_transform(estimator):
+        decision = decision._replace(remedy=_HOST_STEP_IN_FOLDS)
     yield Step(where.name or type(estimator).__name__, estimator, method, decision)
     sparse = classes.outputs_sparse(estimator, X.sparse)
     frame = classes.outputs_frames(estimator)

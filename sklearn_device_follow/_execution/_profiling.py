@@ -7,7 +7,7 @@ from typing import Any
 
 from .._arrays._placement import HOST, Placement
 from .._policy._decision import ON_HOST
-from .._policy._facts import Decision, Route
+from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, learnt_state
 from .._reversible import assigned
 from .._transfers._observers import OBSERVERS, Observer
@@ -59,18 +59,21 @@ def _wait(place: Placement | None, result: Any) -> None:
 
 def _pass_decision_up(call: Call, parent: Call) -> None:
     """Let a row show where the real work was done: on the host, if any of it was."""
-    inner, outer = call.decision, parent.inner_decision
-    if inner is not None and inner.route is not Route.PARTS:
-        if outer is None or (inner.fallback and not outer.fallback):
-            parent.inner_decision = call.inner_decision or inner
+    inner, outer = _shown(call), parent.inner_decision
+    if inner is not None and (outer is None or (inner.fallback and not outer.fallback)):
+        parent.inner_decision = inner
+
+
+def _shown(call: Call) -> Decision | None:
+    if call.decision is not None and call.decision.fallback:
+        return call.decision
+    return call.inner_decision or call.decision
 
 
 def _rows(
     call: Call, kind: Kind | None, inner: list[Row], seconds: float, nbytes: int
 ) -> list[Row]:
-    decision = call.decision
-    if call.inner_decision and not (decision and decision.fallback):
-        decision = call.inner_decision
+    decision = _shown(call)
     hands_on = kind not in _COMPUTING and (decision is None or bool(inner))
     if kind is Kind.COMPUTES and decision is not None and decision.place is HOST:
         inner = [row for row in inner if not _is_idle(row)]  # the trees of a forest

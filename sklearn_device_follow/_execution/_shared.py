@@ -8,6 +8,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -101,10 +102,8 @@ class SharedX:
         """Note which rows an array was made of."""
         with self._lock:
             self._folds = {k: v for k, v in self._folds.items() if v[0]() is not None}
-            try:
+            with suppress(TypeError):  # a library whose arrays have slots
                 self._folds[id(fold)] = weakref.ref(fold), selection
-            except TypeError:  # a library whose arrays have slots
-                pass
 
     def selection_of(self, array: Any, fits: bool) -> Selection | None:
         """Return the rows that an array holds: () for all, None if it is unrelated."""

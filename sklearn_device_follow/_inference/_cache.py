@@ -50,9 +50,11 @@ def forget(estimator: Any) -> None:
     _COPIES.pop(id(estimator), None)
 
 
-def forget_all() -> None:
-    """Drop the device copies of every estimator."""
+def forget_all() -> int:
+    """Drop the device copies of every estimator, and return about how many bytes."""
+    dropped = list(_COPIES.values())
     _COPIES.clear()
+    return sum(len(seen[1]) for c in dropped for seen in list(c._snapshots.values()))
 
 
 def _layout(array: Any) -> Hashable:

@@ -9,8 +9,8 @@ from .._sklearn_compat.classes import is_learnt, is_sklearns, parameter_choices
 from ._kinds import Kind, state_of, traits_of, with_state
 from ._third_party import code_of
 
-NO_SUPPORT = "scikit-learn has no device code for it"
-NOT_WITH_PARAMETERS = "scikit-learn has no device code for these parameters"
+NO_SUPPORT = "its tags declare no array API support"
+_NO_CODE = "scikit-learn has no device code"
 _ELSEWHERE = "Put it before the step that moves X, or choose another estimator."
 
 
@@ -67,7 +67,7 @@ def obstacle(
         return "scikit-learn does not support lazy arrays"
     for need in needs(estimator, method, parameters or state_of(estimator), shape):
         if need == limits.NUMPY:
-            return NO_SUPPORT
+            return _NO_CODE
         if need == limits.WRITES and backend.immutable:
             return f"scikit-learn assigns into arrays, which {backend.name} forbids"
         if need in backend.missing_operations(place.device):
@@ -85,17 +85,16 @@ def advice(
         working = []
         for choice in choices if name in parameters else ():
             changed = {**parameters, name: choice}
-            if obstacle(estimator, method, place, shape, True, changed) is None:
-                if limits.is_consistent(base.__name__, changed):
-                    working.append(_spelt(name, choice))
-                elif reason is NO_SUPPORT:
-                    reason = NOT_WITH_PARAMETERS
+            works = obstacle(estimator, method, place, shape, True, changed) is None
+            if works and limits.is_consistent(base.__name__, changed):
+                working.append(_spelt(name, choice))
         if working:
-            if reason in (NO_SUPPORT, NOT_WITH_PARAMETERS):
-                given = _spelt(name, parameters[name])
-                reason = f"scikit-learn has no device code for {given}"
+            if reason in (NO_SUPPORT, _NO_CODE):
+                reason += f" for {_spelt(name, parameters[name])}"
             return reason, f"Use {' or '.join(working)}."
-    if reason in (NO_SUPPORT, NOT_WITH_PARAMETERS):
+    if reason is _NO_CODE:
+        return f"{reason} for these parameters", _ELSEWHERE
+    if reason is NO_SUPPORT:
         return reason, _ELSEWHERE
     backend = place._backend
     other = "library, such as torch" if backend.lazy or backend.immutable else "device"

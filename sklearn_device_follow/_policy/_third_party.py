@@ -10,7 +10,12 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-from .._sklearn_compat.classes import BOOKKEEPING_METHODS, is_learnt, is_sklearns
+from .._sklearn_compat.classes import (
+    BOOKKEEPING_METHODS,
+    VALIDATORS,
+    is_learnt,
+    is_sklearns,
+)
 from .._sklearn_compat.patch_targets import function_in
 from ._kinds import state_of
 
@@ -37,6 +42,7 @@ class Code(NamedTuple):
 
     sets_support_tag: bool
     uses_array_api: bool
+    validates: bool  # it calls scikit-learn's checks of X
     # A private method that replaces one of scikit-learn's, and handles labels.
     label_override: str | None
     strings: frozenset[str]
@@ -65,6 +71,7 @@ def code_of(cls: type) -> Code:
         _CODE[cls] = Code(
             "array_api_support" in names | strings,
             bool(_ARRAY_API_NAMES & names),
+            not names.isdisjoint(VALIDATORS),
             override,
             frozenset(strings),
         )

@@ -98,6 +98,8 @@ KEYED_BY_LABEL = ("scores_", "coefs_paths_")
 # Private methods that the base class calls, and that a subclass overrides for reasons
 # other than to compute.
 BOOKKEEPING_METHODS = ("_get_param_names", "_more_tags", "_validate_params")
+# Without dispatch, these convert X to NumPy.
+VALIDATORS = ("as_float_array", "check_X_y", "check_array", "validate_data")
 
 
 def is_sklearns(thing: Any) -> bool:

@@ -7,6 +7,7 @@ import warnings
 import pytest
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.estimators.catalogue import CASES, as_seen_on, build, data_for, exercise
 from tests.helpers import HOST, assert_same, has_dtype, need, tolerance
 
@@ -51,7 +52,8 @@ def test_same_answers_beside_X(case, place, follow):
 
 
 @pytest.mark.parametrize(
-    "device", ["strict-no_x64", "jax-mesh", "torch-lazy", "dpnp", "dask"]
+    "device",
+    present_devices(["strict-no_x64", "jax-mesh", "torch-lazy", "dpnp", "dask"]),
 )
 @pytest.mark.parametrize(
     "case",

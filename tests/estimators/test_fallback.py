@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, StandardScaler
+from sklearn.svm import SVR
 
 import sklearn_device_follow as sdf
 from tests.helpers import HOST, assert_same, host, need, regression
@@ -31,7 +32,7 @@ def matrices(log):
 
 @pytest.mark.parametrize(
     ("estimator", "reason"),
-    [(Lasso(), "tags declare no"), (Ridge(solver="lsqr"), "'svd'|tags declare no")],
+    [(Lasso(), "tags declare no"), (Ridge(solver="lsqr"), 'solver="svd"')],
 )
 def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     with sdf.config_context(host_fallback="warn"):
@@ -178,11 +179,11 @@ def test_consecutive_host_steps_bring_X_down_once(X_device):
     )
 
 
-def test_predictions_of_a_host_step_do_not_visit_the_device(X_device):
-    model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), Lasso()).fit(X, y)
+def test_X_does_not_visit_the_device_for_a_host_step(X_device):
+    model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), SVR()).fit(X, y)
     with sdf.record_transfers() as log:
         model.predict(X)
-    assert [t.name for t in log] == ["X", "X"]
+    assert [t.name for t in log] == []
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.helpers import HOST, assert_same, classification, host, need, tolerance
 
 X, CODES, WEIGHTS = classification()
@@ -41,7 +42,9 @@ CLASSIFIERS = [
 
 
 @pytest.fixture(
-    params=["strict-device1", "strict-no_float64", "torch-cpu", "cuda", "cupy"]
+    params=present_devices(
+        ["strict-device1", "strict-no_float64", "torch-cpu", "cuda", "cupy"]
+    )
 )
 def place(request):
     return need(request.param)

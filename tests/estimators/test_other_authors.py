@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.helpers import HOST, assert_same, classification, need, regression
 
 
@@ -119,7 +120,9 @@ def test_imbalanced_learn(name, strings, place, follow):
     assert_same(scores, cross_val_score(model, X, y, scoring="roc_auc"), tol=1e-3)
 
 
-@pytest.mark.parametrize("device", ["torch-cpu", "strict-device1", "jax-cpu1", "cuda"])
+@pytest.mark.parametrize(
+    "device", present_devices(["torch-cpu", "strict-device1", "jax-cpu1", "cuda"])
+)
 def test_skorch(device, torch, follow):
     skorch = pytest.importorskip("skorch")
     X, y, _ = classification()

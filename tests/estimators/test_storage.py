@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.helpers import HOST, assert_same, classification, need, run_python
 
 X, CODES, _ = classification()
@@ -67,7 +68,7 @@ def test_the_stored_format(device1, switch):
     assert b"sklearn_device_follow._" not in pickle.dumps((wrapper, device1))
 
 
-@pytest.mark.parametrize("device", ["torch-cpu", "torch-lazy", "cuda"])
+@pytest.mark.parametrize("device", present_devices(["torch-cpu", "torch-lazy", "cuda"]))
 def test_served_from_the_host_without_torch(device, torch, switch, tmp_path):
     place, frame = need(device), pd.DataFrame(X, columns=list("abcde"))
     columns = make_column_transformer(

@@ -200,11 +200,11 @@ def test_hooks_leave_with_the_last_wrapper():
     run_python("""
         from sklearn.linear_model import Ridge
         from sklearn_device_follow import FollowXTransformer
-        fit = Ridge.fit
+        fit = vars(Ridge)["fit"]
         wrapper = FollowXTransformer(Ridge()).fit([[0], [1]], [0, 1])
-        assert Ridge.fit is not fit
+        assert vars(Ridge)["fit"] is not fit
         del wrapper
-        assert Ridge.fit is fit
+        assert vars(Ridge)["fit"] is fit
     """)
 
 
