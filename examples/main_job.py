@@ -37,7 +37,8 @@ def score(model):
     return model.score(X_test, y_test)
 
 
-to_device = sdf.MoveTo("torch", "auto")
+device = "auto"  # or "cuda", "mps", "cpu"
+to_device = sdf.MoveTo("torch", device)
 scores = {"NumPy": score(pipeline("passthrough", Ridge(solver="svd")))}
 
 # %%
@@ -75,7 +76,7 @@ scores["move_to in fit"] = score(pipeline(to_device, FollowingRidge(solver="svd"
 
 # %%
 
-print(f"Device: {sdf.Placement('torch', 'auto')}\n")
+print(f"Device: {sdf.Placement('torch', device)}\n")
 for way, value in scores.items():
     print(f"{way:<20} R2 = {value:.6f}")
     assert math.isclose(value, scores["NumPy"], rel_tol=1e-4)

@@ -94,6 +94,10 @@ class Backend:
         """Name a device, in the same way in every process."""
         return str(device)
 
+    def device_model(self, device: Any) -> str | None:
+        """Name the hardware, such as the model of a GPU, for reports."""
+        return None
+
     def portable_device(self, device: Any) -> Any:
         """Return something picklable that ``resolve_device`` maps to this device."""
         if type(self) is not Backend:

@@ -41,6 +41,9 @@ class CuPy(Backend):
     def device_name(self, device: Any) -> str:
         return f"cuda:{device.id}"
 
+    def device_model(self, device: Any) -> str | None:
+        return str(cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode())
+
     def find_device(self, spec: Any) -> Any:
         if isinstance(spec, cupy.cuda.Device):
             return spec

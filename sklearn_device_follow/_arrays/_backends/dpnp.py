@@ -26,6 +26,9 @@ class Dpnp(Backend):
     def device_name(self, device: Any) -> str:
         return str(device.sycl_device.filter_string)
 
+    def device_model(self, device: Any) -> str | None:
+        return str(device.sycl_device.name)
+
     def find_device(self, spec: Any) -> Any:
         return dpnp.empty(0, device=spec).device
 

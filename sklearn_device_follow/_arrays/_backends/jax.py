@@ -63,6 +63,9 @@ class Jax(Backend):
             return f"{device.platform}:{device.id}"
         return "+".join(map(self.device_name, device.mesh.devices.flat))
 
+    def device_model(self, device: Any) -> str | None:
+        return getattr(device, "device_kind", None)
+
     def portable_device(self, device: Any) -> Any:
         if isinstance(device, NamedSharding):
             mesh = device.mesh

@@ -72,6 +72,10 @@ class Torch(Backend):
         # A tensor reports "cuda" as "cuda:0", or as whichever device is current.
         return torch.empty(0, device=spec).device
 
+    def device_model(self, device: Any) -> str | None:
+        name_of = getattr(_device_module(device), "get_device_name", None)
+        return str(name_of(device)) if name_of else None
+
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device.type == "cpu" else (device.type, device.index)
 

@@ -1,0 +1,8 @@
+"""The command line: ``python -m sklearn_device_follow check``."""
+
+import sys
+
+from ._check._command import main
+
+if __name__ == "__main__":
+    sys.exit(main())
