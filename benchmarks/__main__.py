@@ -14,7 +14,7 @@ import torch
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
 
-from . import growth, timing, work
+from . import footprint, growth, timing, work
 
 
 def duration(seconds):
@@ -89,11 +89,15 @@ def plot(rows, path):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--device", default="cpu", help="a torch device: cpu, cuda, lazy"
+        "--device", default="cpu", help="a torch device: cpu, cuda, mps, sim:0"
     )
     parser.add_argument("--scale", type=float, default=1, help="a factor on the sizes")
     parser.add_argument("--rounds", type=int, default=15, help="2 or more")
-    parser.add_argument("--only", default="", help="run the rows whose name has this")
+    parser.add_argument(
+        "--only",
+        default="",
+        help="run the rows whose name has this, or the table bytes or device_memory",
+    )
     parser.add_argument(
         "--output", type=Path, help="a folder for the tables and a plot"
     )
@@ -113,6 +117,8 @@ def main():
         work.large_moves(device, options.scale),
         work.host_calls(),
         work.workflows(device, options.scale),
+        work.one_row(device),
+        work.neighbours(device, options.scale),
         work.off_host(device, options.scale) if device.type != "cpu" else (),
     ]
     speed = [["work", "by hand", "ours", "quartiles", "scikit-learn", "goal"]]
@@ -137,9 +143,19 @@ def main():
             memory.append([name, f"{small['size']:.0e}", *times, *peaks])
             show(memory[-1], widths)
 
+    tables = {"speed": speed, "growth": memory}
+    # These come last: the simulated accelerator stays for the rest of the process.
+    for name, table in footprint.TABLES.items():
+        if options.only in ("", name):
+            print()
+            tables[name] = []
+            for cells in table(options.scale):
+                tables[name].append(cells)
+                show(cells, (56, 16, 16, 16)[: len(cells)])
+
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
-        for name, table in ("speed", speed), ("growth", memory):
+        for name, table in tables.items():
             with open(options.output / f"{name}.csv", "w", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(table)
         (options.output / "machine.txt").write_text(machine(device) + "\n")

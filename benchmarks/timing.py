@@ -26,6 +26,7 @@ class Work:
     goal: float | None
     versions: dict[str, Version | Callable[[], object]]
     wait: Callable[[], object] = field(default=lambda: None)  # for a GPU to finish
+    max_rounds: int = 1000  # fewer, for work that takes many seconds
 
 
 def _batch(version, calls, wait):
@@ -65,7 +66,7 @@ def measure(work, rounds):
 
     labels = list(versions)
     times = {label: [] for label in labels}
-    for turn in range(rounds):
+    for turn in range(min(rounds, work.max_rounds)):
         gc.collect()
         for label in labels[turn % len(labels) :] + labels[: turn % len(labels)]:
             times[label].append(_batch(versions[label], calls[label], work.wait))

@@ -1,5 +1,6 @@
 """The work that is timed. Each function yields rows, building its data when reached."""
 
+import gc
 import importlib.util
 from contextlib import contextmanager
 from functools import partial
@@ -7,9 +8,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -29,9 +32,18 @@ switch = partial(sdf.config_context, y_follows_X=True, host_fallback="raise")
 
 def waiter(device):
     """Return a function that waits for a torch device to finish."""
-    if device.type in ("cpu", "lazy"):
-        return lambda: None
-    return partial(torch.accelerator.synchronize, device)
+    return partial(sdf.Placement("torch", device)._backend.synchronize, device)
+
+
+def widest_float(device):
+    """Return float64, or float32 on a device that lacks it."""
+    return move_to(sdf.Placement("torch", device), 1.0).dtype
+
+
+def uploader(device):
+    """Return the hand-written upload of NumPy floats."""
+    dtype = widest_float(device)
+    return lambda array: torch.from_numpy(array).to(dtype).to(device)
 
 
 def _move(name, goal, reference, value, by_hand, wait):
@@ -77,17 +89,27 @@ def small_moves(device):
             lambda: jax.device_put(a, target),
             wait,
         )
+        wide = RNG.random(100)
+        yield _move(
+            "100 float64 values to JAX without x64",
+            1.5,
+            j,
+            wide,
+            lambda: jax.device_put(wide, target),
+            wait,
+        )
 
 
 def large_moves(device, scale):
     wait, X = waiter(device), torch.ones(1, device=device)
+    up = uploader(device)
     s = pd.Series(RNG.random(int(1e7 * scale)))
     yield _move(
         f"Series of {len(s):.0e} to torch",
         1.1,
         X,
         s,
-        lambda: torch.from_numpy(s.to_numpy(copy=True)).to(device),
+        lambda: up(s.to_numpy(copy=True)),
         wait,
     )
     values = RNG.random(int(1e6 * scale)).tolist()
@@ -96,7 +118,7 @@ def large_moves(device, scale):
         1.1,
         X,
         values,
-        lambda: torch.from_numpy(np.asarray(values)).to(device),
+        lambda: up(np.asarray(values)),
         wait,
     )
     labels = string_labels(len(values))
@@ -107,12 +129,20 @@ def large_moves(device, scale):
         "ours": lambda: sdf.move_labels_to(X, labels),
     }
     yield Work(f"{len(labels):.0e} string labels", 0.1, versions, wait)
+    few = string_labels(len(values), n_classes=3)
+    versions = {
+        "hand": lambda: torch.from_numpy(pd.factorize(few, sort=True)[0]).to(device),
+        "ours": lambda: sdf.move_labels_to(X, few),
+    }
+    yield Work(
+        f"{len(few):.0e} labels of 3 classes, against pandas", 1.1, versions, wait
+    )
 
 
-def string_labels(count):
-    """Return labels of 100 classes, each label a string object of its own."""
+def string_labels(count, n_classes=100):
+    """Return labels, each a string object of its own."""
     return np.array(
-        [f"class {i}" for i in RNG.integers(100, size=count).tolist()], object
+        [f"class {i}" for i in RNG.integers(n_classes, size=count).tolist()], object
     )
 
 
@@ -158,7 +188,7 @@ def followed_job(device, X, y, weights):
 
 
 def workflows(device, scale):
-    wait, up = waiter(device), partial(torch.as_tensor, device=device)
+    wait, up = waiter(device), uploader(device)
     X, y, weights = frame(int(1e5 * scale))
 
     def job_by_hand():
@@ -172,7 +202,7 @@ def workflows(device, scale):
 
     job = partial(followed_job, device, X, y, weights)
     with switch():
-        np.testing.assert_allclose(job(), job_by_hand(), rtol=1e-6)
+        np.testing.assert_allclose(job(), job_by_hand(), rtol=1e-4)
     versions = {"hand": job_by_hand, "ours": Version(job, switch)}
     yield Work(f"README's pipeline, {len(X):.0e} x 100", 1.05, versions, wait)
 
@@ -190,6 +220,51 @@ def workflows(device, scale):
         "ours": Version(lambda: search.fit(features, target), switch),
     }
     yield Work(f"search, 5 folds x 10, {rows:.0e} x 100", 1.05, versions, wait)
+
+
+def one_row(device):
+    wait, up = waiter(device), uploader(device)
+    X, y = RNG.random((1000, 100)), RNG.random(1000)
+    steps = StandardScaler(), Ridge(solver="svd")
+    with dispatch():
+        plain = clone(make_pipeline(*steps)).fit(up(X), up(y))
+    row, alive = X[:1], []
+
+    @contextmanager
+    def wrapper_alive():  # only for our turn, since its patches would slow the other
+        model = make_pipeline(sdf.MoveTo("torch", device), *steps)
+        alive.append(sdf.FollowXTransformer(model).fit(X, y))
+        yield
+        alive.clear()
+        gc.collect()
+
+    versions = {
+        "hand": Version(lambda: plain.predict(up(row)).cpu().numpy(), dispatch),
+        "ours": Version(lambda: alive[0].predict(row), wrapper_alive),
+    }
+    yield Work("one row through MoveTo, a scaler and Ridge", 1.15, versions, wait)
+
+
+def neighbours(device, scale):
+    wait = waiter(device)
+    points, queries = (
+        torch.from_numpy(RNG.random((int(rows * scale), 128), "float32")).to(device)
+        for rows in (1e5, 1e4)
+    )
+    following = partial(sdf.config_context, y_follows_X=True, host_fallback="allow")
+    with following():
+        index = NearestNeighbors(n_neighbors=5, algorithm="brute").fit(points)
+
+    def by_hand():
+        chunks = queries.split(1000)
+        return [torch.cdist(chunk, points).topk(5, largest=False) for chunk in chunks]
+
+    versions = {
+        "hand": by_hand,
+        "ours": Version(lambda: index.kneighbors(queries), following),
+    }
+    name = f"neighbours of {len(queries):.0e} among {len(points):.0e} x 128"
+    yield Work(name, 1.2, versions, wait, max_rounds=5)
 
 
 def off_host(device, scale):
