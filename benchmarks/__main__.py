@@ -14,7 +14,7 @@ import torch
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
 
-from . import footprint, growth, timing, work
+from . import footprint, growth, neighbors, timing, work
 
 
 def duration(seconds):
@@ -118,7 +118,7 @@ def main():
         work.host_calls(),
         work.workflows(device, options.scale),
         work.one_row(device),
-        work.neighbours(device, options.scale),
+        neighbors.neighbors(device, options.scale),
         work.off_host(device, options.scale) if device.type != "cpu" else (),
     ]
     speed = [["work", "by hand", "ours", "quartiles", "scikit-learn", "goal"]]

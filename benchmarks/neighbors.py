@@ -22,4 +22,4 @@ def neighbors(device, scale):
 
     versions = {"hand": by_hand, "ours": Version(lambda: model.kneighbors(X), switch)}
     name = f"neighbours of {len(X):.0e} among {len(Y):.0e} x 128"
-    yield Work(name, 1.2, versions, waiter(device))
+    yield Work(name, 1.2, versions, waiter(device), max_rounds=5)

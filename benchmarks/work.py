@@ -12,7 +12,6 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -243,28 +242,6 @@ def one_row(device):
         "ours": Version(lambda: alive[0].predict(row), wrapper_alive),
     }
     yield Work("one row through MoveTo, a scaler and Ridge", 1.15, versions, wait)
-
-
-def neighbours(device, scale):
-    wait = waiter(device)
-    points, queries = (
-        torch.from_numpy(RNG.random((int(rows * scale), 128), "float32")).to(device)
-        for rows in (1e5, 1e4)
-    )
-    following = partial(sdf.config_context, y_follows_X=True, host_fallback="allow")
-    with following():
-        index = NearestNeighbors(n_neighbors=5, algorithm="brute").fit(points)
-
-    def by_hand():
-        chunks = queries.split(1000)
-        return [torch.cdist(chunk, points).topk(5, largest=False) for chunk in chunks]
-
-    versions = {
-        "hand": by_hand,
-        "ours": Version(lambda: index.kneighbors(queries), following),
-    }
-    name = f"neighbours of {len(queries):.0e} among {len(points):.0e} x 128"
-    yield Work(name, 1.2, versions, wait, max_rounds=5)
 
 
 def off_host(device, scale):

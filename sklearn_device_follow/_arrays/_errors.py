@@ -50,6 +50,12 @@ _RESTART = (
     "Restart the process (in a notebook, the kernel). A device reports errors late, so "
     "the cause may be an earlier line: on CUDA, set CUDA_LAUNCH_BLOCKING=1 to find it."
 )
+NEVER_DENSE = (
+    "it is sparse, and is never made dense silently. Use MoveTo(densify=True), which "
+    "sends only the entries, or call .toarray() or .to_dense() first, or have the step "
+    "before give dense output (sparse_threshold=0 in a ColumnTransformer, "
+    "sparse_output=False in an encoder)."
+)
 
 
 class Refusal(Exception):

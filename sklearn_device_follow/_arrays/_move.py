@@ -133,7 +133,6 @@ def move(
     dtype: str | None = None,
     copy: bool | None = None,
     warn: bool | None = None,
-    *,
     densify: bool = False,
     layout: Any = None,
 ) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..exceptions import DeviceTransferError
-from ._backends import BY_TYPE, DEVICE_CONTAINERS, Backend, backend_named, backend_of
+from ._backends import BY_TYPE, DEVICE_CONTAINERS, HAS_PLAIN_DEVICE, Backend, backend_named, backend_of
 from ._errors import Refusal
 from ._nesting import first_leaf, leaves
 
@@ -154,10 +154,13 @@ def placement_of(X: Any) -> Placement:
     >>> placement_of([[1, 2]])
     Placement('numpy', 'cpu')
     """
-    if type(X) is Placement:
-        return X
-    if type(X) is np.ndarray:
+    cls = type(X)
+    if cls is Placement:
+        return X  # type: ignore[no-any-return]
+    if cls is np.ndarray:
         return HOST
+    if cls in HAS_PLAIN_DEVICE and (backend := BY_TYPE[cls]):
+        return place(backend, X.device)
     found = locate(X)
     if found is HOST and isinstance(X, list | tuple):
         try:

@@ -11,7 +11,7 @@ from .._reversible import assigned
 from .._transfers._observers import OBSERVERS
 from ._backends import HOST_MEMORY, Array, owner_of
 from ._dtypes import DTYPES
-from ._errors import Refusal, needs_copy
+from ._errors import NEVER_DENSE, Refusal, needs_copy
 from ._placement import HOST, Placement, locate
 
 # Moves one dense array to a place, in a dtype or its own, under the matrix's name.
@@ -37,12 +37,7 @@ def move_sparse(
 ) -> Any:
     """Bring a sparse matrix to the host, as SciPy's."""
     if target is not HOST:
-        raise Refusal(
-            "it is sparse, and is never made dense silently. Use MoveTo(densify=True), "
-            "which sends only the entries, or call .toarray() first, or have the step "
-            "before give dense output (sparse_threshold=0 in a ColumnTransformer, "
-            "sparse_output=False in an encoder)."
-        )
+        raise Refusal(NEVER_DENSE)
     if locate(matrix) is not HOST:
         if copy is False:
             raise needs_copy("it must be converted to SciPy's format")

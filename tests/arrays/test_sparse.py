@@ -77,6 +77,6 @@ def test_a_sparse_tensor_is_made_dense_only_on_request(torch, placement):
     dense = move(tensor, placement, "X", densify=True)
     assert sdf.placement_of(dense) == placement
     np.testing.assert_array_equal(host(dense), DENSE)
-    if placement.namespace not in ("numpy", "torch"):
+    if placement.namespace not in ("numpy", "torch") or "sim" in str(placement):
         with pytest.raises(sdf.DeviceTransferError, match=r"MoveTo\(densify=True\)"):
             sdf.move_to(placement, tensor)

@@ -49,9 +49,9 @@ def backend_of(value: Any) -> Backend | None:
         # Ask the class: a data frame answers for any column, "device" too.
         elif hasattr(cls, "__array_namespace__"):
             backend = backend_named(value.__array_namespace__())
+        BY_TYPE[cls] = backend
         if backend is not None and backend.plain_device:
             HAS_PLAIN_DEVICE.add(cls)
-        BY_TYPE[cls] = backend
     return BY_TYPE[cls]
 
 

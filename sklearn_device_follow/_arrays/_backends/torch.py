@@ -14,7 +14,7 @@ import torch
 from ..._reversible import NOTHING
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
-from .._errors import Refusal, is_final
+from .._errors import NEVER_DENSE, Refusal, is_final
 from . import _torch_linalg, _torch_simulator
 from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
@@ -184,6 +184,8 @@ class Torch(Backend):
             except (TypeError, RuntimeError):  # one of the cases below
                 pass
         _require_data(array)
+        if self.is_sparse(array):  # a device has refused it
+            raise Refusal(NEVER_DENSE)
         array = array.detach().resolve_conj().resolve_neg().cpu()
         if array.dtype not in _IN_NUMPY:
             is_complex = DTYPES[self.dtype_name(array.dtype)].kind == "c"
