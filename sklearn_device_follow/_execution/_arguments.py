@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_of
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal
 from .._arrays._frames import library_of
@@ -14,15 +13,16 @@ from .._policy._kinds import Kind, Traits, tags_of
 from .._sklearn_compat.classes import is_selector
 from ._call import Call
 from ._containers import placed
+from ._gradients import detached, has_graph
 from ._labels import Labels
 
 
 def arguments_at(
-    call: Call, decision: Decision, traits: Traits, labels: Labels | None
+    call: Call, decision: Decision, traits: Traits, labels: Labels | None, overwrites: bool
 ) -> dict[str, Any]:
     """Return the call's arguments, with X and what follows it in one place."""
     place = decision.place
-    X = call.X_at(place, decision.dtype)
+    X = call.X_at(place)
     values = call.with_X(X)
     settled = {call.X_key}
     if len(values) > 1:
@@ -41,11 +41,12 @@ def arguments_at(
             values[name] = call.carry(value, place, name)
         else:
             values[name] = placed(value, place, name)
-    if call.fits and place is not HOST and not call.method.third_party:
-        # Fitted arrays would keep the graph of X alive, and could not be copied.
-        for name, value in values.items():
-            if traits.kind is Kind.COMPUTES and backend_of(value) is place._backend:
-                values[name] = place._backend.detach(value)
+    if place is HOST or call.method.third_party or traits.kind is not Kind.COMPUTES:
+        return values
+    if call.fits:  # fitted arrays would keep the graph alive, and could not be copied
+        return {name: detached(value, overwrites) for name, value in values.items()}
+    if overwrites and has_graph(X):
+        values[call.X_key] = place._backend.copy(X)
     return values
 
 

@@ -28,11 +28,12 @@ from ._arguments import arguments_at
 from ._call import Call
 from ._codes import representation
 from ._containers import all_on_host, device_arrays, on_host
-from ._dtypes import promoted
+from ._dtypes import MethodDtypes, promoted
 from ._executor import Task, execute
 from ._facts import continues, facts_of
+from ._gradients import detach_fitted, has_graph
 from ._labels import Labels
-from ._model import apply_beside_X, recomputation, run_parts, score_glm
+from ._model import apply_beside_X, recomputation, run_parts, score_glm, with_gradient
 from ._outputs import move_result, move_transformed
 from ._relocation import relocated
 from ._snapshot import Snapshot
@@ -50,6 +51,10 @@ def compute(call: Call) -> Any:
     if task.decision.route is Route.PARTS:
         return run_parts(call, task.decision)
     result, call.decision = execute(task)
+    if call.fits and call.method.third_party:
+        detach_fitted(call.estimator, list(call.values.values()))
+    elif call.method.name == "fit_transform" and has_graph(call.X):
+        result = with_gradient(call, result)
     # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
     via_numpy = not call.decision.dispatch and code_of(task.subject).validates
     if call.transforms and (call.decision.place is HOST or via_numpy):
@@ -88,6 +93,7 @@ class MethodTask(Task):
         if call.parent is not None and call.parent.job.failures:
             facts = facts._replace(failure=call.parent.job.failures.get(self._key()))
         self.facts = facts
+        self._dtypes: MethodDtypes | None = None
         self.decision = decide(facts)
 
     def after_failure(self, reason: str) -> Decision:
@@ -145,7 +151,7 @@ class MethodTask(Task):
 
         info = fit_info_of(estimator) if self.continues or not call.fits else None
         labels = self._labels(decision, info)
-        values = arguments_at(call, decision, self.traits, labels)
+        values = arguments_at(call, decision, self.traits, labels, self.facts.overwrites)
         if decision is WANTS_FRAME and call.frame is not None:
             values[call.X_key] = call.frame  # for its names and its index
         if snapshot.keeps_input:
@@ -155,6 +161,11 @@ class MethodTask(Task):
             for name, value in values.items():
                 snapshot.add_iterator(call.values, name, value)
 
+        self._dtypes = None
+        is_sklearns = not third_party and self.traits.kind is Kind.COMPUTES
+        if place is not HOST and is_sklearns and call.origin:
+            self._dtypes = MethodDtypes(call, place, values[call.X_key])
+            self._dtypes.prepare(values)
         changes = self._changes(estimator, decision, values, labels)
         if call.fits:
             return self._fit(estimator, decision, values, labels, changes, snapshot)
@@ -330,7 +341,9 @@ class MethodTask(Task):
                 stack.enter_context(labels.parameters_translated(estimator))
             for name in snapshot.replayed(call.values):
                 values[name] = call.values[name]
-            return call.run(values, context)
+            if self._dtypes is None:
+                return call.run(values, context)
+            return self._dtypes.run(values, context)
 
 
 def _enter_modes(stack: ExitStack, place: Placement, is_sklearns: bool) -> None:

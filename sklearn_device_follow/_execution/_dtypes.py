@@ -1,12 +1,141 @@
 """Give the arrays of a call on a device the dtypes that NumPy would compute in."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from .._arrays._move import move
+from .._arrays._backends import Array, backend_of
+from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._placement import Placement, locate
-from .._policy._kinds import learnt_state, state_of
+from .._policy._dtypes import Dtypes, dtypes_for
+from .._policy._kinds import learnt_state, state_of, tags_of, traits_of
+from .._sklearn_compat import dtypes as known
+from .._sklearn_compat.dtypes import Loss
+from ._call import Call
+from ._containers import device_arrays, mapped
+from ._context import CallContext
+from ._precision import require_conditioning, require_finite, require_precision
+
+_WIDE = ("float32", "float64")
+
+
+def _name(value: Any, place: Placement) -> str | None:
+    backend = place._backend
+    return backend.dtype_name(value.dtype) if backend_of(value) is backend else None
+
+
+def _cast(value: Any, place: Placement, dtype: str | None) -> Any:
+    """Cast as NumPy would, which rounds large integers without a word."""
+    if dtype is None or _name(value, place) in (None, dtype):
+        return value
+    return place._backend.astype(value, dtype)
+
+
+def _finished(result: Any, place: Placement, dtypes: Dtypes, checks: bool) -> Any:
+    if checks:
+        require_finite(device_arrays((result,)))
+    if dtypes.result is None:
+        return result
+    return mapped(lambda array, _: _cast(array, place, dtypes.result), result, "")
+
+
+class MethodDtypes:
+    """The casts and checks around one of scikit-learn's methods on a device."""
+
+    def __init__(self, call: Call, place: Placement, X: Any) -> None:
+        self._call, self._place = call, place
+        base = traits_of(type(call.estimator)).sklearn_base
+        self._class = getattr(base, "__name__", "")
+        self._given = _name(X, place)
+        shape = getattr(X, "shape", ())
+        state = state_of(call.estimator)
+        self._arithmetic = known.arithmetic_of(self._class, state, shape)
+        self._dtypes = dtypes_for(self._arithmetic, (self._given,), place)
+
+    def prepare(self, values: dict[str, Any]) -> None:
+        """Cast the arguments, having checked that the device's floats will do."""
+        call, place, dtypes = self._call, self._place, self._dtypes
+        targets = ["sample_weight"] if "sample_weight" in values else []
+        if call.fits and tags_of(call.estimator).estimator_type == "regressor":
+            targets.append(call.y_key)
+        targets = [name for name in targets if _name(values.get(name), place)]
+        reads_X = call.transforms if self._class in known.STATELESS else call.fits
+        if dtypes.narrowed and reads_X:
+            groups = {call.X_key: ([values[call.X_key]], self._arithmetic.loss)}
+            if call.y_key in targets:
+                groups[call.y_key] = [values[call.y_key]], Loss.CENTRES
+            require_precision(groups, state_of(call.estimator))
+        if dtypes.compute is None:
+            return
+        values[call.X_key] = _cast(values[call.X_key], place, dtypes.compute)
+        for name in targets:
+            if _name(values[name], place) not in _WIDE:
+                values[name] = _cast(values[name], place, dtypes.compute)
+
+    def run(self, values: dict[str, Any], context: CallContext) -> Any:
+        """Run the method, mend or check what it gives, and give that NumPy's dtype."""
+        call, dtypes = self._call, self._dtypes
+        if not dtypes.narrowed:
+            return _finished(call.run(values, context), self._place, dtypes, False)
+        method, state = call.method.name, state_of(context.estimator)
+        if call.fits and known.standardizes(self._class):
+            X = values[call.X_key]
+            with _centred(state, values, call.X_key, method == "partial_fit"):
+                result = call.run(values, context)
+            if call.transforms:
+                with context:
+                    result = context.estimator.transform(X)
+        else:
+            result = call.run(values, context)
+        if call.fits and (root := known.inverse_root(self._class, state)) is not None:
+            require_conditioning(root)
+        # The logarithm of zero is infinite in NumPy too.
+        checks = self._given != "float32" and method != "predict_log_proba"
+        return _finished(result, self._place, dtypes, checks)
+
+
+@contextmanager
+def _centred(
+    state: dict[str, Any], values: dict[str, Any], key: str, continues: bool
+) -> Iterator[None]:
+    """Fit a ``StandardScaler`` on X less a value near its mean, so sums stay small."""
+    X = values[key]
+    place = locate(X)
+    xp = place.xp
+    if X.ndim != 2 or 0 in X.shape or not (state["with_mean"] or state["with_std"]):
+        yield
+        return
+    X = _cast(X, place, "float32")
+    earlier = state.get("mean_") if continues else None
+    if earlier is None:
+        centre = _near_mean(xp, X)
+    elif earlier.shape == X.shape[1:]:
+        centre = xp.where(xp.isfinite(earlier), earlier, 0.0)
+        state["mean_"] = earlier - centre
+    else:  # for scikit-learn to refuse
+        centre = 0.0
+    values[key] = X - centre
+    try:
+        yield
+    except BaseException:
+        if earlier is not None:
+            state["mean_"] = earlier
+        raise
+    offset = state["mean_"]
+    state["mean_"] = offset + centre
+    if state["with_std"]:
+        noise = 8 * float(np.finfo(np.float32).eps) * offset**2
+        state["scale_"] = known.standard_scale(xp, state, noise)
+
+
+def _near_mean(xp: Any, X: Array) -> Array:
+    """Return about the mean of each column's finite values, and a constant exactly."""
+    is_finite = xp.isfinite(X)
+    count = xp.clip(xp.sum(xp.astype(is_finite, X.dtype), axis=0), 1.0, None)
+    mean = xp.sum(xp.where(is_finite, X, 0.0), axis=0) / count
+    return mean + xp.sum(xp.where(is_finite, X - mean, 0.0), axis=0) / count
 
 
 def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], Any]:
@@ -18,11 +147,54 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     weights: Any = state.get("coef_", state.get("components_"))
     if locate(weights) is not place or weights.dtype == X.dtype:
         return {}, X
-    names = [place._backend.dtype_name(array.dtype) for array in (weights, X)]
-    dtype = np.result_type(*names).name
+    names = [in_numpy(place._backend.dtype_name(a.dtype)) for a in (weights, X)]
+    dtype = place._backend.nearest_dtype(place.device, np.result_type(*names).name)
     changes = {
-        name: move(value, place, name, dtype)
+        name: _cast(value, place, dtype)
         for name, value in learnt_state(estimator).items()
         if locate(value) is place and value.dtype == weights.dtype
     }
-    return changes, move(X, place, "X", dtype)
+    return changes, _cast(X, place, dtype)
+
+
+class FunctionDtypes:
+    """The casts and checks around one of scikit-learn's functions on a device."""
+
+    def __init__(self, name: str, place: Placement, values: Mapping[str, Any]) -> None:
+        self._function, self._place = name, place
+        self._given = {
+            key: dtype
+            for key, value in values.items()
+            if key in known.DATA_ARGUMENTS and (dtype := _name(value, place))
+        }
+        self._arithmetic = known.arithmetic_of(name, values, ())
+        self._dtypes = dtypes_for(self._arithmetic, (*self._given.values(),), place)
+
+    def prepare(self, values: dict[str, Any]) -> None:
+        """Cast the arguments, having checked that the device's floats will do."""
+        place, dtypes = self._place, self._dtypes
+        data = [key for key in self._given if key != "sample_weight"]
+        if dtypes.narrowed and data:
+            group = [values[key] for key in data], self._arithmetic.loss
+            require_precision({data[0]: group}, values)
+        if known.averages_in_default_float(self._function) and data:
+            self._weigh(values, values[data[0]])
+        # scikit-learn zeroes the diagonal if Y is X, so one array must stay one.
+        cast: dict[int, Any] = {}
+        for key, value in list(values.items()):
+            dtype = _name(value, place)
+            if key in self._given or (dtype and DTYPES[dtype].kind == "f"):
+                if id(value) not in cast:
+                    cast[id(value)] = _cast(value, place, dtypes.compute)
+                values[key] = cast[id(value)]
+
+    def _weigh(self, values: dict[str, Any], y: Array) -> None:
+        place, weights = self._place, values.get("sample_weight")
+        if weights is None and y.ndim:
+            weights = place.xp.ones(y.shape[0], device=place.device)
+        widest = place._backend.nearest_dtype(place.device, "float64")
+        values["sample_weight"] = _cast(weights, place, widest)
+
+    def finish(self, result: Any) -> Any:
+        """Give a result NumPy's dtype."""
+        return _finished(result, self._place, self._dtypes, self._dtypes.narrowed)

@@ -10,6 +10,7 @@ from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summ
 from .._arrays._placement import HOST, Placement
 from .._config import setting
 from .._policy._decision import fallback
+from .._policy._dtypes import PrecisionError
 from .._policy._facts import Decision
 from .._sklearn_compat.runtime import is_bad_input
 from ..exceptions import DeviceTransferError
@@ -60,14 +61,16 @@ def execute(task: Task) -> tuple[Any, Decision]:
         result = _attempt(task, decision, None)
         if type(result) is not _Failure:
             return result, decision
-        cause, decision = result.error, task.after_failure(summary(result.error))
+        cause, decision = result.error, _after_failure(task, result.error)
         del result
     policy = setting("host_fallback") if decision.fallback else "allow"
     if policy == "raise":
         found = _first_that_works(task, task.last_resorts())
         return found or _fallback.refuse(task.subject, task.device, decision, cause)
 
-    failed, cause = cause is not None, None  # its frames hold device memory
+    # What is due to the values foretells nothing of other calls.
+    failed = cause is not None and not isinstance(cause, PrecisionError)
+    cause = None  # its frames hold device memory
     # Code that fails on NumPy as well may only have been unable to take the labels.
     resorts = [d for d in task.last_resorts() if d.codes] if failed else []
     result = _attempt(task, decision, bool(resorts))
@@ -81,6 +84,12 @@ def execute(task: Task) -> tuple[Any, Decision]:
     if policy == "warn":  # only now, so that a call that fails on the host gives none
         _fallback.warn(task.subject, task.device, decision)
     return result, decision
+
+
+def _after_failure(task: Task, error: Exception) -> Decision:
+    if isinstance(error, PrecisionError):
+        return task.after_failure(str(error))._replace(remedy=error.remedy)
+    return task.after_failure(summary(error))
 
 
 def _first_that_works(

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_of
-from .._arrays._move import move
+from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._stacking import stacked
 from .._policy._decision import decide_function, fallback
-from .._policy._dtypes import compute_dtype
 from .._policy._facts import Data, Decision
 from .._policy._kinds import is_estimator
+from .._sklearn_compat.dtypes import DATA_ARGUMENTS
 from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
 from ._call import Call
 from ._containers import hosted, on_host
 from ._context import users_dispatch
+from ._dtypes import FunctionDtypes
 from ._executor import Task, execute, run_on_host
+from ._gradients import has_graph
 from ._meta import hand_on_rows, is_users_scorer
 from ._outputs import move_output, move_predictions
 from ._plan import plan_folds
@@ -46,9 +47,9 @@ class _FunctionTask(Task):
         self.decision = decide_function(
             self.method,
             data,
+            call.values,
             is_metric=is_metric,
             trusted=users_dispatch(),
-            overwrites=call.values.get("copy") is False,
         )
 
     def after_failure(self, reason: str) -> Decision:
@@ -61,18 +62,22 @@ class _FunctionTask(Task):
             return call.run(hosted(call.values), context)
         backend = place._backend
         with backend.entered(place.device), backend.exact_arithmetic(place.device):
-            values = {k: self._beside(v, place, k) for k, v in call.values.items()}
+            values = {k: _beside(v, place, k) for k, v in call.values.items()}
+            if not decision.known and has_graph(X := values.get(call.X_key)):
+                values[call.X_key] = backend.copy(X)  # the graph needs its values
+            dtypes = FunctionDtypes(self.method, place, values)
+            dtypes.prepare(values)
             if snapshot.keeps_input and not decision.known:
                 snapshot.add_arrays(values.values())
             with snapshot.watching(), np.errstate(all="ignore"):
-                return call.run(values, call.context(suspended=True, dispatch=True))
+                result = call.run(values, call.context(suspended=True, dispatch=True))
+            return dtypes.finish(result)
 
-    def _beside(self, value: Any, place: Placement, name: str) -> Any:
-        value = move_output(value, place, name)
-        if backend_of(value) is not place._backend or self.method == "accuracy_score":
-            return value
-        dtype = compute_dtype(place._backend.dtype_name(value.dtype), place)
-        return move(value, place, name, dtype)
+
+def _beside(value: Any, place: Placement, name: str) -> Any:
+    """Move an argument. Data may come in a list or a frame, as options do not."""
+    is_data = name in DATA_ARGUMENTS and value is not None
+    return bring(value, place, name) if is_data else move_output(value, place, name)
 
 
 def _is_array_like(value: Any) -> bool:

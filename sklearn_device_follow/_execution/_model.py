@@ -13,15 +13,17 @@ from .._arrays._backends import backend_of
 from .._arrays._errors import is_final
 from .._arrays._placement import HOST, locate
 from .._policy._facts import Decision
-from .._policy._kinds import traits_of
+from .._policy._kinds import Kind, traits_of
 from .._sklearn_compat.classes import outputs_frames
 from .._sklearn_compat.patch_targets import FRAME_MAKER, resolve
 from .._sklearn_compat.runtime import glm_score
 from ._call import Call
+from ._codes import is_dense_numeric
 from ._containers import on_host
 from ._context import CONTEXT, CallContext
+from ._gradients import has_graph, with_gradient_of
 from ._labels import labels_at
-from ._outputs import move_result
+from ._outputs import move_output, move_result
 from ._shared import SharedX, can_share
 
 
@@ -76,6 +78,31 @@ def _apply(estimator: Any, method: str, X: Any, arguments: Mapping[str, Any]) ->
         np.errstate(all="ignore"),
     ):
         return _inference.run(estimator, method, X, arguments)
+
+
+def with_gradient(call: Call, output: Any) -> Any:
+    """Give the output of ``fit_transform`` the gradient of ``transform``.
+
+    The fitted arrays count as constants, as they do in any later call.
+    """
+    estimator = call.estimator
+    assert call.decision is not None
+    if has_graph(output) or outputs_frames(estimator):
+        return output
+    if call.decision.place is HOST:
+        if not (is_dense_numeric(output) and _inference.supports(estimator, "transform")):
+            return output
+        if _inference.transform_equals_fit_transform(estimator):
+            output = None  # which need not be uploaded
+    elif traits_of(type(estimator)).kind is not Kind.COMPUTES:
+        return output
+    context = call.context()
+    context.third_party = None
+    with context:
+        again = estimator.transform(call.X)
+    if output is None:
+        return again
+    return with_gradient_of(again, move_output(output, locate(again), "X"))
 
 
 def recomputation(call: Call) -> Callable[[], Any] | None:

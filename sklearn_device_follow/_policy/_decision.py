@@ -5,17 +5,19 @@ the support table all read it. It never asks whether NumPy could read X, so a ru
 tensors foretells one on a GPU.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._arrays._placement import HOST, Placement, locate
 from .._sklearn_compat import classes, limits
 from .._sklearn_compat.classes import FITS, TRANSFORMS
-from ._dtypes import compute_dtype
+from .._sklearn_compat.dtypes import arithmetic_of
+from ._dtypes import dtypes_for
 from ._facts import Data, Decision, Facts, Route
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import Kind, is_third_party, owner_of, state_of, tags_of, traits_of
 from ._registry import declaration_for
-from ._support import advice, needs, obstacle
+from ._support import advice, function_obstacle, needs, obstacle
 from ._third_party import code_of, is_users_function
 
 ON_HOST = Decision(HOST, "X is on the host")
@@ -160,7 +162,18 @@ def _decide_sklearns(facts: Facts, place: Placement, declared: bool) -> Decision
             needs(estimator, method, state_of(estimator), shape)
         ):
             reason += f", though {place.namespace} computes its {need} on the CPU"
-    return Decision(place, reason, dtype=compute_dtype(X.dtype, place) if X else None)
+    name = getattr(traits.sklearn_base, "__name__", "")
+    return Decision(place, reason, dtype=_dtype(name, state_of(estimator), X, place))
+
+
+def _dtype(
+    name: str, parameters: Mapping[str, Any], X: Data | None, place: Placement
+) -> str | None:
+    if X is None:
+        return None
+    arithmetic = arithmetic_of(name, parameters, X.shape)
+    dtype = dtypes_for(arithmetic, (X.dtype,), place).compute
+    return None if dtype == X.dtype else dtype
 
 
 def _on_host_for(
@@ -240,7 +253,7 @@ def decide_move(X: Data, place: Placement, densify: bool) -> Decision:
 
 
 def decide_function(
-    name: str, X: Data, *, is_metric: bool, trusted: bool, overwrites: bool = False
+    name: str, X: Data, arguments: Mapping[str, Any], *, is_metric: bool, trusted: bool
 ) -> Decision:
     """Decide where one of scikit-learn's functions runs.
 
@@ -257,8 +270,9 @@ def decide_function(
         reason = "X is sparse"
     elif X.place._backend.lazy and not is_metric:
         reason = "scikit-learn does not support lazy arrays"
-    else:
-        dtype = compute_dtype(X.dtype, X.place)
+    elif not (reason := function_obstacle(name, arguments, X.place) or ""):
+        dtype = _dtype(name, arguments, X, X.place)
+        overwrites = arguments.get("copy") is False
         return Decision(X.place, _SUPPORTED, dtype=dtype, known=not overwrites)
     # A metric's arrays are small, and its answer is wanted on the host.
     return Decision(HOST, reason, fallback=not is_metric)

@@ -1,6 +1,6 @@
 """Whether scikit-learn supports a method on a device, and what would make it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .._arrays._placement import Placement
@@ -65,7 +65,21 @@ def obstacle(
         # Its code counts on writes through views, and would give wrong values. Needed
         # until https://github.com/scikit-learn/scikit-learn/issues/26724 is settled.
         return "scikit-learn does not support lazy arrays"
-    for need in needs(estimator, method, parameters or state_of(estimator), shape):
+    found = needs(estimator, method, parameters or state_of(estimator), shape)
+    return _unmet(found, place)
+
+
+def function_obstacle(
+    name: str, arguments: Mapping[str, Any], place: Placement
+) -> str | None:
+    """Say why one of scikit-learn's functions cannot run on a device, if it cannot."""
+    reason = _unmet(limits.function_needs(name, arguments), place)
+    return f"{reason} for these arguments" if reason is _NO_CODE else reason
+
+
+def _unmet(found: Iterable[str], place: Placement) -> str | None:
+    backend = place._backend
+    for need in found:
         if need == limits.NUMPY:
             return _NO_CODE
         if need == limits.WRITES and backend.immutable:

@@ -5,7 +5,7 @@ which it is untrue. ``tests/policy/test_limits.py`` runs each entry, so that one
 new scikit-learn makes needless is noticed.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sklearn
@@ -44,10 +44,11 @@ _SCORES_THAT_WRITE = (
 )
 
 
-def _pca_uses_covariance(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
-    if p["svd_solver"] == "auto" and len(shape) == 2:
+def pca_uses_covariance(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    """Tell whether a PCA takes the eigenvectors of the covariance of X."""
+    if p.get("svd_solver") == "auto" and len(shape) == 2:
         return shape[1] <= 1000 and shape[0] >= 10 * shape[1]
-    return bool(p["svd_solver"] == "covariance_eigh")
+    return bool(p.get("svd_solver") == "covariance_eigh")
 
 
 def _ridge_cv_writes(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
@@ -86,10 +87,10 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
     ),
     "OAS": (Limit(WRITES),),
     "PCA": (
-        Limit(WRITES, when=_pca_uses_covariance),
+        Limit(WRITES, when=pca_uses_covariance),
         Limit(WRITES, _PRECISION),
-        Limit("eigh", when=_pca_uses_covariance),
-        Limit("svd", when=lambda p, shape: not _pca_uses_covariance(p, shape)),
+        Limit("eigh", when=pca_uses_covariance),
+        Limit("svd", when=lambda p, shape: not pca_uses_covariance(p, shape)),
     ),
     "PolynomialFeatures": (
         Limit(NUMPY, _TRANSFORM, lambda p, _: p["order"] == "F"),
@@ -137,6 +138,64 @@ FUNCTIONS_ON_DEVICE = frozenset(
         "sigmoid_kernel",
     }
 )
+_DISTANCES = {
+    "cityblock": "manhattan_distances",
+    "cosine": "cosine_distances",
+    "euclidean": "euclidean_distances",
+    "l1": "manhattan_distances",
+    "l2": "euclidean_distances",
+    "manhattan": "manhattan_distances",
+    "precomputed": "pairwise_distances",
+}
+_KERNELS = {
+    "additive_chi2": "additive_chi2_kernel",
+    "chi2": "chi2_kernel",
+    "cosine": "cosine_similarity",
+    "laplacian": "laplacian_kernel",
+    "linear": "linear_kernel",
+    "poly": "polynomial_kernel",
+    "polynomial": "polynomial_kernel",
+    "rbf": "rbf_kernel",
+    "sigmoid": "sigmoid_kernel",
+}
+# These call another function, which a parameter names: (parameter, default, choices).
+_DISPATCHERS = {
+    "Nystroem": ("kernel", "rbf", _KERNELS),
+    "pairwise_distances": ("metric", "euclidean", _DISTANCES),
+    "pairwise_kernels": ("metric", "linear", _KERNELS),
+}
+_FUNCTIONS_THAT_WRITE = frozenset(
+    {
+        "binarize",
+        "cosine_distances",
+        "cosine_similarity",
+        "euclidean_distances",
+        "laplacian_kernel",
+        "manhattan_distances",
+        "normalize",
+        "r2_score",
+        "rbf_kernel",
+    }
+)
+
+
+def kernel_of(name: str, parameters: Mapping[str, Any]) -> str:
+    """Return the kernel or distance that a class or function uses, else its name."""
+    if name not in _DISPATCHERS:
+        return name
+    parameter, default, choices = _DISPATCHERS[name]
+    choice = parameters.get(parameter, default)
+    return choices.get(choice, name) if isinstance(choice, str) else name
+
+
+def function_needs(name: str, arguments: Mapping[str, Any]) -> Iterator[str]:
+    """Yield what a function needs of a device, beyond the array API's basics."""
+    metric = arguments.get("metric")
+    if name == "pairwise_distances" and isinstance(metric, str):
+        if metric not in _DISTANCES:  # it is SciPy's
+            yield NUMPY
+    if kernel_of(name, arguments) in _FUNCTIONS_THAT_WRITE:
+        yield WRITES
 
 
 def is_consistent(name: str, parameters: Mapping[str, Any]) -> bool:

@@ -254,6 +254,10 @@ class Backend:
         """Return the array without its autograd graph, or itself if it has none."""
         return array
 
+    def is_result(self, array: Array) -> bool:
+        """Tell whether an array comes from an operation that autograd has recorded."""
+        return False
+
     def layout_of(self, array: Array) -> Any:
         """Return how an array's rows are split over devices, if they are."""
         return None

@@ -163,6 +163,9 @@ class Torch(Backend):
     def detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
 
+    def is_result(self, array: Array) -> bool:
+        return array.grad_fn is not None
+
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         _require_data(array)
         # `to` keeps the gradient, but the lazy device ignores the lazy bits.

@@ -1,0 +1,51 @@
+"""Keep autograd's graph out of a fitted model, and let its transforms pass gradients."""
+
+from typing import Any
+
+from .._arrays._backends import backend_of
+from .._arrays._placement import locate
+from .._policy._kinds import learnt_state, state_of
+from ._containers import device_arrays, mapped
+
+
+def has_graph(value: Any) -> bool:
+    """Tell whether a value is an array for which autograd records operations."""
+    backend = backend_of(value)
+    return backend is not None and backend.detach(value) is not value
+
+
+def detached(value: Any, copy: bool) -> Any:
+    """Return a value without its graph. The graph needs the values left as they are."""
+    if not has_graph(value):
+        return value
+    backend = locate(value)._backend
+    return backend.copy(backend.detach(value)) if copy else backend.detach(value)
+
+
+def detach_fitted(estimator: Any, inputs: list[Any]) -> None:
+    """Detach what a third-party fit has kept of its inputs, or computed from them.
+
+    The fit itself gets the graph, since it may train what made X. The arrays that it
+    trains are no results of operations, and so stay as they are.
+    """
+    inputs = list(filter(has_graph, device_arrays(inputs)))
+
+    def is_kept(array: Any) -> bool:
+        is_input = any(array is given for given in inputs)
+        return has_graph(array) and (is_input or locate(array)._backend.is_result(array))
+
+    def detach(array: Any, name: str) -> Any:
+        return detached(array, copy=False) if is_kept(array) else array
+
+    for name, value in learnt_state(estimator).items() if inputs else ():
+        if any(map(is_kept, device_arrays((value,)))):
+            state_of(estimator)[name] = mapped(detach, value, name)
+
+
+def with_gradient_of(source: Any, values: Any) -> Any:
+    """Return these values, with the gradient of an array that is nearly equal."""
+    if not has_graph(source) or locate(values) is not locate(source):
+        return values
+    change = source - detached(source, copy=False)
+    xp = locate(source).xp
+    return values + xp.where(xp.isfinite(source), change, 0.0)

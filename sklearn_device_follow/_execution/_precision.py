@@ -1,0 +1,134 @@
+"""Tell whether float32 can stand in for float64 on these values.
+
+Each check makes the host wait for the device once. They are made only on a device
+without float64, and only where NumPy would have used it.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._arrays._backends import Array
+from .._arrays._dtypes import DTYPES
+from .._arrays._placement import locate
+from .._policy._dtypes import PrecisionError
+from .._sklearn_compat.dtypes import Loss, gamma_of
+
+_ROUNDING = 2.0**-24  # of float32
+_TOLERANCE = 1e-3  # of the scale of a result
+# The columns' standard deviations are not computed, but taken as this share of a range.
+_DEVIATION = 0.25
+_SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
+_CENTRE = "Subtract each column's offset first"
+_PROBLEMS = (
+    ("the squares of {}'s values do not fit in float32", "Rescale the data first"),
+    ("{} is too far from zero, for its spread, to compute in float32", _CENTRE),
+)
+
+
+def require_precision(
+    groups: Mapping[str, tuple[list[Array], Loss]], parameters: Mapping[str, Any]
+) -> None:
+    """Raise unless float32 will do for each named group of arrays.
+
+    The arrays of a group have the same columns, and are not yet cast.
+    """
+    names, flags = [], []
+    for name, (arrays, loss) in groups.items():
+        widths = {array.shape[1:] for array in arrays}
+        if len(widths) > 1 or any(0 in a.shape or not a.ndim for a in arrays):
+            continue  # for scikit-learn to refuse
+        if extremes := [found for found in map(_extremes, arrays) if found]:
+            xp = locate(arrays[0]).xp
+            names.append(name)
+            flags += _flags(xp, extremes, arrays[0].shape[0], loss, parameters)
+    if flags and xp.any(raised := xp.stack(flags)):
+        group, problem = divmod(int(xp.nonzero(raised)[0][0]), len(_PROBLEMS))
+        text, remedy = _PROBLEMS[problem]
+        raise PrecisionError(text.format(names[group]), remedy)
+
+
+def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
+    """Return each column's least and greatest values, and whether float32 rounds it."""
+    place = locate(array)
+    backend, xp = place._backend, place.xp
+    kind = DTYPES[backend.dtype_name(array.dtype)].kind
+    if kind == "b" or not backend.has_values(array):
+        return None
+    array = backend.detach(array)
+    if kind == "u":  # for which torch has no min
+        array = backend.astype(array, "float32")
+    if kind == "f":  # what is not finite is for scikit-learn to judge
+        is_finite = xp.isfinite(array)
+        low = xp.min(xp.where(is_finite, array, math.inf), axis=0)
+        high = xp.max(xp.where(is_finite, array, -math.inf), axis=0)
+        low, high = xp.where(low > high, 0.0, low), xp.where(low > high, 0.0, high)
+    else:
+        low, high = xp.min(array, axis=0), xp.max(array, axis=0)
+    varies = (low < high) | (kind == "u")
+    low, high = backend.astype(low, "float32"), backend.astype(high, "float32")
+    is_large = xp.maximum(-low, high) >= 1 / _ROUNDING
+    return low, high, is_large & varies & (kind != "f")
+
+
+def _flags(
+    xp: Any,
+    extremes: list[tuple[Array, Array, Array]],
+    n_rows: int,
+    loss: Loss,
+    parameters: Mapping[str, Any],
+) -> list[Array]:
+    """Return whether each of the problems arises."""
+    lows, highs, rounded = (xp.stack(part) for part in zip(*extremes, strict=True))
+    low, high = xp.min(lows, axis=0), xp.max(highs, axis=0)
+    size = xp.maximum(-low, high)
+    spread = _DEVIATION * (high - low)
+    is_rounded = xp.any(rounded, axis=0)
+    varies = (spread > 0) | is_rounded
+    if loss in (Loss.CENTRES, Loss.SQUARES):
+        too_small, n_terms = xp.any(varies & (spread < _SMALLEST)), n_rows
+    else:
+        too_small = (xp.max(size) > 0) & (xp.max(size) < _SMALLEST)
+        n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
+    too_large = xp.max(size) > _LARGEST / math.sqrt(n_terms)
+
+    allowed = _TOLERANCE / _ROUNDING
+    if loss is Loss.CENTRES:
+        lost = varies & (size > allowed * spread)
+    elif loss is Loss.SQUARES:
+        lost = varies & (size > math.sqrt(allowed) * spread)
+    elif loss is Loss.DIFFERENCES:
+        error = xp.sum(xp.where(is_rounded, size, 0.0))
+        lost = error > allowed * xp.sum(spread)
+    elif loss is Loss.DISTANCES:
+        lost = xp.any(varies) & (xp.sum(size**2) > allowed * xp.sum(spread**2))
+    elif loss is Loss.GAUSSIAN:
+        lost = gamma_of(parameters, math.prod(size.shape)) * xp.sum(size**2) > allowed
+    else:
+        is_large = xp.any(is_rounded) | xp.any(rounded)
+        lost = is_large & (loss is Loss.EXACT)
+    return [too_small | too_large, xp.any(lost)]
+
+
+def require_finite(arrays: Iterable[Array]) -> None:
+    """Raise if float32 has overflowed in some results."""
+    flags = []
+    for array in arrays:
+        place = locate(array)
+        backend, xp = place._backend, place.xp
+        if backend.dtype_name(array.dtype) == "float32" and backend.has_values(array):
+            flags.append(xp.any(xp.isinf(array)))
+    if flags and xp.any(xp.stack(flags)):
+        raise PrecisionError("the result overflows float32")
+
+
+def require_conditioning(inverse_root: Array) -> None:
+    """Raise if a matrix of entries up to one was too near singular to invert."""
+    xp = locate(inverse_root).xp
+    smallest_eigenvalue = 1 / float(xp.max(xp.sum(inverse_root**2, axis=0)))
+    if not smallest_eigenvalue > np.finfo(np.float32).eps / (10 * _TOLERANCE):
+        raise PrecisionError(
+            "the kernel matrix is too near singular for float32", "Use fewer components"
+        )

@@ -1,0 +1,139 @@
+"""The dtypes in which scikit-learn computes on NumPy, and how it loses digits.
+
+Classes and functions go by name. ``tests/dtypes/test_differential.py`` holds each entry
+against NumPy.
+"""
+
+import enum
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .limits import kernel_of, pca_uses_covariance
+
+
+class Keeps(enum.Enum):
+    """The dtypes that are kept. All others become float64."""
+
+    FLOAT64 = enum.auto()
+    WIDE_FLOATS = enum.auto()  # float32 too
+    FLOATS = enum.auto()  # float16 too
+    FLOAT_RESULTS = enum.auto()  # float16 too, but its sums are made in float32
+    RESULTS = enum.auto()  # the result has the dtype of X, whatever that is
+    LABELS = enum.auto()  # the values are only compared
+
+
+class Loss(enum.Enum):
+    """What rounding does to a result when the data are far from zero."""
+
+    NONE = enum.auto()
+    EXACT = enum.auto()  # the last digit of a value can matter
+    CENTRES = enum.auto()  # the error grows with a column's offset over its spread
+    SQUARES = enum.auto()  # and here with the square of that
+    DIFFERENCES = enum.auto()  # as CENTRES, with all the columns taken together
+    DISTANCES = enum.auto()  # as SQUARES, with all the columns taken together
+    GAUSSIAN = enum.auto()  # the error is gamma times that of a squared distance
+
+
+class Arithmetic(NamedTuple):
+    """How a class or function computes on NumPy."""
+
+    keeps: Keeps = Keeps.WIDE_FLOATS
+    loss: Loss = Loss.CENTRES
+    sums_in_float64: bool = False  # whatever the dtype of X
+
+
+_PRODUCTS = Arithmetic(loss=Loss.NONE)
+_METRIC = Arithmetic(Keeps.FLOAT_RESULTS, Loss.EXACT)
+_ARITHMETIC = {
+    **dict.fromkeys(
+        ("LabelBinarizer", "LabelEncoder", "accuracy_score", "label_binarize"),
+        Arithmetic(Keeps.LABELS),
+    ),
+    **dict.fromkeys(("Binarizer", "binarize"), Arithmetic(Keeps.RESULTS, Loss.EXACT)),
+    **dict.fromkeys(
+        ("Normalizer", "normalize"), Arithmetic(Keeps.FLOAT_RESULTS, Loss.NONE)
+    ),
+    "GaussianMixture": Arithmetic(loss=Loss.SQUARES),
+    "GaussianNB": Arithmetic(Keeps.FLOATS),
+    "KernelCenterer": Arithmetic(Keeps.FLOATS),
+    "LinearDiscriminantAnalysis": Arithmetic(),
+    "LogisticRegression": Arithmetic(loss=Loss.SQUARES),
+    "LogisticRegressionCV": Arithmetic(loss=Loss.SQUARES),
+    "MaxAbsScaler": Arithmetic(Keeps.FLOATS, Loss.NONE),
+    "MinMaxScaler": Arithmetic(Keeps.FLOATS),
+    "PoissonRegressor": Arithmetic(loss=Loss.SQUARES),
+    "PolynomialFeatures": Arithmetic(Keeps.FLOATS, Loss.NONE),
+    "RidgeCV": Arithmetic(),
+    "RidgeClassifierCV": Arithmetic(),
+    "StandardScaler": Arithmetic(Keeps.FLOATS, sums_in_float64=True),
+    "additive_chi2_kernel": Arithmetic(loss=Loss.DIFFERENCES),
+    "chi2_kernel": Arithmetic(loss=Loss.EXACT),
+    "cosine_distances": Arithmetic(loss=Loss.DISTANCES),
+    "cosine_similarity": _PRODUCTS,
+    "euclidean_distances": Arithmetic(loss=Loss.DISTANCES, sums_in_float64=True),
+    "laplacian_kernel": Arithmetic(Keeps.FLOAT64, Loss.EXACT),
+    "linear_kernel": _PRODUCTS,
+    "manhattan_distances": Arithmetic(Keeps.FLOAT64, Loss.DIFFERENCES),
+    "mean_absolute_error": _METRIC,
+    "mean_squared_error": _METRIC,
+    "polynomial_kernel": _PRODUCTS,
+    "r2_score": _METRIC,
+    "rbf_kernel": Arithmetic(loss=Loss.GAUSSIAN, sums_in_float64=True),
+    "root_mean_squared_error": _METRIC,
+    "sigmoid_kernel": _PRODUCTS,
+}
+_DEFAULT = Arithmetic()
+# The fit of these does not read the values of X. Their transform does.
+STATELESS = frozenset({"Binarizer", "Normalizer", "PolynomialFeatures"})
+# The arguments of a function that hold data. The others hold options.
+DATA_ARGUMENTS = frozenset({"X", "Y", "y_true", "y_pred", "sample_weight"})
+
+
+def arithmetic_of(
+    name: str, parameters: Mapping[str, Any], shape: tuple[int, ...]
+) -> Arithmetic:
+    """Tell how a class or function computes, given its parameters and X's shape."""
+    if name == "PCA" and pca_uses_covariance(parameters, shape):
+        return Arithmetic(loss=Loss.SQUARES)
+    return _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
+
+
+def gamma_of(parameters: Mapping[str, Any], n_features: int) -> float:
+    """Return the ``gamma`` of a Gaussian kernel, for a class or a function."""
+    gamma = parameters.get("gamma")
+    if gamma is None:
+        gamma = (parameters.get("kernel_params") or {}).get("gamma")
+    return 1 / n_features if gamma is None else float(gamma)
+
+
+def averages_in_default_float(name: str) -> bool:
+    """Tell whether a metric without weights takes the library's default float."""
+    return name == "accuracy_score"
+
+
+def inverse_root(name: str, state: Mapping[str, Any]) -> Any:
+    """Return the inverse square root of a matrix, if a fit has left one."""
+    return state.get("normalization_") if name == "Nystroem" else None
+
+
+def standardizes(name: str) -> bool:
+    """Tell whether a class judges a column constant by the device's widest float.
+
+    In float32, its bound takes 50,000 years between 2000 and 2020 for one value. Remove
+    this, and its users, once ``_is_constant_feature`` holds without float64.
+    """
+    return name == "StandardScaler"
+
+
+def standard_scale(xp: Any, state: Mapping[str, Any], noise: Any) -> Any:
+    """Return the ``scale_`` of a ``StandardScaler``, by the bound it has on NumPy.
+
+    A variance up to ``noise`` counts as zero too.
+    """
+    variance = state["var_"]
+    count = xp.astype(state["n_samples_seen_"], variance.dtype)
+    error = count * float(np.finfo(np.float64).eps)
+    is_constant = variance <= error * variance + (error * state["mean_"]) ** 2 + noise
+    return xp.sqrt(xp.where(is_constant, xp.ones_like(variance), variance))

@@ -1,0 +1,163 @@
+"""Everything that runs on a device, against NumPy, by dtype, scale and device.
+
+By default a seeded sample runs. ``FULL_DIFFERENTIAL=1`` runs the whole product.
+
+An answer must be NumPy's, in value and in dtype. Where NumPy's own rounding shows, the
+answer may be as far from NumPy's as a few times that rounding.
+"""
+
+import functools
+import os
+import random
+import re
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
+from tests.dtypes.data import KINDS, is_held, on_device
+from tests.dtypes.subjects import SUBJECTS
+from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
+
+DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
+DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
+TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 1e-2}
+SAMPLES = {True: 8, False: 2}  # for each subject, by whether it is fitted on the device
+IS_EXCEPTION = re.compile(r"\w+(Error|Exception|Warning): ")
+
+
+def cases():
+    rng = random.Random(0)
+    for subject in SUBJECTS:
+        pairs = [
+            (kind, device)
+            for kind in KINDS
+            for device in DEVICES
+            if subject.suits(kind) and is_held(kind, need(device))
+        ]
+        if not os.environ.get("FULL_DIFFERENTIAL"):
+            pairs = rng.sample(pairs, SAMPLES[subject.fits])
+        yield from ((subject, *pair) for pair in pairs)
+
+
+CASES = list(cases())
+
+
+class Reference(NamedTuple):
+    data: dict
+    fitted: object
+    results: dict | Exception
+    others: list  # NumPy's results with other rounding
+
+
+def attempt(function, *args):
+    with warnings.catch_warnings(action="ignore"):  # of convergence and overflow
+        try:
+            return function(*args)
+        except (ValueError, TypeError, ArithmeticError) as error:
+            return error
+
+
+def disturbed(data, digits):
+    """Return the data in float64, with noise in the last few of so many digits."""
+    rng, found = np.random.default_rng(1), dict(data)
+    for name in data.keys() & {"X", "Y", "few", "y_true", "y_pred"}:
+        noise = rng.uniform(-2, 2, data[name].shape) * 2.0**-digits
+        found[name] = data[name] * (1 + noise)
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def reference(subject, kind):
+    data = subject.data(kind)
+    fitted = None if subject.fits else attempt(subject.fit, data)
+    if isinstance(fitted, Exception):
+        return Reference(data, fitted, fitted, [])
+    results = attempt(subject.run, data, fitted)
+    others = [attempt(subject.run, disturbed(data, d), fitted) for d in (99, 52)]
+    return Reference(data, fitted, results, [r for r in others if type(r) is dict])
+
+
+def distance(a, b):
+    """Return the largest difference, which is infinite if only one is finite."""
+    a, b = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
+    if a.shape != b.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        return np.nan_to_num(np.where(same, 0, abs(a - b)), nan=np.inf).max(initial=0)
+
+
+def faults(name, result, expected, others, kind, place):
+    want = np.asarray(expected)
+    dtype = want.dtype.name
+    if want.ndim and sdf.placement_of(result) is not HOST:
+        dtype = place._backend.nearest_dtype(place.device, dtype)
+    if want.ndim and dtype_of(result) != dtype:
+        yield f"{name} is {dtype_of(result)}, not {dtype}"
+    got = np.asarray(host(result))
+    if got.shape != want.shape:
+        yield f"{name} has shape {got.shape}, not {want.shape}"
+        return
+    if want.dtype.kind != "f":
+        if not np.array_equal(got, want):
+            yield f"{name} differs"
+        return
+    used = [want.dtype.name, "float32" if kind.dtype == "bfloat16" else kind.dtype]
+    used += [] if has_dtype(place, "float64") else ["float32"]
+    tolerance = max(TOLERANCES.get(name, 0) for name in used)
+    scale = float(np.max(abs(want), where=np.isfinite(want), initial=0))
+    rounding = max((distance(other[name], want) for other in others), default=0)
+    error = distance(got, want)
+    if error > tolerance * scale + 10 * rounding:
+        yield f"{name} is off by {error:.2g} in {scale:.2g}; NumPy by {rounding:.2g}"
+
+
+@pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
+def test_answer_is_numpys(subject, kind, device, record_property):
+    place = need(device)
+    data, fitted, expected, others = reference(subject, kind)
+    if isinstance(fitted, Exception):
+        pytest.skip("NumPy cannot fit this model to these data")
+    moved = {name: on_device(kind, place, array) for name, array in data.items()}
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        with sdf.profile() as report:
+            results = attempt(subject.run, moved, fitted)
+    for name, array in data.items():
+        np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
+
+    if isinstance(expected, Exception):
+        # A device may have an answer where NumPy's narrow dtype has none.
+        if not isinstance(results, Exception):
+            assert others, f"NumPy raises {expected!r}"
+            expected = {k: np.asarray(v) for k, v in others[0].items()}
+            results = {k: np.asarray(host(v), expected[k].dtype) for k, v in results.items()}
+        else:
+            assert type(results) is type(expected)
+            record_property("differential", "raising, as on NumPy")
+            return
+    if isinstance(results, Exception):
+        raise results
+    assert results.keys() == expected.keys()
+    found = [
+        fault
+        for name, result in results.items()
+        for fault in faults(name, result, expected[name], others, kind, place)
+    ]
+    reasons = {row.reason for row in report if row.placement is HOST}
+    reasons -= {"X is on the host"}
+    found += [f"it was tried: {r}" for r in reasons if IS_EXCEPTION.match(r)]
+    if kind.scale == "plain":
+        found += [f"it left: {r}" for r in reasons if "no float64" in r]
+    assert not found, "; ".join(found)
+    where = "on the host, with a reason" if reasons else "on the device"
+    record_property("differential", where)
+
+
+def test_sample_covers_everything():
+    subjects, kinds, devices = map(set, zip(*CASES, strict=True))
+    held = {k for k in KINDS if any(is_held(k, need(device)) for device in DEVICES)}
+    assert (subjects, kinds, devices) == (set(SUBJECTS), held, set(DEVICES))
