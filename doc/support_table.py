@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import sklearn
+from sklearn_device_follow._estimators._fallback import NO_SUPPORT
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._estimators._fallback import NO_SUPPORT
 from sklearn_device_follow.testing import available_devices
 
 COLUMNS = [

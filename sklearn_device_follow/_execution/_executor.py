@@ -30,6 +30,7 @@ class Task:
     device: Placement  # the one that a fallback gives up
     decision: Decision
     shared: tuple[SharedX, ...] = ()
+    afterwards: list[Callable[[], Any]]  # what to do when all attempts are over
 
     def run(self, decision: Decision, snapshot: Snapshot) -> Any:
         """Run it once, having saved in ``snapshot`` what the attempt may change."""
@@ -55,6 +56,15 @@ class _Failure(NamedTuple):
 
 def execute(task: Task) -> tuple[Any, Decision]:
     """Return a task's result, and the decision that gave it."""
+    task.afterwards = []
+    try:
+        return _execute(task)
+    finally:
+        while task.afterwards:
+            task.afterwards.pop()()
+
+
+def _execute(task: Task) -> tuple[Any, Decision]:
     decision, cause = task.decision, None
     if decision.place is not HOST:
         result = _attempt(task, decision, None)
@@ -111,7 +121,7 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
         except BaseException as error:
             note_device_loss(error)
             held = snapshot.nbytes
-            exact = snapshot.restore()
+            exact = snapshot.restore(task.afterwards)
             if not isinstance(error, Exception):
                 raise
             if not is_out_of_memory(error):

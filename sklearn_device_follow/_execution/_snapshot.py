@@ -217,8 +217,12 @@ class Snapshot:
                 stack.callback(holder.__setitem__, key, replay.source)
             return stack.pop_all()
 
-    def restore(self) -> bool:
-        """Put everything back, and tell whether all is as the caller had it."""
+    def restore(self, afterwards: list[Callable[[], Any]]) -> bool:
+        """Put everything back, and tell whether all is as the caller had it.
+
+        An iterator cannot be rewound, so one that repeats its items takes its place.
+        ``afterwards`` gets the functions that put the caller's own back.
+        """
         while self._undo:
             self._undo.pop()()
         for holder, key, replay in self._replays:
@@ -226,6 +230,9 @@ class Snapshot:
                 self._exact = False
             elif replay.taken:
                 holder[key] = itertools.chain(replay.taken, replay.source)
+                afterwards.append(
+                    functools.partial(holder.__setitem__, key, replay.source)
+                )
         try:
             restored = all([guard.restore() for guard in self._guards])  # noqa: C419
         except Exception:  # the device is lost, as the attempt's own error will say

@@ -22,6 +22,10 @@ def _always(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
     return True
 
 
+def _since_1_10(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    return _VERSION >= (1, 10)
+
+
 class Limit(NamedTuple):
     """Something that some methods of a class need, when a condition holds."""
 
@@ -56,41 +60,39 @@ def _ridge_cv_writes(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
 
 
 _RIDGE_CV = (
-    Limit("eigh", when=lambda p, _: p["cv"] is None and p["gcv_mode"] != "svd"),
-    Limit("svd", when=lambda p, _: p["cv"] is not None or p["gcv_mode"] == "svd"),
+    Limit("eigh", when=lambda p, _: p["cv"] is None and p.get("gcv_mode") != "svd"),
+    Limit("svd", when=lambda p, _: p["cv"] is not None or p.get("gcv_mode") == "svd"),
 )
 LIMITS: Mapping[str, tuple[Limit, ...]] = {
     "Binarizer": (Limit(WRITES, _TRANSFORM),),
     "GaussianMixture": (Limit(WRITES), Limit("cholesky")),
     "GaussianNB": (Limit(WRITES),),
     "LabelEncoder": (
-        Limit(
-            WRITES,
-            frozenset({"transform", "inverse_transform"}),
-            lambda p, _: _VERSION >= (1, 10),
-        ),
+        Limit(WRITES, frozenset({"transform", "inverse_transform"}), _since_1_10),
     ),
-    "LedoitWolf": (Limit(WRITES),),
+    "LedoitWolf": (Limit(WRITES, when=_since_1_10),),
     "LinearDiscriminantAnalysis": (
         Limit(NUMPY, when=lambda p, _: p["solver"] != "svd" or p["store_covariance"]),
         Limit(WRITES),
         Limit("svd"),
     ),
     "LogisticRegression": (Limit(WRITES),),
-    "LogisticRegressionCV": (Limit(WRITES),),
+    "LogisticRegressionCV": (Limit(WRITES, when=_since_1_10),),
+    "MaxAbsScaler": (Limit(WRITES, when=_since_1_10),),
     "MinMaxScaler": (Limit(WRITES),),
     "Normalizer": (Limit(WRITES, _TRANSFORM),),
     "Nystroem": (
         Limit(WRITES, when=lambda p, _: p["kernel"] in ("rbf", "cosine", "laplacian")),
         Limit("svd"),
     ),
-    "OAS": (Limit(WRITES),),
+    "OAS": (Limit(WRITES, when=_since_1_10),),
     "PCA": (
         Limit(WRITES, when=_pca_uses_covariance),
         Limit(WRITES, _PRECISION),
         Limit("eigh", when=_pca_uses_covariance),
         Limit("svd", when=lambda p, shape: not _pca_uses_covariance(p, shape)),
     ),
+    "PoissonRegressor": (Limit(WRITES, when=lambda p, _: p["solver"] == "newton-cg"),),
     "PolynomialFeatures": (
         Limit(NUMPY, _TRANSFORM, lambda p, _: p["order"] == "F"),
         Limit(WRITES, _TRANSFORM),

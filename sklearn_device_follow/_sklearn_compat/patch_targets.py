@@ -2,6 +2,8 @@
 
 import copy
 import importlib
+import os
+import threading
 from collections.abc import Callable
 from types import CellType, ModuleType
 from typing import Any
@@ -62,10 +64,21 @@ FOLD_MAKERS = (
 
 _AvailableIf = type(available_if(bool)(len))
 
+# A child that was forked during another thread's import would wait for that module for
+# ever. So a fork waits for our imports.
+_IMPORTING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_IMPORTING.acquire,
+        after_in_parent=_IMPORTING.release,
+        after_in_child=_IMPORTING.release,
+    )
+
 
 def module_named(path: str) -> ModuleType:
     """Import a module of scikit-learn's."""
-    return importlib.import_module(f"sklearn.{path}")
+    with _IMPORTING:
+        return importlib.import_module(f"sklearn.{path}")
 
 
 def find(path: str) -> tuple[Any, str]:

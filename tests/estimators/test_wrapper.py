@@ -216,7 +216,29 @@ def test_move_step_devices(torch):
     moved = step.fit_transform(X)
     best = torch.accelerator.current_accelerator(check_available=True)
     assert (moved.device.type, moved.dtype) == (
-        best.type if best else "cpu",
+        best.type if best and best.type != "sim" else "cpu",
         torch.float32,
     )
     assert type(step.inverse_transform(moved)) is np.ndarray
+
+
+def test_a_warm_start_takes_any_parameter():
+    wrapper = FollowXTransformer(RandomForestRegressor(warm_start=True))
+    counts = [
+        len(wrapper.set_params(n_estimators=n).fit(X, y).estimators_)
+        for n in np.arange(5, 20, 5)
+    ]
+    assert counts == [5, 10, 15]
+    wrapper = FollowXTransformer(LogisticRegression(warm_start=True)).fit(X, y > 8)
+    wrapper.set_params(class_weight={True: 9}).fit(X, y > 8)
+    assert wrapper.estimator_.class_weight == {True: 9}
+
+
+@pytest.mark.parametrize("last", [Ridge(solver="svd"), RandomForestRegressor(2)])
+def test_a_fitted_step_works_by_itself(last):
+    with sdf.config_context(host_fallback="allow"):
+        fitted = FollowXTransformer(on_device1(StandardScaler(), last)).fit(X, y)
+    for model in fitted, pickle.loads(pickle.dumps(fitted)):
+        assert model[-1] is model.estimator_[-1]
+        found = model[-1].predict(model[:-1].transform(X))
+        assert_same(found, model.predict(X), need("strict-device1"))

@@ -1,0 +1,183 @@
+"""A retry starts from exactly the caller's state, or does not happen."""
+
+import random
+
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import SimulatedAccelerator, present_devices
+from tests.helpers import HOST, assert_same, need, regression
+
+X, y, _ = regression()
+BIG = np.random.default_rng(0).random((2000, 50))
+
+
+@pytest.fixture(autouse=True)
+def _following():
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        yield
+
+
+@pytest.fixture(
+    params=present_devices(["torch-cpu", "strict-device1", "sim-0", "cuda"])
+)
+def device(request):
+    return need(request.param)
+
+
+class Shift(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        X -= 10
+        return X.astype(np.float64)
+
+
+class ShiftedScaler(StandardScaler):
+    def transform(self, X):
+        X[:, :2] -= 10
+        return super().transform(X).astype(np.float64)
+
+
+@pytest.mark.parametrize(
+    "make", [Shift, ShiftedScaler, lambda: FunctionTransformer(Shift().transform)]
+)
+def test_a_write_to_X_is_undone(make, device):
+    expected = make().fit(X).transform(X.copy())
+    model = make().fit(sdf.move_to(device, X, copy=True))
+    assert_same(model.transform(sdf.move_to(device, X, copy=True)), expected, device)
+
+
+class Noise(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.first_ = X[0, :]
+        self.rng_, self.calls_, self.log_ = np.random.default_rng(0), 0, []
+        self.more_ = {"legacy": np.random.RandomState(0), "plain": random.Random(0)}
+        return self
+
+    def transform(self, X):
+        self.calls_ += 1
+        self.log_.append(len(self.log_))
+        draws = [rng.random() for rng in (self.rng_, *self.more_.values(), random)]
+        return (X - self.first_ + sum(draws) + self.calls_ + sum(self.log_)).astype(
+            float
+        )
+
+
+def test_draws_and_counts_of_a_transform_are_undone(device):
+    def twice(place):
+        random.seed(0)
+        data = sdf.move_to(place, X)
+        model = Noise().fit(data)
+        return model.transform(data), model.transform(data)
+
+    assert_same(twice(device), twice(HOST), device)
+
+
+def test_folds_from_a_generator(place):
+    expected = RidgeCV(cv=KFold(3).split(X)).fit(X, y)
+    folds = KFold(3).split(X)
+    model = RidgeCV(cv=folds).fit(sdf.move_to(place, X), y)
+    assert model.cv is folds
+    served = sdf.move_estimator_to(HOST, model)
+    assert_same(served.predict(X), expected.predict(X), HOST, 1e-4)
+
+
+def test_iterators_are_replayed(device):
+    class Consumer(BaseEstimator):
+        def __init__(self, source):
+            self.source = source
+
+        def fit(self, X, batches):
+            self.taken_ = next(self.source), list(batches)
+            X.astype(float)
+            return self
+
+    source = iter([1, 2])
+    model = Consumer(source).fit(sdf.move_to(device, X), batches=(i for i in range(3)))
+    assert model.taken_ == (1, [0, 1, 2])
+    assert (model.source, next(source)) == (source, 2)
+
+
+class Collector(BaseEstimator):
+    def partial_fit(self, X, y=None, fail=False):
+        vars(self).setdefault("batches_", []).append(X[0, :] * 1)
+        return X.astype(float) if fail else self
+
+    fit = partial_fit
+
+
+def test_a_growing_state_is_not_copied_for_each_batch():
+    X_device = sdf.move_to(need("sim-0"), X)
+
+    def operators(count):
+        model = Collector()
+        with SimulatedAccelerator() as sim:
+            for _ in range(count):
+                model.partial_fit(X_device)
+        return sim.n_operators
+
+    assert operators(200) <= 10 * operators(20)
+
+
+def test_a_state_too_large_to_save_is_not_retried(device):
+    model, X_device = Collector(), sdf.move_to(device, X)
+    for _ in range(100):
+        model.partial_fit(X_device)
+    with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\(Collector"):
+        model.partial_fit(X_device, fail=True)
+
+
+def test_a_view_needs_no_memory():
+    X_device = sdf.move_to(need("sim-0"), BIG)
+    with SimulatedAccelerator(memory_limit=BIG.nbytes / 2) as sim:
+        result = FunctionTransformer(lambda X: X[:, :3]).fit_transform(X_device)
+    assert_same(result, BIG[:, :3], need("sim-0"))
+    assert sim.peak_memory < 1000
+
+
+class Total(BaseEstimator):
+    def partial_fit(self, X, y=None, fail=False):
+        if not hasattr(self, "total_"):
+            self.total_ = X * 0
+        self.total_ += X
+        return X.astype(float) if fail else self
+
+    fit = partial_fit
+
+
+def test_without_memory_for_a_snapshot_no_batch_counts_twice():
+    X_device = sdf.move_to(need("sim-0"), BIG[:500])
+    model = Total().partial_fit(X_device)
+    with SimulatedAccelerator(memory_limit=1000):
+        model.partial_fit(X_device)
+        assert_same(model.total_, 2 * BIG[:500])
+        with pytest.raises(sdf.DeviceTransferError, match="not run again on the host"):
+            model.partial_fit(X_device, fail=True)
+
+
+def test_our_copy_is_given_up_for_the_call_to_have_its_memory():
+    def shift_and_double(X):
+        X -= 1
+        return X * 2
+
+    X_device = sdf.move_to(need("sim-0"), BIG)
+    step = FunctionTransformer(shift_and_double)
+    with SimulatedAccelerator(memory_limit=1.5 * BIG.nbytes):
+        result = step.fit_transform(X_device)
+    assert_same(result, 2 * (BIG - 1))
+
+
+@pytest.mark.parametrize("estimator", [RidgeCV(), Collector()])
+def test_a_sticky_error_asks_for_a_restart(estimator):
+    X_device = sdf.move_to(need("sim-0"), X)
+    with SimulatedAccelerator(sticky_error="CUDA error: device-side assert triggered"):
+        with pytest.raises(RuntimeError, match="Restart the process") as raised:
+            estimator.fit(X_device, y)
+    assert not isinstance(raised.value, sdf.DeviceTransferError)
