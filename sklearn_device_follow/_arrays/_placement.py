@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..exceptions import DeviceTransferError
-from ._backends import BY_TYPE, DEVICE_CONTAINERS, HAS_PLAIN_DEVICE, Backend, backend_named, backend_of
+from ._backends import (
+    BY_TYPE,
+    DEVICE_CONTAINERS,
+    HAS_PLAIN_DEVICE,
+    Backend,
+    backend_named,
+    backend_of,
+)
 from ._errors import Refusal
 from ._nesting import first_leaf, leaves
 

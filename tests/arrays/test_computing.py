@@ -13,7 +13,6 @@ from sklearn_device_follow._arrays._errors import (
     note_device_loss,
 )
 from sklearn_device_follow._arrays._move import bring, move
-from tests.arrays.sources import SOURCES
 from tests.helpers import host, need
 
 
@@ -95,13 +94,17 @@ def test_what_mps_lacks(torch, monkeypatch):
     assert "eigh" in backend.host_operations(mps) - backend.missing_operations(mps)
 
 
-def test_a_result_takes_the_row_sharding_of_X(jax):
-    X = SOURCES["jax-sharded"][0]()
+@pytest.mark.parametrize("axes", ["Auto", "Explicit"])
+def test_a_result_takes_the_row_sharding_of_X(jax, axes):
+    devices, sharding = need("jax-mesh").device.mesh.devices, jax.sharding
+    mesh = sharding.Mesh(devices, "rows", axis_types=(sharding.AxisType[axes],))
+    X = jax.device_put(np.ones((2, 3)), sharding.NamedSharding(mesh, jax.P("rows")))
     place = sdf.placement_of(X)
     layout, rows = place._backend.layout_of(X), np.eye(2, 5)
     for result in rows, scipy.sparse.csr_array(rows), sdf.move_to(place, rows):
         moved = move(result, place, "X", densify=True, layout=layout)
         assert [shard.data.shape for shard in moved.addressable_shards] == [(1, 5)] * 2
+        assert sdf.placement_of(moved) == place
         np.testing.assert_array_equal(host(moved), rows)
     assert bring(np.ones(3), place, "X", layout=layout).is_fully_replicated
     assert host(bring(rows, need("strict-device1"), "X", layout=layout)).shape == (2, 5)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils import _pytree
+from torch.utils import _pytree, backend_registration
 
 from ..._reversible import NOTHING, SharedPatch
 from .. import _simulation
@@ -99,7 +99,14 @@ def _registered() -> Iterator[None]:
             f"torch has room for one added device type, and another package has taken "
             f"it for its {taken_by!r}. Use a process that does not import that package"
         )
-    setup = torch.utils.backend_registration._setup_privateuseone_for_python_backend
+    setup = getattr(
+        backend_registration, "_setup_privateuseone_for_python_backend", None
+    )
+    if setup is None:
+        raise RuntimeError(
+            f"torch {torch.__version__} cannot add a device from Python. Run `pip "
+            "install --upgrade torch`"
+        )
     setup(KIND, _MODULE)
     kernels = torch.library.Library("aten", "IMPL")
     aten = torch.ops.aten

@@ -224,8 +224,16 @@ class Jax(Backend):
     def scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
-        sharding = device if isinstance(device, NamedSharding) else None
-        return _compiled_scatter(sharding)(values, positions, shape)
+        if not isinstance(device, NamedSharding):
+            return _compiled_scatter(None)(values, positions, shape)
+        # Over explicit axes, each device would first build the whole array.
+        kinds = (jax.sharding.AxisType.Auto,) * len(device.mesh.axis_names)
+        mesh = Mesh(device.mesh.devices, device.mesh.axis_names, axis_types=kinds)
+        entries = jax.device_put(
+            (values, positions), NamedSharding(mesh, PartitionSpec())
+        )
+        dense = _compiled_scatter(NamedSharding(mesh, device.spec))(*entries, shape)
+        return jax.device_put(dense, device)
 
     @contextmanager
     def watch_process(self) -> Iterator[None]:
