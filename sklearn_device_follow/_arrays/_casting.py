@@ -12,6 +12,7 @@ from ._errors import Refusal
 
 _TOLERANCE = 1e-4  # of the values' spread
 _BLOCK = 1 << 18  # elements inspected at once, so that temporaries stay small
+_SHORT = 10_000  # below this length, argmin is several times quicker than min
 # With fewer rows, a column's values are often close by chance.
 _ROWS_FOR_COLUMNS = 16
 
@@ -27,10 +28,13 @@ def cast(backend: Backend, array: Array, dtype: str, losses: list[str]) -> Array
             f"{dtype} would drop the imaginary part of {have} values. Take the real "
             "part first, or pass a complex dtype."
         )
-    with np.errstate(all="ignore"):
-        result = backend.astype(array, dtype)
-        if old == new == "f" and type(result) is np.ndarray and _is_safe(result, dtype):
+    if old == new == "f" and type(array) is np.ndarray:
+        result, is_safe = _round_on_host(array, dtype)
+        if is_safe:
             return result
+    else:
+        with np.errstate(all="ignore"):
+            result = backend.astype(array, dtype)
     with np.errstate(all="ignore"), backend.entered(backend.device_of(array)):
         if not backend.has_values(array, exact=old in "iu" or new in "biu"):
             return result
@@ -108,18 +112,23 @@ def _check_exact(xp: Any, values: Array, have: str, dtype: str) -> None:
         )
 
 
-def _is_safe(rounded: Array, dtype: str) -> bool:
-    """Tell quickly if NumPy floats spread too far for their rounding to matter."""
-    if rounded.size == 0:
-        return True
-    if _by_column(rounded):
-        low, high = rounded.min(axis=0).astype(float), rounded.max(axis=0).astype(float)
-        worst = _worst_rounding(np.maximum(-low, high), dtype)
-        return bool(np.all(2 * worst < _TOLERANCE * (high - low)))
-    flat = rounded.ravel("K")
-    # On a short vector, min and max take several times longer.
-    low, high = float(flat[flat.argmin()]), float(flat[flat.argmax()])
-    return bool(2 * _worst_rounding(max(-low, high), dtype) < _TOLERANCE * (high - low))
+@np.errstate(all="ignore")
+def _round_on_host(array: Array, dtype: str) -> tuple[Array, bool]:
+    """Cast NumPy floats, and tell quickly if they spread too far for it to matter."""
+    result = array.astype(dtype)
+    if result.ndim == 1 and 0 < len(result) < _SHORT:
+        low, high = result.item(result.argmin()), result.item(result.argmax())
+        worst = _worst_rounding(max(-low, high), dtype)
+        return result, 2 * worst < _TOLERANCE * (high - low)
+    if result.size == 0:
+        return result, True
+    axis = 0 if _by_column(result) else None
+    low, high = (
+        result.min(axis).astype(array.dtype),
+        result.max(axis).astype(array.dtype),
+    )
+    worst = _worst_rounding(np.maximum(-low, high), dtype)
+    return result, bool(np.all(2 * worst < _TOLERANCE * (high - low)))
 
 
 def _by_column(array: Array) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -177,7 +178,7 @@ def move(
         if plan is None:
             plan = PLANS[key] = make_plan(source, have, target, dtype)
         if layout is not None:
-            plan = plan._replace(device=layout)
+            plan = replace(plan, device=layout)
         if copy is False:
             _check_sharing(plan)
         if warn is None:

@@ -1,7 +1,8 @@
 """The three ways from one place to another, and which of them suit a pair."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from ._placement import HOST, Placement, locate
 Route = Callable[[Array, "Plan", bool | None, bool, list[str]], Array]
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     """How one dtype gets from one place to another."""
 
     source: Placement
@@ -135,7 +137,8 @@ def _through_host(
     if obstacle:
         if copy is False:
             raise needs_copy(obstacle)
-        array = np.array(array, dtype=array.dtype.newbyteorder("="))
+        native = None if array.dtype.isnative else array.dtype.newbyteorder("=")
+        array = np.array(array, native)
     result = backend.from_host(array, plan.device, copy)
     return _verified(result, array, plan) if target._memory is None else result
 

@@ -39,7 +39,12 @@ class Jax(Backend):
     watchable = True
 
     def device_of(self, array: Array) -> Any:
-        if type(array) is not ArrayImpl and isinstance(array, jax.core.Tracer):
+        if type(array) is ArrayImpl:
+            devices = array.sharding.device_set
+            if len(devices) == 1:  # several times quicker than `device`
+                (device,) = devices
+                return device
+        elif isinstance(array, jax.core.Tracer):
             return None
         device = array.device
         return device if isinstance(device, jax.Device) else self.find_device(device)
