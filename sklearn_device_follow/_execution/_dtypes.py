@@ -48,7 +48,7 @@ class MethodDtypes:
         self._call, self._place = call, place
         base = traits_of(type(call.estimator)).sklearn_base
         self._class = getattr(base, "__name__", "")
-        self._given = _name(X, place)
+        self._X, self._given = X, _name(X, place)
         shape = getattr(X, "shape", ())
         state = state_of(call.estimator)
         self._arithmetic = known.arithmetic_of(self._class, state, shape)
@@ -57,6 +57,7 @@ class MethodDtypes:
     def prepare(self, values: dict[str, Any]) -> None:
         """Cast the arguments, having checked that the device's floats will do."""
         call, place, dtypes = self._call, self._place, self._dtypes
+        state = state_of(call.estimator)
         targets = ["sample_weight"] if "sample_weight" in values else []
         if call.fits and tags_of(call.estimator).estimator_type == "regressor":
             targets.append(call.y_key)
@@ -66,10 +67,11 @@ class MethodDtypes:
             groups = {call.X_key: ([values[call.X_key]], self._arithmetic.loss)}
             if call.y_key in targets:
                 groups[call.y_key] = [values[call.y_key]], Loss.CENTRES
-            require_precision(groups, state_of(call.estimator))
+            require_precision(groups, state)
         if dtypes.compute is None:
             return
-        values[call.X_key] = _cast(values[call.X_key], place, dtypes.compute)
+        if call.fits or not known.multiplies_as_given(self._class, state):
+            values[call.X_key] = _cast(self._X, place, dtypes.compute)
         for name in targets:
             if _name(values[name], place) not in _WIDE:
                 values[name] = _cast(values[name], place, dtypes.compute)
@@ -77,23 +79,31 @@ class MethodDtypes:
     def run(self, values: dict[str, Any], context: CallContext) -> Any:
         """Run the method, mend or check what it gives, and give that NumPy's dtype."""
         call, dtypes = self._call, self._dtypes
-        if not dtypes.narrowed:
-            return _finished(call.run(values, context), self._place, dtypes, False)
-        method, state = call.method.name, state_of(context.estimator)
-        if call.fits and known.standardizes(self._class):
-            X = values[call.X_key]
-            with _centred(state, values, call.X_key, method == "partial_fit"):
-                result = call.run(values, context)
-            if call.transforms:
-                with context:
-                    result = context.estimator.transform(X)
-        else:
+        checks = dtypes.narrowed and self._given != "float32"
+        if not call.fits:
             result = call.run(values, context)
-        if call.fits and (root := known.inverse_root(self._class, state)) is not None:
-            require_conditioning(root)
-        # The logarithm of zero is infinite in NumPy too.
-        checks = self._given != "float32" and method != "predict_log_proba"
+            checks &= call.method.name != "predict_log_proba"  # log 0 is infinite
+        elif known.standardizes(self._class):
+            result = self._standardize(values, context)
+        else:
+            result, state = call.run(values, context), state_of(context.estimator)
+            if checks and (root := known.inverse_root(self._class, state)) is not None:
+                require_conditioning(root)
+            known.restore_rows(self._class, state, self._X)
         return _finished(result, self._place, dtypes, checks)
+
+    def _standardize(self, values: dict[str, Any], context: CallContext) -> Any:
+        call, estimator = self._call, context.estimator
+        X, key = values[call.X_key], call.X_key
+        if self._dtypes.narrowed:
+            with _centred(vars(estimator), values, key, call.method.name == "partial_fit"):
+                result = call.run(values, context)
+        elif self._given == "float16":  # which it would multiply by float64 weights
+            result = call.run({**values, key: _cast(X, self._place, "float64")}, context)
+        else:
+            return call.run(values, context)
+        with context:
+            return estimator.transform(X) if call.transforms else result
 
 
 @contextmanager
@@ -148,6 +158,8 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     if locate(weights) is not place or weights.dtype == X.dtype:
         return {}, X
     names = [in_numpy(place._backend.dtype_name(a.dtype)) for a in (weights, X)]
+    if DTYPES[names[0]].kind != "f":  # they are rows of X, kept as they were given
+        names[0] = "float64"
     dtype = place._backend.nearest_dtype(place.device, np.result_type(*names).name)
     changes = {
         name: _cast(value, place, dtype)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .. import _inference
 from .._arrays._backends import backend_of
 from .._arrays._errors import is_final
-from .._arrays._placement import HOST, locate
+from .._arrays._placement import HOST, Placement, locate
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, traits_of
 from .._sklearn_compat.classes import outputs_frames
@@ -32,7 +32,7 @@ def run_parts(call: Call, decision: Decision) -> Any:
     call.decision = decision
     y = call.values.get(call.y_key)
     # Only the predictions need to meet y, and the metric sees to the rest.
-    output = locate(y) if call.method.name == "score" else call.output
+    output = _scored_at(call.estimator, y) if call.method.name == "score" else call.output
     context = call.context(output=output, pipeline=call.pipeline)
     context.third_party = None
     with ExitStack() as stack:
@@ -41,6 +41,15 @@ def run_parts(call: Call, decision: Decision) -> Any:
             stack.callback(shared.close)
             context.shared += (shared,)
         return move_result(call, call.run(call.values, context))
+
+
+def _scored_at(estimator: Any, y: Any) -> Placement:
+    """Return the place of y, unless float32 there would round what NumPy keeps."""
+    place = locate(y)
+    backend = place._backend
+    if "float64" in backend.dtypes(place.device) or is_classifier(estimator):
+        return place
+    return place if backend.dtype_name(y.dtype) == "float32" else HOST
 
 
 def score_glm(call: Call) -> float:
@@ -52,6 +61,7 @@ def score_glm(call: Call) -> float:
     with context:
         predictions = base.predict(glm, call.X)
         y, weights = (on_host(call.values.get(k), k) for k in ("y", "sample_weight"))
+    with call.context(suspended=True, dispatch=False):
         return glm_score(base, glm, predictions, y, weights)
 
 

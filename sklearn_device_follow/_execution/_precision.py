@@ -1,19 +1,17 @@
 """Tell whether float32 can stand in for float64 on these values.
 
-Each check makes the host wait for the device once. They are made only on a device
-without float64, and only where NumPy would have used it.
+Each check makes the host wait for the device once. They are made only where NumPy would
+compute in float64 and the device does not.
 """
 
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from .._arrays._backends import Array
 from .._arrays._dtypes import DTYPES
 from .._arrays._placement import locate
-from .._policy._dtypes import PrecisionError
+from .._policy._dtypes import CENTRE, FEWER_COMPONENTS, RESCALE, PrecisionError
 from .._sklearn_compat.dtypes import Loss, gamma_of
 
 _ROUNDING = 2.0**-24  # of float32
@@ -21,10 +19,9 @@ _TOLERANCE = 1e-3  # of the scale of a result
 # The columns' standard deviations are not computed, but taken as this share of a range.
 _DEVIATION = 0.25
 _SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
-_CENTRE = "Subtract each column's offset first"
 _PROBLEMS = (
-    ("the squares of {}'s values do not fit in float32", "Rescale the data first"),
-    ("{} is too far from zero, for its spread, to compute in float32", _CENTRE),
+    ("the squares of {}'s values do not fit in float32", RESCALE),
+    ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
 )
 
 
@@ -125,10 +122,9 @@ def require_finite(arrays: Iterable[Array]) -> None:
 
 
 def require_conditioning(inverse_root: Array) -> None:
-    """Raise if a matrix of entries up to one was too near singular to invert."""
+    """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
     xp = locate(inverse_root).xp
-    smallest_eigenvalue = 1 / float(xp.max(xp.sum(inverse_root**2, axis=0)))
-    if not smallest_eigenvalue > np.finfo(np.float32).eps / (10 * _TOLERANCE):
-        raise PrecisionError(
-            "the kernel matrix is too near singular for float32", "Use fewer components"
-        )
+    values = xp.linalg.svdvals(inverse_root)
+    if not xp.max(values) * _ROUNDING < _TOLERANCE * xp.min(values):
+        reason = "the kernel of the components is too near singular for float32"
+        raise PrecisionError(reason, FEWER_COMPONENTS)

@@ -14,6 +14,8 @@ from .._arrays._backends import Array
 from .._arrays._dtypes import DTYPES, NUMPY, dtype_on
 from .._arrays._move import move
 from .._arrays._placement import Placement, locate
+from .._policy._dtypes import CENTRE, PrecisionError
+from ..exceptions import DeviceTransferError
 from ._cache import copies_of
 
 T = TypeVar("T")
@@ -129,7 +131,7 @@ class Call:
         self._finite = finite
         X, estimator = self.input, self.estimator
         if self.backend.dtype_name(X.dtype) != self.dtype:
-            X = move(X, self.place, "X", self.dtype)
+            X = self._cast(X)
 
         # scikit-learn's checks take longer than a small prediction, so they run only
         # when they have something to say.
@@ -149,6 +151,15 @@ class Call:
         ):
             validate_data(estimator, X, reset=False, skip_check_array=True)
         return X
+
+    def _cast(self, X: Array) -> Array:
+        if not self.narrowed:  # NumPy rounds large integers too
+            return self.backend.astype(X, self.dtype)
+        try:
+            return move(X, self.place, "X", self.dtype)
+        except DeviceTransferError:
+            reason = f"X holds integers that {self.dtype} would round"
+            raise PrecisionError(reason, CENTRE) from None
 
     def _is_finite(self, X: Array) -> bool:
         xp = self.xp
@@ -214,7 +225,7 @@ class Call:
         # `move` would warn of rounding, which is judged for data and not for weights.
         rounded = values.astype(self.dtype, copy=False)
         if rounded is not values and np.any(np.isinf(rounded) & np.isfinite(values)):
-            raise OverflowError(f"{self._label} has values that overflow {self.dtype}.")
+            raise PrecisionError(f"{self._label} has values that overflow {self.dtype}")
         return rounded
 
     def _send(self, values: Any, dtype: str | None) -> Array:
@@ -232,9 +243,7 @@ class Call:
         """
         spoiled = terms * float(np.finfo(self.dtype).eps) > _TOLERANCE * scale
         if self.backend.has_values(spoiled) and spoiled:
-            raise FloatingPointError(
-                f"X is too far from the origin for {self.dtype}. Centre it first."
-            )
+            raise PrecisionError(f"X is too far from zero for {self.dtype}", CENTRE)
 
     @property
     def is_sharded(self) -> bool:
@@ -249,13 +258,13 @@ class Call:
             return tuple(map(self.finish, result))
         if isinstance(result, float):
             if self.narrowed and not math.isfinite(result):
-                raise OverflowError(f"The score overflows {self.dtype}.")
+                raise PrecisionError(f"the score overflows {self.dtype}")
             return result
         if DTYPES[self.backend.dtype_name(result.dtype)].kind == "f":
             # A probability of zero has an infinite logarithm on the host too.
             checked = xp.exp(result) if self.method == "predict_log_proba" else result
             if self.narrowed and not self._is_finite(checked):
-                raise OverflowError(f"The result overflows {self.dtype}.")
+                raise PrecisionError(f"the result overflows {self.dtype}")
             result = self.astype(result, self.result_dtype)
         if result is self.input:
             return self.backend.copy(result)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays._backends import Array
+from .._policy._dtypes import PrecisionError
 from ._call import FLOAT64, Call
 from ._math import Affine, mean
 from ._registry import register
@@ -32,7 +33,7 @@ def _gaussian(call: Call, location: Any, *_: Any) -> _Gaussian:
     precision = np.asarray(call.estimator.get_precision(), dtype=np.float64)
     values, axes = np.linalg.eigh((precision + precision.T) / 2)
     if not values[0] > values[-1] * len(values) * np.finfo(float).eps:
-        raise ValueError("The covariance is singular, so rounding decides the result.")
+        raise PrecisionError("the covariance is singular, so rounding decides the result", "Drop the columns that the others determine.")
     constant = (np.log(values).sum() - len(values) * np.log(2 * np.pi)) / 2
     rotate = Affine(call.upload(axes), center=call.upload_split(location))
     return _Gaussian(rotate, call.upload(values), float(constant))

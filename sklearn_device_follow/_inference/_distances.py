@@ -14,6 +14,7 @@ from sklearn import get_config
 
 from .._arrays._backends import Array
 from .._arrays._dtypes import DTYPES
+from .._policy._dtypes import PrecisionError
 from ._call import Call, Split
 from ._math import squared_norms
 
@@ -36,7 +37,7 @@ def upload_points(call: Call, rows: Any) -> Points:
     """Copy rows to the device. For ``Call.cached``."""
     largest, limit = max(float(rows.max()), -float(rows.min())), DTYPES[call.dtype].high
     if largest and not limit**-0.3 < largest < limit**0.45:
-        raise OverflowError(f"Squares of {largest:.3g} do not fit in {call.dtype}.")
+        raise PrecisionError(f"squares of {largest:.3g} do not fit in {call.dtype}")
     exact = call.upload_split(rows)
     mean = rows.mean(axis=0, dtype=np.float64)
     # Shifting takes a second copy, which pays only if the mean outweighs the spread.
@@ -158,7 +159,7 @@ def nearest(
     else:
         distances, indices = _search(call, X, points, k, k + min(k, _SPARE_CANDIDATES))
     if not get_config()["assume_finite"] and not xp.all(xp.isfinite(distances)):
-        raise OverflowError(f"The distances overflow {call.dtype}.")
+        raise PrecisionError(f"the distances overflow {call.dtype}")
     return distances, indices
 
 

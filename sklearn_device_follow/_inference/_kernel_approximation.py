@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays._backends import Array
+from .._policy._dtypes import FEWER_COMPONENTS, PrecisionError
 from ._call import FLOAT32, Call
 from ._distances import manhattan_distances, squared_distances, upload_points
 from ._math import divide_by_norms, sqrt, squared_norms
@@ -59,8 +60,8 @@ def _kernel(call: Call, X: Array) -> Array:
 def _normalization(call: Call, normalization: Any) -> Array:
     loses_digits = call.narrowed and normalization.dtype != FLOAT32
     if loses_digits and np.linalg.cond(normalization) > _MAX_CONDITION:
-        raise FloatingPointError(
-            f"The kernel of the components is too near singular for {call.dtype}."
+        raise PrecisionError(
+            f"the kernel of the components is too near singular for {call.dtype}", FEWER_COMPONENTS
         )
     return call.upload(normalization.T)
 

@@ -72,16 +72,35 @@ def _regress_with_link(call: Call) -> Array:
 @register(_CLASSIFIERS, "decision_function", _ARRAYS)
 def _decision_function(call: Call) -> Array:
     model = call.estimator
-    if getattr(covered_class(type(model)), "__name__", None) == _LDA:
+    if _is_lda(model):
         scores = _scores(call, center=model.means_.mean(axis=0))
     else:
         scores = _scores(call)
     return scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
 
 
+def _relative_scores(call: Call) -> Array:
+    """Return the decision function, less any large part that all classes share."""
+    model = call.estimator
+    if not (_is_lda(model) and len(model.coef_) > 1):
+        return _decision_function(call)
+    X = call.validate(call.promote(model.coef_, model.intercept_))
+    return call.cached(_without_common_part, *_ARRAYS, "means_")(X)
+
+
+def _without_common_part(call: Call, coef: Any, intercept: Any, means: Any) -> Affine:
+    coef, intercept = coef.astype(np.float64), intercept.astype(np.float64)
+    center = means.mean(axis=0)
+    return affine(call, coef - coef.mean(axis=0), intercept - intercept.mean(), center)
+
+
+def _is_lda(model: Any) -> bool:
+    return getattr(covered_class(type(model)), "__name__", None) == _LDA
+
+
 @register(_CLASSIFIERS, "predict", _ARRAYS, when=lambda m, _: not is_multilabel(m))
 def _classify(call: Call) -> Array:
-    scores = _decision_function(call)
+    scores = _relative_scores(call)
     if scores.ndim == 1:
         return call.astype(scores > 0, np.int64)
     return call.xp.argmax(scores, axis=1)
@@ -113,7 +132,7 @@ def _from_logs(call: Call, logs: Array) -> Array:
 
 @register(_LOGISTIC, _PROBABILITIES, _ARRAYS)
 def _logistic_probabilities(call: Call) -> Array:
-    return _probabilities(call, _decision_function(call))
+    return _probabilities(call, _relative_scores(call))
 
 
 @register(_LDA, _PROBABILITIES, _ARRAYS)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays._backends import Array
+from .._policy._dtypes import PrecisionError
 from ._call import Call, Split
 from ._math import classify, differences, logsumexp, mean, squared_norms
 from ._registry import register
@@ -36,8 +37,8 @@ def _weighted_log_densities(call: Call) -> Array:
     )
     has_matrices = model.covariance_type in _MATRICES
     if has_matrices and call.input_dtype.kind != "f":
-        raise TypeError(
-            "scikit-learn truncates this mixture's distances when X holds integers. "
+        raise PrecisionError(
+            "scikit-learn truncates this mixture's distances when X holds integers",
             "Convert X to floats."
         )
     means, factors, constant = call.cached(_components, *_ARRAYS, "covariance_type")

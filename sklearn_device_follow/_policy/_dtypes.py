@@ -8,27 +8,29 @@ from .._arrays._dtypes import DTYPES, dtype_on, in_numpy
 from .._arrays._placement import Placement
 from .._sklearn_compat.dtypes import Arithmetic, Keeps
 
+_WIDER = "or use float64 on a device that has it."
+RESCALE = f"Rescale the data first, {_WIDER}"
+CENTRE = f"Subtract each column's offset first, {_WIDER}"
+FEWER_COMPONENTS = f"Use fewer components, {_WIDER}"
+
 
 class Dtypes(NamedTuple):
     """How a device stands in for NumPy's arithmetic."""
 
     compute: str | None = None  # None leaves the data as they are
     result: str | None = None  # None leaves the result as it is
-    narrowed: bool = False  # NumPy would use float64, which the device lacks
+    narrowed: bool = False  # NumPy would use float64, and the device float32
 
 
 class PrecisionError(ArithmeticError):
-    """A device without float64 cannot give NumPy's answer for these values.
+    """The device's arithmetic cannot give NumPy's answer for these values.
 
-    The message is the reason for a fallback.
+    The message and the remedy become those of a fallback.
     """
 
-    def __init__(self, problem: str, remedy: str = "Rescale the data first") -> None:
-        super().__init__(problem, remedy)
-        self.remedy = f"{remedy}, or use a device that has float64."
-
-    def __str__(self) -> str:
-        return f"the device has no float64, and {self.args[0]}"
+    def __init__(self, reason: str, remedy: str = RESCALE) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 def dtypes_for(
@@ -52,8 +54,10 @@ def _dtypes_for(
     names = [in_numpy(name) for name in given]
     floats = [name for name in names if DTYPES[name].kind == "f"]
     wanted = max(floats, key=lambda name: DTYPES[name].size, default="float64")
-    if keeps is Keeps.FLOAT64 or (
-        keeps is Keeps.WIDE_FLOATS and set(names) != {"float32"}
+    if (
+        keeps is Keeps.FLOAT64
+        or (keeps is Keeps.WIDE_FLOATS and set(names) != {"float32"})
+        or (keeps is Keeps.WIDE_RESULTS and wanted == "float16")
     ):
         wanted = "float64"
     available = place._backend.dtypes(place.device)
@@ -62,5 +66,8 @@ def _dtypes_for(
         wanted, result = "float32", dtype_on(available, wanted)
     compute = dtype_on(available, wanted)
     needs_float64 = wanted == "float64" or arithmetic.sums_in_float64
-    narrowed = needs_float64 and "float64" not in available
+    has_float64 = "float64" in available and (
+        compute == "float64" or not arithmetic.only_on_numpy
+    )
+    narrowed = needs_float64 and not has_float64
     return Dtypes(compute, None if result == compute else result, narrowed)

@@ -18,6 +18,7 @@ class Keeps(enum.Enum):
 
     FLOAT64 = enum.auto()
     WIDE_FLOATS = enum.auto()  # float32 too
+    WIDE_RESULTS = enum.auto()  # the widest float among the arrays, unless float16
     FLOATS = enum.auto()  # float16 too
     FLOAT_RESULTS = enum.auto()  # float16 too, but its sums are made in float32
     RESULTS = enum.auto()  # the result has the dtype of X, whatever that is
@@ -42,6 +43,7 @@ class Arithmetic(NamedTuple):
     keeps: Keeps = Keeps.WIDE_FLOATS
     loss: Loss = Loss.CENTRES
     sums_in_float64: bool = False  # whatever the dtype of X
+    only_on_numpy: bool = False  # its code for devices does not, even if they could
 
 
 _PRODUCTS = Arithmetic(loss=Loss.NONE)
@@ -58,17 +60,14 @@ _ARITHMETIC = {
     "GaussianMixture": Arithmetic(loss=Loss.SQUARES),
     "GaussianNB": Arithmetic(Keeps.FLOATS),
     "KernelCenterer": Arithmetic(Keeps.FLOATS),
-    "LinearDiscriminantAnalysis": Arithmetic(),
     "LogisticRegression": Arithmetic(loss=Loss.SQUARES),
     "LogisticRegressionCV": Arithmetic(loss=Loss.SQUARES),
     "MaxAbsScaler": Arithmetic(Keeps.FLOATS, Loss.NONE),
     "MinMaxScaler": Arithmetic(Keeps.FLOATS),
     "PoissonRegressor": Arithmetic(loss=Loss.SQUARES),
     "PolynomialFeatures": Arithmetic(Keeps.FLOATS, Loss.NONE),
-    "RidgeCV": Arithmetic(),
-    "RidgeClassifierCV": Arithmetic(),
     "StandardScaler": Arithmetic(Keeps.FLOATS, sums_in_float64=True),
-    "additive_chi2_kernel": Arithmetic(loss=Loss.DIFFERENCES),
+    "additive_chi2_kernel": Arithmetic(Keeps.WIDE_FLOATS, Loss.DIFFERENCES, True, True),
     "chi2_kernel": Arithmetic(loss=Loss.EXACT),
     "cosine_distances": Arithmetic(loss=Loss.DISTANCES),
     "cosine_similarity": _PRODUCTS,
@@ -97,7 +96,23 @@ def arithmetic_of(
     """Tell how a class or function computes, given its parameters and X's shape."""
     if name == "PCA" and pca_uses_covariance(parameters, shape):
         return Arithmetic(loss=Loss.SQUARES)
-    return _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
+    if name in ("RidgeCV", "RidgeClassifierCV") and parameters.get("cv") is None:
+        return Arithmetic(Keeps.FLOATS, sums_in_float64=True)
+    found = _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
+    if found is _METRIC and parameters.get("sample_weight") is not None:
+        return found._replace(keeps=Keeps.WIDE_RESULTS)
+    return found
+
+
+def multiplies_as_given(name: str, state: Mapping[str, Any]) -> bool:
+    """Tell whether a fitted model multiplies X by ``coef_`` with no cast before."""
+    return "coef_" in state and name != "PoissonRegressor"
+
+
+def restore_rows(name: str, state: dict[str, Any], X: Any) -> None:
+    """Give the rows of X that a fit has kept the dtype that X had before its cast."""
+    if name == "Nystroem" and state["components_"].dtype != X.dtype:
+        state["components_"] = X[state["component_indices_"], :]
 
 
 def gamma_of(parameters: Mapping[str, Any], n_features: int) -> float:

@@ -34,6 +34,7 @@ KINDS = [
     Kind("int64", "offset", 1.7e9, 20),
     Kind("int64", "wide", 0, 1e9),
     Kind("int64", "huge", 0, 1e18),
+    Kind("int64", "mixed", 0, 3),  # each column is ten times the one before
     Kind("int64", "many", 2010, 6, _MANY),
     Kind("float16", "plain"),
     Kind("float16", "offset", 300, 6),
@@ -46,6 +47,7 @@ KINDS = [
     Kind("float32", "offset", 1e5, 6),
     Kind("float32", "tiny", 0, 1e-25),
     Kind("float32", "huge", 0, 1e20),
+    Kind("float32", "mixed"),
     Kind("float32", "many", 2010, 6, _MANY),
     Kind("float64", "plain"),
     Kind("float64", "offset", 1.7e9, 20),
@@ -76,6 +78,8 @@ def values_of(kind, Z, positive=False):
     if kind.dtype == "bool":
         return Z > 0
     values = kind.offset + kind.spread * np.clip(Z, -3, 3)
+    if kind.scale == "mixed" and Z.shape[1:] == (N_FEATURES,):
+        values = values * 10 ** np.arange(N_FEATURES)
     values = abs(values) if positive else values
     if kind.dtype == "bfloat16":
         return (values.astype("f4").view("u4") & 0xFFFF0000).view("f4")

@@ -9,6 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import pairwise
 from sklearn.utils.validation import has_fit_parameter
 
+import sklearn_device_follow as sdf
 from sklearn_device_follow import _inference
 from sklearn_device_follow._policy._kinds import Kind, tags_of, traits_of
 from sklearn_device_follow._sklearn_compat import limits
@@ -45,7 +46,8 @@ _META += ("CalibratedClassifierCV-temperature", "TransformedTargetRegressor")
 _ROUNDED = ("predict", "score")
 # The solver's own business: its steps, and the basis in which it states the model.
 _UNCOMPARED = {"n_iter_", "lower_bounds_", "converged_", "solver_", "scalings_"}
-_UNCOMPARED |= {"lower_bound_", "coefs_paths_", "scores_"}
+_UNCOMPARED |= {"lower_bound_", "coefs_paths_", "scores_", "normalization_"}
+_UNCOMPARED |= {"alpha_", "best_index_", "refit_time_"}  # candidates may tie
 
 
 def build(name):
@@ -63,6 +65,8 @@ class Estimator:
         return self.name if self.fits else f"{self.name}-fitted"
 
     def suits(self, kind):
+        if self.name == "Ridge-auto" and kind.scale == "tiny":
+            return False  # its solver on a device zeroes singular values under 1e-15
         is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
         return kind.n_rows < 1000 or is_simple
 
@@ -125,6 +129,13 @@ class Estimator:
             if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
             if isinstance(value, float) or hasattr(value, "dtype")
         }
+        for method in ("decision_function", "predict", "transform") if "X" in data else ():
+            if hasattr(model, method) and not self.name.startswith("LinearDisc"):
+                narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
+                other = self.fit({**data, "X": narrow})
+                results["of float32"] = getattr(model, method)(narrow)
+                results["fitted on float32"] = getattr(other, method)(data["X"])
+                break
         if hasattr(model, "fit_transform"):
             results["fit_transform"] = self.fit(data, "fit_transform")
         if hasattr(model, "partial_fit"):

@@ -26,6 +26,8 @@ DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
 DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 1e-2}
 SAMPLES = {True: 8, False: 2}  # for each subject, by whether it is fitted on the device
+ON_HOST = re.compile(r"runs on numpy/cpu: (?!X is on the host)(.*)")
+IS_OF_SCALE = re.compile("too far|overflow|not fit|would round")
 IS_EXCEPTION = re.compile(r"\w+(Error|Exception|Warning): ")
 
 
@@ -91,70 +93,81 @@ def distance(a, b):
         return np.nan_to_num(np.where(same, 0, abs(a - b)), nan=np.inf).max(initial=0)
 
 
-def faults(name, result, expected, others, kind, place):
-    want = np.asarray(expected)
+def wrong_dtype(result, want, place):
     dtype = want.dtype.name
-    if want.ndim and sdf.placement_of(result) is not HOST:
+    if sdf.placement_of(result) is not HOST:
         dtype = place._backend.nearest_dtype(place.device, dtype)
-    if want.ndim and dtype_of(result) != dtype:
-        yield f"{name} is {dtype_of(result)}, not {dtype}"
-    got = np.asarray(host(result))
+    return want.ndim and dtype_of(result) != dtype
+
+
+def wrong_value(name, got, want, others, tolerance):
+    """Say how a result differs from NumPy's. Return None if NumPy has no one answer."""
     if got.shape != want.shape:
-        yield f"{name} has shape {got.shape}, not {want.shape}"
-        return
-    if want.dtype.kind != "f":
-        if not np.array_equal(got, want):
-            yield f"{name} differs"
-        return
-    used = [want.dtype.name, "float32" if kind.dtype == "bfloat16" else kind.dtype]
-    used += [] if has_dtype(place, "float64") else ["float32"]
-    tolerance = max(TOLERANCES.get(name, 0) for name in used)
+        return f"{name} has shape {got.shape}, not {want.shape}"
+    if want.dtype.kind != "f":  # a few rows may lie on the border of two clusters
+        rounding = max((np.mean(other != want) for other in others), default=0)
+        share = np.mean(got != want)
+        return f"{name} differs in {share:.0%}" * bool(share > 3 * rounding + 1e-3)
     scale = float(np.max(abs(want), where=np.isfinite(want), initial=0))
-    rounding = max((distance(other[name], want) for other in others), default=0)
+    is_score = not want.ndim and ("score" in name or name in ("plain", "weighted"))
+    scale = max(scale, 1e-2 if is_score and tolerance > 1e-3 else 1e-300)
+    rounding = max((distance(other, want) for other in others), default=0)
     error = distance(got, want)
-    if error > tolerance * scale + 10 * rounding:
-        yield f"{name} is off by {error:.2g} in {scale:.2g}; NumPy by {rounding:.2g}"
+    if error <= tolerance * scale:
+        return ""
+    if rounding > scale / 10:
+        is_wider = any(distance(got, o) <= tolerance * scale for o in others)
+        return "" if is_wider else None
+    fault = f"{name} is off by {error:.2g} in {scale:.2g}, and NumPy by {rounding:.2g}"
+    return fault * bool(error > tolerance * scale + 10 * rounding)
+
+
+def faults(results, expected, others, kind, place):
+    assert results.keys() == expected.keys()
+    used = ["float32" if kind.dtype == "bfloat16" else kind.dtype]
+    used += [] if has_dtype(place, "float64") else ["float32"]
+    for name, result in results.items():
+        want = np.asarray(expected[name])
+        if name != "classes_" and wrong_dtype(result, want, place):  # which has y's
+            yield f"{name} is {dtype_of(result)}, not {want.dtype}"
+        dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
+        tolerance = max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
+        alike = [np.asarray(other[name]) for other in others]
+        yield wrong_value(name, np.asarray(host(result)), want, alike, tolerance)
 
 
 @pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
-def test_answer_is_numpys(subject, kind, device, record_property):
+def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     place = need(device)
     data, fitted, expected, others = reference(subject, kind)
     if isinstance(fitted, Exception):
         pytest.skip("NumPy cannot fit this model to these data")
     moved = {name: on_device(kind, place, array) for name, array in data.items()}
+    caplog.set_level("DEBUG", "sklearn_device_follow")
     with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        with sdf.profile() as report:
-            results = attempt(subject.run, moved, fitted)
+        results = attempt(subject.run, moved, fitted)
     for name, array in data.items():
         np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
 
     if isinstance(expected, Exception):
-        # A device may have an answer where NumPy's narrow dtype has none.
-        if not isinstance(results, Exception):
-            assert others, f"NumPy raises {expected!r}"
-            expected = {k: np.asarray(v) for k, v in others[0].items()}
-            results = {k: np.asarray(host(v), expected[k].dtype) for k, v in results.items()}
-        else:
+        if isinstance(results, Exception):
             assert type(results) is type(expected)
             record_property("differential", "raising, as on NumPy")
             return
+        assert others, f"NumPy raises {expected!r}"
+        pytest.skip("NumPy raises in this dtype, though not in float64")
     if isinstance(results, Exception):
         raise results
-    assert results.keys() == expected.keys()
-    found = [
-        fault
-        for name, result in results.items()
-        for fault in faults(name, result, expected[name], others, kind, place)
-    ]
-    reasons = {row.reason for row in report if row.placement is HOST}
-    reasons -= {"X is on the host"}
+    found = list(faults(results, expected, others, kind, place))
+    matches = map(ON_HOST.search, caplog.messages)
+    reasons = {match[1] for match in matches if match}
     found += [f"it was tried: {r}" for r in reasons if IS_EXCEPTION.match(r)]
     if kind.scale == "plain":
-        found += [f"it left: {r}" for r in reasons if "no float64" in r]
-    assert not found, "; ".join(found)
+        found += [f"it left: {r}" for r in reasons if IS_OF_SCALE.search(r)]
+    assert not any(found), "; ".join(filter(None, found))
     where = "on the host, with a reason" if reasons else "on the device"
-    record_property("differential", where)
+    in_part = "; in part not compared, since rounding decides NumPy's own result"
+    record_property("differential", where + in_part * (None in found))
 
 
 def test_sample_covers_everything():

@@ -14,6 +14,7 @@ from sklearn.neighbors import (
 import sklearn_device_follow as sdf
 from sklearn_device_follow._arrays._backends._base import Backend
 from sklearn_device_follow._inference import supports
+from sklearn_device_follow._policy._dtypes import PrecisionError
 from tests.helpers import host, need
 
 from .compare import check, run
@@ -77,7 +78,7 @@ def test_cosine_with_zero_rows(device1):
 @pytest.mark.parametrize("scale", [1e-25, 1e25])
 def test_squares_out_of_range_raise(scale, narrow):
     points = (X_TRAIN * scale).astype("float32")
-    with pytest.raises(OverflowError):
+    with pytest.raises(PrecisionError):
         run(NearestNeighbors().fit(points), "kneighbors", sdf.move_to(narrow, points))
 
 

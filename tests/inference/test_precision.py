@@ -20,6 +20,7 @@ from sklearn.preprocessing import (
 )
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._policy._dtypes import PrecisionError
 from tests.helpers import host
 
 from .compare import assert_equal, check, in_numpy, run
@@ -109,19 +110,19 @@ def test_a_threshold_between_two_floats(threshold, dtype, narrow):
 
 def test_integers_are_never_rounded(narrow):
     X = sdf.move_to(narrow, np.full((2, 4), 2**24 + 1))
-    with pytest.raises(sdf.DeviceTransferError, match="would change"):
+    with pytest.raises(PrecisionError, match="would round"):
         run(fitted("Ridge()"), "predict", X)
 
 
 def test_a_model_that_overflows(narrow):
     model = Ridge().fit(X_TRAIN, TARGETS * 1e45)
-    with pytest.raises(OverflowError, match="Ridge.coef_"):
+    with pytest.raises(PrecisionError, match="Ridge.coef_"):
         run(model, "predict", sdf.move_to(narrow, X_TEST))
 
 
 def test_a_result_that_overflows(narrow):
     X = sdf.move_to(narrow, np.full((2, 4), 2**20))
-    with pytest.raises(OverflowError, match="result"):
+    with pytest.raises(PrecisionError, match="result"):
         run(PolynomialFeatures(7).fit(X_TRAIN), "transform", X)
 
 
@@ -136,7 +137,7 @@ def test_a_result_that_overflows(narrow):
 )
 def test_raises_where_float32_is_not_enough(model, method, X, narrow, device1):
     model = clone(model).fit(X, TARGETS)
-    with pytest.raises(FloatingPointError, match="float32"):
+    with pytest.raises(PrecisionError, match="float32"):
         run(model, method, sdf.move_to(narrow, X))
     check(model, method, X, device1)
 
@@ -147,5 +148,5 @@ def test_mixtures_and_integers(device1):
     check(diagonal, "score_samples", X, device1)
     full = GaussianMixture(2).fit(X_TRAIN)
     assert not np.allclose(full.score_samples(X), full.score_samples(X * 1.0))
-    with pytest.raises(TypeError, match="truncates"):
+    with pytest.raises(PrecisionError, match="truncates"):
         run(full, "score_samples", sdf.move_to(device1, X))

@@ -1,0 +1,187 @@
+"""Integers, half precision and values far from zero, each with the answer it needs."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+from sklearn.metrics import accuracy_score, mean_absolute_error
+from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import LabelEncoder, Normalizer, StandardScaler, normalize
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import assert_close, present_devices
+from tests.helpers import (
+    HOST,
+    classification,
+    dtype_of,
+    host,
+    need,
+    regression,
+    run_python,
+)
+
+pytestmark = pytest.mark.usefixtures("switch")
+YEARS = np.random.default_rng(0).integers(2000, 2021, (50_000, 1)).astype("float32")
+TIMES = 1_700_000_000 + np.random.default_rng(0).integers(0, 60, (90, 2))
+
+
+@pytest.fixture(params=present_devices(["strict-no_float64", "sim-no_float64"]))
+def narrow(request):
+    return need(request.param)
+
+
+@pytest.fixture(params=present_devices(["torch-cpu", "sim-0", "torch-cuda"]))
+def wide(request):
+    return need(request.param)
+
+
+def test_metric_of_large_integers(place):
+    true, predicted = sdf.move_to(place, [1700000000, 1700000010], [1700000030, 1700000020])
+    assert mean_absolute_error(true, predicted) == 20
+
+
+def test_accuracy_is_not_rounded_to_float32(wide):
+    true, predicted = sdf.move_to(wide, [0, 1, 2], [0, 1, 1])
+    assert accuracy_score(true, predicted) == 2 / 3
+
+
+def test_half_precision_does_not_overflow(wide):
+    X = sdf.move_to(wide, [[300, 0], [300, 300]], dtype="float16")
+    assert_close(cosine_similarity(X), [[1, 0.5**0.5], [0.5**0.5, 1]], place=wide)
+    assert_close(euclidean_distances(X), [[0.0, 300], [300, 0]], place=wide)
+    assert_close(normalize(X), [[1, 0], [0.5**0.5, 0.5**0.5]], place=wide)
+    assert dtype_of(Normalizer().fit_transform(X)) == "float16"
+
+
+def test_distances_of_an_array_to_itself_have_a_zero_diagonal(wide):
+    X = sdf.move_to(wide, TIMES)
+    assert not host(euclidean_distances(X, X)).diagonal().any()
+
+
+def test_second_array_may_be_a_list(wide):
+    X = sdf.move_to(wide, [[0, 0], [3, 4]])
+    assert_close(euclidean_distances(X, [[0, 0]]), [[0.0], [5.0]], place=wide)
+
+
+def test_labels_keep_their_integers(wide):
+    labels = np.array([2**60 + 1, 2**60, 2**60 + 1])
+    encoder = LabelEncoder()
+    codes = encoder.fit_transform(sdf.move_to(wide, labels))
+    assert host(codes).tolist() == [1, 0, 1]
+    assert host(encoder.inverse_transform(codes)).tolist() == labels.tolist()
+
+
+def test_integers_that_float64_rounds_are_rounded_as_by_numpy(wide):
+    nanoseconds = TIMES * 10**9 + 1
+    steps = [("scaled", StandardScaler(), [0]), ("kept", "passthrough", [1])]
+    expected = ColumnTransformer(steps).fit_transform(nanoseconds)
+    result = ColumnTransformer(steps).fit_transform(sdf.move_to(wide, nanoseconds))
+    np.testing.assert_allclose(host(result), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_transform", "partial_fit"])
+def test_years_are_not_taken_for_a_constant(method, narrow):
+    constant, gaps = np.full_like(YEARS, 2010.1), np.where(YEARS == 2003, np.nan, YEARS)
+    X = np.c_[YEARS, constant, gaps]
+    expected, scaler = StandardScaler().fit(X), StandardScaler()
+    for batch in np.split(X, 5 if method == "partial_fit" else 1):
+        result = getattr(scaler, method)(sdf.move_to(narrow, batch))
+    assert expected.scale_[:2] == pytest.approx([6.05, 1], abs=0.02)
+    assert_close(scaler.scale_, expected.scale_, place=narrow)
+    assert_close(scaler.mean_, expected.mean_, place=narrow, tol=1e-6)
+    if method == "fit_transform":
+        assert_close(result, expected.transform(X), place=narrow)
+
+
+def test_a_bad_batch_leaves_the_scaler_as_it_was(narrow):
+    scaler = StandardScaler().fit(sdf.move_to(narrow, YEARS[:50]))
+    with pytest.raises(ValueError, match="infinity"):
+        scaler.partial_fit(sdf.move_to(narrow, np.float32([[np.inf], [2000]])))
+    assert_close(scaler.mean_, YEARS[:50].mean(axis=0))
+
+
+def test_timestamps_go_to_the_host_with_a_reason(narrow):
+    X, y = sdf.move_to(narrow, TIMES), (TIMES[:, 0] - TIMES[:, 1]) / 8
+    message = "X is too far from zero.*float32\\. .*Subtract each column's offset"
+    with pytest.raises(sdf.DeviceTransferError, match=message):
+        Ridge(solver="svd").fit(X, y)
+    with sdf.config_context(host_fallback="warn"):
+        with pytest.warns(sdf.HostFallbackWarning, match=message):
+            model = Ridge(solver="svd").fit(X, y)
+    assert_close(model.predict(X), Ridge().fit(TIMES, y).predict(TIMES), place=narrow)
+
+    centred = sdf.move_to(narrow, TIMES - TIMES.min())
+    assert sdf.placement_of(Ridge(solver="svd").fit(centred, y).coef_) is narrow
+
+
+def test_large_integers_that_spread_widely_stay_on_the_device(narrow):
+    X = (classification()[0] * 1e8).astype(int) + 1
+    scaled = StandardScaler().fit_transform(sdf.move_to(narrow, X))
+    assert_close(scaled, StandardScaler().fit_transform(X), place=narrow)
+
+
+def test_one_step_on_the_host_does_not_take_the_next_there(narrow):
+    pipeline = make_pipeline(StandardScaler(), StandardScaler())
+    with sdf.config_context(host_fallback="allow"), sdf.profile() as report:
+        pipeline.fit(sdf.move_to(narrow, TIMES))
+    assert [row.placement for row in report] == [HOST, narrow]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [Ridge(solver="svd"), LinearDiscriminantAnalysis(), LogisticRegression()],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("device", present_devices(["sim-no_float64", "torch-mps"]))
+def test_float16_stays_on_a_device_without_float64(model, device):
+    X, y, _ = classification()
+    X, place = X.astype("float16"), need(device)
+    fitted = clone(model).fit(sdf.move_to(place, X), y)
+    assert_close(fitted.coef_, clone(model).fit(X, y).coef_, place=place, tol=1e-2)
+
+
+def test_bfloat16_without_jax(torch):
+    source = """
+        import sys, torch
+        import sklearn_device_follow as sdf
+        from sklearn.linear_model import Ridge
+        sdf.set_config(y_follows_X=True, host_fallback="raise")
+        X = torch.arange(4.0)[:, None]
+        for train in X, X.double(), X.bfloat16():
+            model = Ridge(alpha=0, solver="svd").fit(train, [0, 2, 4, 6])
+            print(model.predict(X.bfloat16())[3].round().item(), end=" ")
+        print(sdf.move_to([], X.bfloat16()).dtype, "ml_dtypes" in sys.modules)
+    """
+    assert run_python(source) == "6.0 6.0 6.0 float32 False"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [StandardScaler().fit, PCA().fit, cosine_similarity, normalize],
+    ids=["StandardScaler", "PCA", "cosine_similarity", "normalize"],
+)
+def test_complex_is_refused(call, wide):
+    with pytest.raises(ValueError, match="Complex data"):
+        call(sdf.move_to(wide, np.eye(3) * 1j))
+
+
+def test_complex_second_arrays_are_refused(wide):
+    X, z = sdf.move_to(wide, np.eye(3), np.eye(3) * 1j)
+    with pytest.raises(ValueError, match="Complex data"):
+        Ridge(solver="svd").fit(X, z[0])
+    with pytest.raises(ValueError, match="Complex data"):
+        cosine_similarity(X, z)
+    with pytest.raises(ValueError, match="Complex data"):
+        mean_absolute_error(X, z)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_poisson_score_of_a_constant(wide):
+    X, y, _ = regression()
+    model = PoissonRegressor().fit(sdf.move_to(wide, X), y)
+    with sdf.profile():
+        assert model.score(*sdf.move_to(wide, X, np.ones(len(y)))) == -np.inf
