@@ -14,7 +14,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, RobustScaler
@@ -60,7 +61,7 @@ def learning_curve(w):
 
 
 def _classifier(w):
-    return w.follow(make_pipeline(w.move, LogisticRegression(tol=1e-8)))
+    return w.follow(make_pipeline(w.move, LinearDiscriminantAnalysis()))
 
 
 @case("calibration, MoveTo first", 1.3)

@@ -19,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardSca
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, get_device
 
+from . import crossings
 from .work import RNG
 
 
@@ -30,60 +31,13 @@ def _ridge(*steps):
     return make_pipeline(*steps, Ridge(solver="svd"))
 
 
-def _search(model, **options):
-    grid = {"ridge__alpha": np.logspace(-2, 2, 10)}
-    return GridSearchCV(model, grid, cv=5, error_score="raise", **options)
-
-
 def bytes_crossed(scale):
     """Yield a header, and each workflow's transfers as a multiple of X's bytes."""
-    place = get_device("strict-device1")
-    X = RNG.random((max(100, int(2000 * scale)), 100))
-    y, labels = X @ RNG.random(100), np.arange(len(X)) % 5
-    D, up = sdf.move_to(place, X), sdf.MoveTo(place.namespace, place.device)
-    classifier = make_pipeline(up, LogisticRegression(max_iter=1000))
-    forest = make_pipeline(up, RandomForestRegressor(2, max_depth=2))
-    robust = _ridge(RobustScaler(), VarianceThreshold())
-    with following():
-        fitted = _ridge().fit(D, y)
-    cases = {
-        "search, 10 x 5, MoveTo first": (1.7, lambda: _search(_ridge(up)).fit(X, y)),
-        "cross_val_score, MoveTo first": (
-            1.2,
-            lambda: cross_val_score(_ridge(up), X, y),
-        ),
-        "learning_curve, MoveTo first": (2, lambda: learning_curve(_ridge(up), X, y)),
-        "calibration, MoveTo first": (
-            1.3,
-            lambda: CalibratedClassifierCV(classifier).fit(X, labels % 2),
-        ),
-        "one-vs-rest, MoveTo first": (
-            1.3,
-            lambda: OneVsRestClassifier(classifier).fit(X, labels),
-        ),
-        "search, device X, SimpleImputer first": (
-            2.5,
-            lambda: _search(_ridge(SimpleImputer())).fit(D, y),
-        ),
-        "MoveTo, then a forest": (0, lambda: forest.fit(X, y).predict(X)),
-        "device X, RobustScaler, VarianceThreshold, Ridge": (
-            2.2,
-            lambda: robust.fit(D, y).predict(D),
-        ),
-        "permutation_importance, one repeat": (
-            4,
-            lambda: permutation_importance(fitted, D, y, n_repeats=1),
-        ),
-        "partial_dependence, one feature": (
-            3,
-            lambda: partial_dependence(fitted, D, 0),
-        ),
-    }
+    w = crossings.setting(get_device("strict-device1"), rows=max(100, int(2000 * scale)))
     yield ["work", "bytes / X's", "goal"]
-    for name, (goal, run) in cases.items():
-        with following(), sdf.record_transfers() as log:
-            run()
-        ratio = log.nbytes / X.nbytes
+    for name, (goal, _) in crossings.CASES.items():
+        with following():
+            ratio = crossings.crossed(name, w)[1]
         yield [name, f"{ratio:.3g}", f"{goal} {'met' if ratio <= goal else 'missed'}"]
 
 
@@ -98,7 +52,7 @@ def device_memory(scale):
         "a slice by FunctionTransformer, Ridge": _ridge(
             FunctionTransformer(lambda X: X[:, :3])
         ),
-        "search, 10 x 5": _search(_ridge(StandardScaler())),
+        "search, 10 x 5": GridSearchCV(_ridge(StandardScaler()), crossings.GRID),
         "nearest neighbours": KNeighborsRegressor(algorithm="brute"),
     }
     yield ["fit and predict", f"peak / X, {rows:.0e}", f"peak / X, {10 * rows:.0e}"]

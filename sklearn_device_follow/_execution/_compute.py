@@ -123,7 +123,8 @@ class MethodTask(Task):
         else:
             with place._backend.entered(place.device):
                 result = self._run_method(decision, snapshot)
-        if self.facts.overwrites or not decision.known or call.method.third_party:
+        runs_users_code = call.method.third_party or self.traits.kind is Kind.FUNCTION
+        if call.shared and (self.facts.overwrites or runs_users_code):
             for source in call.shared if locate(call.X) is place else ():
                 source.forget(call.X)
         return result
