@@ -2,19 +2,12 @@
 
 import gc
 
-import numpy as np
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.feature_selection import VarianceThreshold
-from sklearn.impute import SimpleImputer
-from sklearn.inspection import partial_dependence, permutation_importance
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, cross_val_score, learning_curve
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, RobustScaler, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, get_device
@@ -33,7 +26,9 @@ def _ridge(*steps):
 
 def bytes_crossed(scale):
     """Yield a header, and each workflow's transfers as a multiple of X's bytes."""
-    w = crossings.setting(get_device("strict-device1"), rows=max(100, int(2000 * scale)))
+    w = crossings.setting(
+        get_device("strict-device1"), rows=max(100, int(2000 * scale))
+    )
     yield ["work", "bytes / X's", "goal"]
     for name, (goal, _) in crossings.CASES.items():
         with following():

@@ -103,10 +103,16 @@ class MoveTo(
         X_moved : array of shape (n_samples, n_features)
             The same values on the device.
         """
-        if hasattr(self, "n_features_in_"):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        with assigned(ESTIMATOR, type(self).__name__):
+        state = vars(self)
+        if "n_features_in_" in state:
+            is_plain = type(X) is np.ndarray and "feature_names_in_" not in state
+            if not is_plain or X.shape[1:] != (state["n_features_in_"],):
+                validate_data(self, X, reset=False, skip_check_array=True)
+        token = ESTIMATOR.set(type(self).__name__)
+        try:
             return send(self, X)
+        finally:
+            ESTIMATOR.reset(token)
 
     def inverse_transform(self, X: Any) -> Any:
         """Move X back to where it was in ``fit``, or to the host if unfitted.

@@ -75,16 +75,17 @@ def _keep_followed(estimator: Any, with_parts: bool = True) -> None:
     given the estimator.
     """
     if id(estimator) not in WRAPPED and hasattr(estimator, "__weakref__"):
-        holder = object()
+        holder = id(estimator)
         weakref.finalize(estimator, _release, holder).atexit = False
         SKLEARN.hold(holder)
         JOBLIB.hold(holder)
-        WRAPPED[id(estimator)] = estimator
+        WRAPPED.add(holder)
         for part in sub_estimators(estimator, ensembles=False) if with_parts else ():
             _keep_followed(part)
 
 
-def _release(holder: object) -> None:
+def _release(holder: int) -> None:
+    WRAPPED.discard(holder)
     SKLEARN.release(holder, wait=False)
     JOBLIB.release(holder, wait=False)
 

@@ -6,7 +6,7 @@ import os
 import uuid
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -30,7 +30,7 @@ _JOB_IDS = itertools.count(uuid.uuid4().int)  # distinct from other processes' t
 class Job:
     """What lives as long as the outermost call."""
 
-    __slots__ = ("failures", "id", "log_level", "refusals")
+    __slots__ = ("failures", "flag", "id", "log_level", "refusals")
 
     def __init__(self) -> None:
         self.id = next(_JOB_IDS)
@@ -41,6 +41,19 @@ class Job:
         self.refusals: list[str] = []
         # In another process, the level from which the submitter's logger wants records.
         self.log_level = logging.CRITICAL
+        self.flag: AbstractContextManager[None] | None = None
+
+    def set_flag(self) -> None:
+        """Set the environment variable that dispatch needs, until the job ends."""
+        if self.flag is None:
+            self.flag = ENVIRONMENT.held()
+            self.flag.__enter__()
+
+    def end(self) -> None:
+        """Put the environment back."""
+        flag, self.flag = self.flag, None
+        if flag is not None:
+            flag.__exit__(None, None, None)
 
 
 class DeferredMove(NamedTuple):
@@ -110,7 +123,7 @@ class CallContext:
     __slots__ = (
         "_before",
         "_dispatch",
-        "_flag",
+        "_is_outermost",
         "_token",
         "call",
         "estimator",
@@ -135,7 +148,9 @@ class CallContext:
         suspended: bool = False,
         dispatch: Dispatch = "inherit",
     ) -> None:
-        self.job: Job = parent.job if parent else Job()
+        # SUSPENDED is shared by unrelated calls, so it has no job of theirs.
+        self._is_outermost = parent is None or parent.job is _NO_JOB
+        self.job: Job = parent.job if parent and not self._is_outermost else Job()
         self.shared: tuple[SharedX, ...] = parent.shared if parent else ()
         # The user's own dispatch setting, once ours has replaced it.
         self.users_dispatch: bool | None = parent.users_dispatch if parent else None
@@ -159,8 +174,7 @@ class CallContext:
             users = current if self.users_dispatch is None else self.users_dispatch
             self.users_dispatch = None if wanted == users else users
             if wanted != current:
-                self._flag = ENVIRONMENT.held()
-                self._flag.__enter__()
+                self.job.set_flag()
                 self._before, config["array_api_dispatch"] = current, wanted
         self._token = CONTEXT.set(self)
         return self
@@ -169,7 +183,8 @@ class CallContext:
         CONTEXT.reset(self._token)
         if self._before is not None:
             thread_config()["array_api_dispatch"] = self._before
-            self._flag.__exit__(None, None, None)
+        if self._is_outermost:
+            self.job.end()
 
 
 CONTEXT: ContextVar[CallContext | None] = ContextVar(
@@ -177,6 +192,7 @@ CONTEXT: ContextVar[CallContext | None] = ContextVar(
 )
 # For a call that has only host data, and no sub-estimators to pass it to.
 SUSPENDED = CallContext(None, suspended=True)
+_NO_JOB = SUSPENDED.job
 
 
 def is_following() -> bool:

@@ -29,24 +29,22 @@ class MethodPatch:
     def __init__(
         self, original: Any, build: Callable[[], Any], applies: Callable[[Any], bool]
     ) -> None:
-        self.__wrapped__ = original
-        self.__doc__ = original.__doc__
+        functools.update_wrapper(self, original, updated=())
+        self.__wrapped__: Any = original
+        self.__isabstractmethod__ = getattr(original, "__isabstractmethod__", False)
         self._build = build
+        self._replacement: Any = None
         self._applies = applies
 
-    @functools.cached_property
-    def _replacement(self) -> Any:
-        return self._build()
-
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        chosen = self._replacement if self._applies(instance) else self.__wrapped__
-        return chosen.__get__(instance, owner)
+        if not self._applies(instance):
+            return self.__wrapped__.__get__(instance, owner)
+        if self._replacement is None:
+            self._replacement = self._build()
+        return self._replacement.__get__(instance, owner)
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.__get__(instance, type(instance))(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)  # such as __isabstractmethod__
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle saves a script's classes by value. They must load without us.

@@ -160,10 +160,16 @@ class _Task:
             return args, kwargs
         context = CallContext(theirs, output=theirs.output, suspended=theirs.suspended)
         CONTEXT.set(context)
+        # A task may outlive its submitter's call, so it has a job of its own.
+        context.job = job = Job()
+        job.id, job.log_level = theirs.job.id, theirs.job.log_level
+        job.failures = (
+            _MEMORY.failures(theirs.job) if self.crosses else theirs.job.failures
+        )
+        job.refusals = report.refusals
+        stack.callback(job.end)
         if self.crosses:
-            context.job = job = _MEMORY.job(theirs.job)
-            count, shared = len(job.refusals), list(context.shared)
-            stack.callback(lambda: report.refusals.extend(job.refusals[count:]))
+            shared = list(context.shared)
             stack.callback(_MEMORY.rest)
             args = [_MEMORY.unpack(value, shared) for value in args]
             kwargs = {k: _MEMORY.unpack(value, shared) for k, value in kwargs.items()}

@@ -28,9 +28,10 @@ def intercept(
     method: Method, estimator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """Run a patched method. It may have been looked up some time ago."""
-    if not applies(estimator, method.third_party):
+    if not applies(method.third_party, estimator):
         return method.function(estimator, *args, **kwargs)
-    kind = traits_of(type(estimator)).kind
+    traits = traits_of(type(estimator))
+    kind = traits.kind
     if kind is Kind.PIPELINE and isinstance(estimator.steps, list):
         for step in estimator.steps:  # as below, but quickly
             if type(step) is tuple and not isinstance(step[-1], BaseEstimator):
@@ -38,7 +39,7 @@ def intercept(
     elif kind is not Kind.COMPUTES:
         for part in sub_estimators(estimator, ensembles=False):
             adopt(part)
-    return follow(method, estimator, args, kwargs)
+    return follow(method, estimator, traits, args, kwargs)
 
 
 def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
@@ -53,10 +54,7 @@ def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
         following_X.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         return with_function(attribute, following_X)
 
-    third_party = method.third_party
-    return MethodPatch(
-        attribute, build, lambda instance: applies(instance, third_party)
-    )
+    return MethodPatch(attribute, build, functools.partial(applies, method.third_party))
 
 
 # scikit-learn's classes never die, so keeping their patches for next time is free.

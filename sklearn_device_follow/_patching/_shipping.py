@@ -6,7 +6,7 @@ does any other, and a worker keeps its upload for the job's other tasks.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from .._arrays._backends import backend_of
@@ -83,15 +83,15 @@ class WorkerMemory:
         self._sources: dict[str, SharedX] = {}
         self._timer: threading.Timer | None = None
 
-    def job(self, job: Job) -> Job:
-        """Return this process's own copy of a job, which remembers its failures."""
+    def failures(self, job: Job) -> dict[Hashable, str]:
+        """Start a task of a job, and return the failures known of the job."""
         with self._lock:
             if self._timer is not None:
                 self._timer.cancel()
             if self._job is None or self._job.id != job.id:
                 self._job, self._sources = job, {}
             self._job.failures.update(job.failures)
-            return self._job
+            return self._job.failures
 
     def unpack(self, value: Any, shared: list[SharedX]) -> Any:
         """Return what a parcel stands for, and list its source in ``shared``."""

@@ -42,6 +42,7 @@ SKLEARN_PATCHES: Table = {
     **{p: partial(_functions.importance_reader, p) for p in targets.IMPORTANCE_READERS},
     **{path: partial(_functions.fold_maker, path) for path in targets.FOLD_MAKERS},
     targets.FRAME_MAKER: _functions.frame_maker,
+    targets.DISPATCH_CHECK: _functions.dispatch_check,
     "joblib's hashing": _hashing.device_arrays_by_value,
     # Last, since the others import modules that define estimators.
     "the methods of estimators": _methods.estimator_methods,

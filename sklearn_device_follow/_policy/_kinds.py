@@ -37,16 +37,21 @@ class Traits(NamedTuple):
     has_sub_estimators: bool  # or may have, as far as the class tells
     is_search: bool
     optional_y: bool
+    is_plain: bool  # scikit-learn's own, and without sub-estimators
 
 
-_TRAITS: weakref.WeakKeyDictionary[type, Traits] = weakref.WeakKeyDictionary()
+_TRAITS: dict[int, Traits] = {}  # by id, which is quicker than by weak reference
+PLAIN_CLASSES: set[type] = set()  # those seen so far, for the quickest test
 
 
 def traits_of(cls: type) -> Traits:
     """Return the traits of an estimator class."""
-    traits = _TRAITS.get(cls)
+    traits = _TRAITS.get(id(cls))
     if traits is None:
-        traits = _TRAITS[cls] = _find_traits(cls)
+        traits = _TRAITS[id(cls)] = _find_traits(cls)
+        if traits.is_plain:
+            PLAIN_CLASSES.add(cls)
+        weakref.finalize(cls, _TRAITS.pop, id(cls), None).atexit = False
     return traits
 
 
@@ -83,9 +88,8 @@ def _find_traits(cls: type) -> Traits:
     )
     y = _parameters(getattr(base, "fit", None)).get("y")
     optional_y = y is not None and y.default is None
-    return Traits(
-        kind, is_sklearns(cls), base, nests, classes.SEARCH in names, optional_y
-    )
+    own, is_search = is_sklearns(cls), classes.SEARCH in names
+    return Traits(kind, own, base, nests, is_search, optional_y, own and not nests)
 
 
 def is_third_party(owner: type) -> bool:
@@ -151,11 +155,13 @@ def sub_estimators(estimator: Any, ensembles: bool = True) -> Iterator[Any]:
     ``ensembles`` includes the lists that a fit made, which can be long.
     """
     for name, value in state_of(estimator).items():
+        if value is None or type(value) is bool:  # the commonest parameters
+            continue
         if type(value) is list or type(value) is tuple:
             for item in value if ensembles or not is_learnt(name) else ():
                 if type(item) is tuple and len(item) > 1:
                     item = item[1]
-                if is_estimator(item):
+                if hasattr(type(item), "fit"):
                     yield item
                 elif not isinstance(item, str | None):
                     break

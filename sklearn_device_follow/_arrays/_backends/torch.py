@@ -65,6 +65,8 @@ class Torch(Backend):
         return self.find_device(_accelerator() or _CPU)
 
     def find_device(self, spec: Any) -> Any:
+        if type(spec) in (str, torch.device) and str(spec) == "cpu":
+            return _CPU
         kind = _torch_simulator.KIND
         is_simulated = isinstance(spec, str) and spec.partition(":")[0] == kind
         if is_simulated and not hasattr(torch, kind):
