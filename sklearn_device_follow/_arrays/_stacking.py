@@ -38,7 +38,11 @@ def stack(value: Any) -> Any:
     backend = place._backend
     if any(backend_of(a) is not backend or a.shape != first.shape for a in arrays):
         return value
-    with assigned(OBSERVERS, ()), backend.entered(place.device):
+    with (
+        assigned(OBSERVERS, ()),
+        backend.entered(place.device),
+        backend.exact_arithmetic(place.device),
+    ):
         names = [backend.dtype_name(array.dtype) for array in arrays]
         if len(set(names)) > 1:  # torch would round int64 beside float32
             common = np.result_type(*map(in_numpy, set(names)))

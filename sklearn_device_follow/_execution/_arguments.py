@@ -18,7 +18,11 @@ from ._labels import Labels
 
 
 def arguments_at(
-    call: Call, decision: Decision, traits: Traits, labels: Labels | None, overwrites: bool
+    call: Call,
+    decision: Decision,
+    traits: Traits,
+    labels: Labels | None,
+    overwrites: bool,
 ) -> dict[str, Any]:
     """Return the call's arguments, with X and what follows it in one place."""
     place = decision.place

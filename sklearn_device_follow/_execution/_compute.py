@@ -152,7 +152,9 @@ class MethodTask(Task):
 
         info = fit_info_of(estimator) if self.continues or not call.fits else None
         labels = self._labels(decision, info)
-        values = arguments_at(call, decision, self.traits, labels, self.facts.overwrites)
+        values = arguments_at(
+            call, decision, self.traits, labels, self.facts.overwrites
+        )
         if decision is WANTS_FRAME and call.frame is not None:
             values[call.X_key] = call.frame  # for its names and its index
         if snapshot.keeps_input:

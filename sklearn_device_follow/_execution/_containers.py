@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
+from .._arrays._stacking import stacked
 from ._rows import Rows
 
 _MAX_DEPTH = 5
@@ -60,6 +61,15 @@ def placed(value: Any, place: Placement, name: str) -> Any:
             return array.shared.at(place)
         return array if locate(array) is place else bring(array, place, name)
 
+    if place is HOST and type(value) is list and value:
+        is_scalar = getattr(value[0], "ndim", None) == 0
+        if is_scalar and (scalars := stacked(value)) is not value:
+            return list(one(scalars, name))  # in one move
+    if place is HOST and type(value) is dict and not all_on_host((value,)):
+        return {
+            k: placed(v, place, str(k)) if type(v) is list else mapped(one, v, str(k))
+            for k, v in value.items()
+        }
     return mapped(one, value, name)
 
 

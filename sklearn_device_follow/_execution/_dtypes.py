@@ -1,24 +1,30 @@
 """Give the arrays of a call on a device the dtypes that NumPy would compute in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from .._arrays._backends import Array, backend_of
 from .._arrays._dtypes import DTYPES, in_numpy
+from .._arrays._errors import is_final
+from .._arrays._move import move
 from .._arrays._placement import Placement, locate
 from .._policy._dtypes import Dtypes, dtypes_for
 from .._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from .._sklearn_compat import dtypes as known
 from .._sklearn_compat.dtypes import Loss
+from ..exceptions import DeviceTransferError
 from ._call import Call
 from ._containers import device_arrays, mapped
 from ._context import CallContext
+from ._gradients import passing_gradients
 from ._precision import require_conditioning, require_finite, require_precision
 
 _WIDE = ("float32", "float64")
+_LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")  # which float32 may round
 
 
 def _name(value: Any, place: Placement) -> str | None:
@@ -31,6 +37,12 @@ def _cast(value: Any, place: Placement, dtype: str | None) -> Any:
     if dtype is None or _name(value, place) in (None, dtype):
         return value
     return place._backend.astype(value, dtype)
+
+
+def _refuse_complex(dtypes: Iterable[str | None]) -> None:
+    """Raise scikit-learn's own error, which it gives only for NumPy's arrays."""
+    if any(dtype and dtype.startswith("complex") for dtype in dtypes):
+        check_array(np.empty((0, 0), complex))
 
 
 def _finished(result: Any, place: Placement, dtypes: Dtypes, checks: bool) -> Any:
@@ -62,12 +74,15 @@ class MethodDtypes:
         if call.fits and tags_of(call.estimator).estimator_type == "regressor":
             targets.append(call.y_key)
         targets = [name for name in targets if _name(values.get(name), place)]
+        _refuse_complex(_name(values[name], place) for name in targets)
         reads_X = call.transforms if self._class in known.STATELESS else call.fits
         if dtypes.narrowed and reads_X:
             groups = {call.X_key: ([values[call.X_key]], self._arithmetic.loss)}
             if call.y_key in targets:
                 groups[call.y_key] = [values[call.y_key]], Loss.CENTRES
             require_precision(groups, state)
+        elif dtypes.narrowed and not call.fits and self._given in _LONG_INTEGERS:
+            require_precision({call.X_key: ([self._X], Loss.DIFFERENCES)}, state)
         if dtypes.compute is None:
             return
         if call.fits or not known.multiplies_as_given(self._class, state):
@@ -81,7 +96,8 @@ class MethodDtypes:
         call, dtypes = self._call, self._dtypes
         checks = dtypes.narrowed and self._given != "float32"
         if not call.fits:
-            result = call.run(values, context)
+            with passing_gradients(values.values()):
+                result = call.run(values, context)
             checks &= call.method.name != "predict_log_proba"  # log 0 is infinite
         elif known.standardizes(self._class):
             result = self._standardize(values, context)
@@ -96,10 +112,14 @@ class MethodDtypes:
         call, estimator = self._call, context.estimator
         X, key = values[call.X_key], call.X_key
         if self._dtypes.narrowed:
-            with _centred(vars(estimator), values, key, call.method.name == "partial_fit"):
+            with _centred(
+                vars(estimator), values, key, call.method.name == "partial_fit"
+            ):
                 result = call.run(values, context)
         elif self._given == "float16":  # which it would multiply by float64 weights
-            result = call.run({**values, key: _cast(X, self._place, "float64")}, context)
+            result = call.run(
+                {**values, key: _cast(X, self._place, "float64")}, context
+            )
         else:
             return call.run(values, context)
         with context:
@@ -169,6 +189,22 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     return changes, _cast(X, place, dtype)
 
 
+def side_by_side(blocks: list[Any], place: Placement, dtype: str) -> Array | None:
+    """Join blocks in NumPy's dtype, unless the device's would round their integers."""
+    backend, device = place._backend, place.device
+    with backend.entered(device), backend.exact_arithmetic(device):
+        try:
+            if dtype in backend.dtypes(device):
+                blocks = [_cast(move(b, place, "X"), place, dtype) for b in blocks]
+            else:
+                blocks = [move(block, place, "X", dtype) for block in blocks]
+        except DeviceTransferError as error:
+            if is_final(error):
+                raise
+            return None
+        return place.xp.concat(blocks, axis=1)
+
+
 class FunctionDtypes:
     """The casts and checks around one of scikit-learn's functions on a device."""
 
@@ -185,6 +221,7 @@ class FunctionDtypes:
     def prepare(self, values: dict[str, Any]) -> None:
         """Cast the arguments, having checked that the device's floats will do."""
         place, dtypes = self._place, self._dtypes
+        _refuse_complex(self._given.values())
         data = [key for key in self._given if key != "sample_weight"]
         if dtypes.narrowed and data:
             group = [values[key] for key in data], self._arithmetic.loss

@@ -19,7 +19,7 @@ from ._containers import hosted, on_host
 from ._context import users_dispatch
 from ._dtypes import FunctionDtypes
 from ._executor import Task, execute, run_on_host
-from ._gradients import has_graph
+from ._gradients import has_graph, passing_gradients
 from ._meta import hand_on_rows, is_users_scorer
 from ._outputs import move_output, move_predictions
 from ._plan import plan_folds
@@ -69,7 +69,11 @@ class _FunctionTask(Task):
             dtypes.prepare(values)
             if snapshot.keeps_input and not decision.known:
                 snapshot.add_arrays(values.values())
-            with snapshot.watching(), np.errstate(all="ignore"):
+            with (
+                snapshot.watching(),
+                np.errstate(all="ignore"),
+                passing_gradients(values.values()),
+            ):
                 result = call.run(values, call.context(suspended=True, dispatch=True))
             return dtypes.finish(result)
 

@@ -1,10 +1,13 @@
-"""Keep autograd's graph out of a fitted model, and let its transforms pass gradients."""
+"""Keep autograd's graph out of a fitted model, and let its use pass gradients."""
 
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from .._arrays._backends import backend_of
 from .._arrays._placement import locate
 from .._policy._kinds import learnt_state, state_of
+from .._reversible import NOTHING
 from ._containers import device_arrays, mapped
 
 
@@ -12,6 +15,13 @@ def has_graph(value: Any) -> bool:
     """Tell whether a value is an array for which autograd records operations."""
     backend = backend_of(value)
     return backend is not None and backend.detach(value) is not value
+
+
+def passing_gradients(values: Iterable[Any]) -> AbstractContextManager[Any]:
+    """Return the block in which scikit-learn's code may work in place on these."""
+    for value in filter(has_graph, values):
+        return locate(value)._backend.differentiable_writes()
+    return NOTHING
 
 
 def detached(value: Any, copy: bool) -> Any:
@@ -32,7 +42,9 @@ def detach_fitted(estimator: Any, inputs: list[Any]) -> None:
 
     def is_kept(array: Any) -> bool:
         is_input = any(array is given for given in inputs)
-        return has_graph(array) and (is_input or locate(array)._backend.is_result(array))
+        return has_graph(array) and (
+            is_input or locate(array)._backend.is_result(array)
+        )
 
     def detach(array: Any, name: str) -> Any:
         return detached(array, copy=False) if is_kept(array) else array

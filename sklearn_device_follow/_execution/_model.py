@@ -32,7 +32,9 @@ def run_parts(call: Call, decision: Decision) -> Any:
     call.decision = decision
     y = call.values.get(call.y_key)
     # Only the predictions need to meet y, and the metric sees to the rest.
-    output = _scored_at(call.estimator, y) if call.method.name == "score" else call.output
+    output = (
+        _scored_at(call.estimator, y) if call.method.name == "score" else call.output
+    )
     context = call.context(output=output, pipeline=call.pipeline)
     context.third_party = None
     with ExitStack() as stack:
@@ -100,7 +102,9 @@ def with_gradient(call: Call, output: Any) -> Any:
     if has_graph(output) or outputs_frames(estimator):
         return output
     if call.decision.place is HOST:
-        if not (is_dense_numeric(output) and _inference.supports(estimator, "transform")):
+        if not (
+            is_dense_numeric(output) and _inference.supports(estimator, "transform")
+        ):
             return output
         if _inference.transform_equals_fit_transform(estimator):
             output = None  # which need not be uploaded

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._arrays._dtypes import NUMPY
+from .._arrays._dtypes import DTYPES, NUMPY, in_numpy
 from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._placement import HOST, locate
@@ -19,6 +19,7 @@ from ._call import Call
 from ._codes import is_dense_numeric
 from ._containers import all_on_host, on_host
 from ._context import CONTEXT, CallContext, DeferredMove, PipelineState
+from ._dtypes import side_by_side
 from ._executor import run_on_host
 from ._facts import describe
 from ._outputs import move_output, move_result, move_transformed
@@ -81,10 +82,10 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
         for block in Xs
         if (locate(block) is not HOST or is_dense_numeric(block)) and block.ndim == 2
     ]
-    if len(dtypes) == len(Xs) and NUMPY.issuperset(dtypes):
-        dtype = np.result_type(*dtypes).name
-        with place._backend.entered(place.device):
-            return place.xp.concat([move(b, place, "X", dtype) for b in Xs], axis=1)
+    if len(dtypes) == len(Xs) and DTYPES.keys() >= set(dtypes):
+        dtype = np.result_type(*map(in_numpy, dtypes)).name
+        if (joined := side_by_side(Xs, place, dtype)) is not None:
+            return joined
     with as_on_host:
         result = join(union, [on_host(block, "X") for block in Xs], **kwargs)
     return result if scipy.sparse.issparse(result) else move_output(result, place, "X")

@@ -85,7 +85,7 @@ def _flags(
     is_rounded = xp.any(rounded, axis=0)
     varies = (spread > 0) | is_rounded
     if loss in (Loss.CENTRES, Loss.SQUARES):
-        too_small, n_terms = xp.any(varies & (spread < _SMALLEST)), n_rows
+        too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
     else:
         too_small = (xp.max(size) > 0) & (xp.max(size) < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))

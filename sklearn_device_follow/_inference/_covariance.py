@@ -33,7 +33,10 @@ def _gaussian(call: Call, location: Any, *_: Any) -> _Gaussian:
     precision = np.asarray(call.estimator.get_precision(), dtype=np.float64)
     values, axes = np.linalg.eigh((precision + precision.T) / 2)
     if not values[0] > values[-1] * len(values) * np.finfo(float).eps:
-        raise PrecisionError("the covariance is singular, so rounding decides the result", "Drop the columns that the others determine.")
+        raise PrecisionError(
+            "the covariance is singular, so rounding decides the result",
+            "Drop the columns that the others determine.",
+        )
     constant = (np.log(values).sum() - len(values) * np.log(2 * np.pi)) / 2
     rotate = Affine(call.upload(axes), center=call.upload_split(location))
     return _Gaussian(rotate, call.upload(values), float(constant))

@@ -61,7 +61,8 @@ def _normalization(call: Call, normalization: Any) -> Array:
     loses_digits = call.narrowed and normalization.dtype != FLOAT32
     if loses_digits and np.linalg.cond(normalization) > _MAX_CONDITION:
         raise PrecisionError(
-            f"the kernel of the components is too near singular for {call.dtype}", FEWER_COMPONENTS
+            f"the kernel of the components is too near singular for {call.dtype}",
+            FEWER_COMPONENTS,
         )
     return call.upload(normalization.T)
 

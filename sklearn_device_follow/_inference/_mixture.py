@@ -39,7 +39,7 @@ def _weighted_log_densities(call: Call) -> Array:
     if has_matrices and call.input_dtype.kind != "f":
         raise PrecisionError(
             "scikit-learn truncates this mixture's distances when X holds integers",
-            "Convert X to floats."
+            "Convert X to floats.",
         )
     means, factors, constant = call.cached(_components, *_ARRAYS, "covariance_type")
     squares = [

@@ -193,9 +193,9 @@ def kernel_of(name: str, parameters: Mapping[str, Any]) -> str:
 def function_needs(name: str, arguments: Mapping[str, Any]) -> Iterator[str]:
     """Yield what a function needs of a device, beyond the array API's basics."""
     metric = arguments.get("metric")
-    if name == "pairwise_distances" and isinstance(metric, str):
-        if metric not in _DISTANCES:  # it is SciPy's
-            yield NUMPY
+    is_scipys = isinstance(metric, str) and metric not in _DISTANCES
+    if name == "pairwise_distances" and is_scipys:
+        yield NUMPY
     if kernel_of(name, arguments) in _FUNCTIONS_THAT_WRITE:
         yield WRITES
 

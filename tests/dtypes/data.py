@@ -88,4 +88,6 @@ def values_of(kind, Z, positive=False):
 
 def on_device(kind, place, array):
     is_bfloat16 = kind.dtype == "bfloat16" and array.dtype == np.float32
-    return sdf.move_to(place, array, dtype="bfloat16" if is_bfloat16 else None, copy=True)
+    return sdf.move_to(
+        place, array, dtype="bfloat16" if is_bfloat16 else None, copy=True
+    )

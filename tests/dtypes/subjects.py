@@ -129,7 +129,9 @@ class Estimator:
             if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
             if isinstance(value, float) or hasattr(value, "dtype")
         }
-        for method in ("decision_function", "predict", "transform") if "X" in data else ():
+        for method in (
+            ("decision_function", "predict", "transform") if "X" in data else ()
+        ):
             if hasattr(model, method) and not self.name.startswith("LinearDisc"):
                 narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
                 other = self.fit({**data, "X": narrow})
@@ -201,9 +203,9 @@ def _estimators():
         computes = traits_of(type(estimator)).kind is Kind.COMPUTES
         if name in _META or (computes and tags_of(estimator).array_api_support):
             yield Estimator(name, fits=True)
-        if name not in _VARIANTS and computes:
-            if any(_inference.supports(estimator, method) for method in METHODS):
-                yield Estimator(name, fits=False)
+        follows_X = any(_inference.supports(estimator, method) for method in METHODS)
+        if follows_X and name not in _VARIANTS:
+            yield Estimator(name, fits=False)
 
 
 SUBJECTS = [

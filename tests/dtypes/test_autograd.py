@@ -109,7 +109,8 @@ def test_partial_fit_keeps_no_batch_alive(leaf):
     scaler = StandardScaler()
     for batch in (leaf * 2).split(30):
         scaler.partial_fit(batch, sample_weight=batch[:, 0] ** 2)
-    assert not (scaler.mean_.requires_grad or scaler.n_samples_seen_.requires_grad)
+    assert not scaler.mean_.requires_grad
+    assert not scaler.n_samples_seen_.requires_grad
     assert_close(scaler.mean_, np.average(2 * X, axis=0, weights=X[:, 0] ** 2))
 
 

@@ -80,7 +80,9 @@ def test_lists_in_metrics(metric, place):
     true, predicted, weights = (rows(place, a) for a in (LABELS, guess, WEIGHTS))
     for y in true, LABELS:
         with sdf.record_transfers() as log:
-            assert metric(y, predicted, sample_weight=weights) == pytest.approx(expected)
+            assert metric(y, predicted, sample_weight=weights) == pytest.approx(
+                expected
+            )
         assert len(log) < 30
 
 
@@ -109,8 +111,9 @@ def test_lists_in_train_test_split(place):
 
 def test_batches_of_unequal_length_are_refused_as_numpys_are(place):
     batches = list(sdf.move_to(place, LABELS).split(50))
-    with pytest.raises(ValueError, match="inhomogeneous|legacy multi-label"):
-        accuracy_score(batches, batches)
+    for given in batches, np.split(LABELS, [50]):
+        with pytest.raises(ValueError, match="unknown is not supported"):
+            accuracy_score(given, given)
 
 
 @pytest.fixture(params=["to_sparse_coo", "to_sparse_csr"])
@@ -143,7 +146,9 @@ def test_sparse_tensors_in_cross_validation_and_functions(sparse):
     expected = cross_val_score(Ridge(), matrix, LABELS)
     assert_close(cross_val_score(Ridge(), sparse, LABELS), expected)
     assert_close(cosine_similarity(sparse), cosine_similarity(matrix))
-    assert_close(cosine_similarity(sparse.to_dense(), sparse), cosine_similarity(matrix))
+    assert_close(
+        cosine_similarity(sparse.to_dense(), sparse), cosine_similarity(matrix)
+    )
     train, _ = train_test_split(sparse, random_state=0)
     assert_close(train.toarray(), train_test_split(SPARSE, random_state=0)[0])
 

@@ -67,7 +67,9 @@ CALLS = {
     "list-of-bfloat16": lambda: MinMaxScaler().fit_transform(list(X.bfloat16())),
     "linear_kernel": lambda: linear_kernel(X),
     "rbf_kernel": lambda: rbf_kernel(X, X[:3]),
-    "metric": lambda: np.array(mean_squared_error(Y, Y + X[:, 0], sample_weight=WEIGHTS)),
+    "metric": lambda: np.array(
+        mean_squared_error(Y, Y + X[:, 0], sample_weight=WEIGHTS)
+    ),
     "r2_score": lambda: np.array(r2_score(Y.int(), Y + X[:, 0])),
 }
 

@@ -40,7 +40,9 @@ def wide(request):
 
 
 def test_metric_of_large_integers(place):
-    true, predicted = sdf.move_to(place, [1700000000, 1700000010], [1700000030, 1700000020])
+    true, predicted = sdf.move_to(
+        place, [1700000000, 1700000010], [1700000030, 1700000020]
+    )
     assert mean_absolute_error(true, predicted) == 20
 
 
@@ -161,7 +163,12 @@ def test_bfloat16_without_jax(torch):
 
 @pytest.mark.parametrize(
     "call",
-    [StandardScaler().fit, PCA().fit, cosine_similarity, normalize],
+    [
+        lambda X: StandardScaler().fit(X),
+        lambda X: PCA().fit(X),
+        cosine_similarity,
+        normalize,
+    ],
     ids=["StandardScaler", "PCA", "cosine_similarity", "normalize"],
 )
 def test_complex_is_refused(call, wide):

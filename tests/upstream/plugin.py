@@ -50,7 +50,9 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         item
         for item in items
-        if not (item.nodeid.startswith(ON_DEVICE) and _NOT_FOR_THE_DEVICE.search(item.name))
+        if not (
+            item.nodeid.startswith(ON_DEVICE) and _NOT_FOR_THE_DEVICE.search(item.name)
+        )
     ]
     for reason, patterns in EXPECTED_FAILURES.items():
         for pattern in patterns:
@@ -58,10 +60,13 @@ def pytest_collection_modifyitems(items):
             found = [
                 item
                 for item in items
-                if name in item.nodeid and _matches(item.nodeid.rpartition("/")[2], pattern)
+                if name in item.nodeid
+                and _matches(item.nodeid.rpartition("/")[2], pattern)
             ]
             if not found:
-                raise pytest.UsageError(f"No test matches the expected failure {pattern}")
+                raise pytest.UsageError(
+                    f"No test matches the expected failure {pattern}"
+                )
             for item in found:
                 item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
     return (yield)

@@ -254,6 +254,10 @@ class Backend:
         """Return the array without its autograd graph, or itself if it has none."""
         return array
 
+    def differentiable_writes(self) -> AbstractContextManager[Any]:
+        """Return a block in which writing to an array spoils no later gradient."""
+        return NOTHING
+
     def is_result(self, array: Array) -> bool:
         """Tell whether an array comes from an operation that autograd has recorded."""
         return False

@@ -1,8 +1,9 @@
 """Turn off the modes of torch that change results."""
 
 import functools
+import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -23,6 +24,26 @@ def exact_arithmetic(device: Any) -> AbstractContextManager[Any]:
         if torch.is_autocast_enabled(kind):
             blocks.append(torch.autocast(kind, enabled=False))
     return NOTHING if blocks == [NOTHING, NOTHING] else _all_of(blocks)
+
+
+@contextmanager
+def differentiable_writes() -> Iterator[None]:
+    """Have autograd save copies, since the code in the block overwrites its arrays."""
+    _spend_asarray_warning()
+    hooks = torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: tensor.detach().clone(), lambda tensor: tensor
+    )
+    with ExitStack() as stack:
+        with suppress(RuntimeError):  # torch.func forbids hooks
+            stack.enter_context(hooks)
+        yield
+
+
+@functools.cache
+def _spend_asarray_warning() -> None:
+    # torch warns, once, that asarray now keeps the graph, which is what we want of it.
+    with warnings.catch_warnings(action="ignore"):
+        torch.asarray(torch.zeros(1, device="cpu", requires_grad=True))
 
 
 @functools.cache

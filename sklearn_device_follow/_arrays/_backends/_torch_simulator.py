@@ -187,6 +187,13 @@ class SimulatedTensor(torch.Tensor):
         with _unseen():
             return f"{repr(_values(self))[:-1]}, device='{self.device}')"
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        if (
+            self.is_leaf and self.storage_offset()
+        ):  # torch would copy the shell's storage
+            return self.detach().clone().requires_grad_(self.requires_grad)
+        return super().__deepcopy__(memo)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         with _unseen():
             values = self.detach().cpu()

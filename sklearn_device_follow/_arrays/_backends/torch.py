@@ -18,7 +18,7 @@ from .._errors import NEVER_DENSE, Refusal, is_final
 from . import _torch_linalg, _torch_simulator
 from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
-from ._torch_arithmetic import exact_arithmetic
+from ._torch_arithmetic import differentiable_writes, exact_arithmetic
 from ._torch_guard import TorchGuard
 from ._watching import ON_HOST, SCALAR_READS, Sighting, Spotter, call_watched, where
 
@@ -164,6 +164,9 @@ class Torch(Backend):
 
     def detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
+
+    def differentiable_writes(self) -> AbstractContextManager[Any]:
+        return differentiable_writes()
 
     def is_result(self, array: Array) -> bool:
         return array.grad_fn is not None
