@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sklearn.pipeline import Pipeline
+
 from .._config import OVERRIDES, PROCESS
 from .._policy._kinds import (
     PLAIN_CLASSES,
@@ -43,11 +45,17 @@ def is_wrapped(estimator: Any, _outer: tuple[int, ...] = ()) -> bool:
     key = id(estimator)
     if key in WRAPPED:
         return True
-    if key in _outer or traits_of(type(estimator)).is_plain:
+    if type(estimator) is Pipeline and type(estimator.steps) is list:  # in short
+        parts: Any = [step[-1] for step in estimator.steps if type(step) is tuple]
+    elif traits_of(type(estimator)).is_plain:
         return False
-    for part in sub_estimators(estimator, ensembles=False):
+    else:
+        parts = sub_estimators(estimator, ensembles=False)
+    for part in parts:
         if id(part) in WRAPPED or (
-            type(part) not in PLAIN_CLASSES and is_wrapped(part, (*_outer, key))
+            type(part) not in PLAIN_CLASSES
+            and id(part) not in _outer
+            and is_wrapped(part, (*_outer, key))
         ):
             return True
     return False

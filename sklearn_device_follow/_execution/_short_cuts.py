@@ -31,6 +31,7 @@ from ._outputs import move_output
 from ._profiling import is_profiling
 
 NOT_TAKEN = object()
+_ON_HOST = frozenset({None, HOST, "unchanged"})
 
 # For a class, a method, a device and a dtype: whether the decision is to run as it is.
 _AS_IT_IS: dict[tuple[type, str, Placement, Any], bool] = {}
@@ -52,11 +53,11 @@ def on_host(
     if parent is not None and (
         parent.shared
         or parent.users_dispatch is not None
-        or parent.output not in (None, HOST, "unchanged")
+        or parent.output not in _ON_HOST
         or (parent.pipeline is not None and parent.pipeline.deferred)
     ):
         return NOT_TAKEN
-    if traits.kind is Kind.COMPUTES:
+    if traits.is_plain or traits.kind is Kind.COMPUTES:
         state = state_of(estimator)
         if FIT_INFO in state or not all_on_host(state.values()):
             return NOT_TAKEN

@@ -12,7 +12,7 @@ from .._arrays._placement import HOST, locate
 from .._execution import _functions as handlers
 from .._execution._call import Call, Method
 from .._execution._containers import all_on_host, on_host
-from .._execution._context import CONTEXT, is_following
+from .._execution._context import CONTEXT, SUSPENDED, is_following
 from .._execution._entry import WRAPPED, is_wrapped, run
 from .._execution._pipelines import join_blocks
 from .._policy._kinds import is_estimator
@@ -187,7 +187,9 @@ def frame_maker() -> Patch:
             data = on_host(data, "X")
         return make_frame(method, data, X, estimator)
 
-    patch = FunctionPatch(make_frame, following, lambda: CONTEXT.get() is not None)
+    patch = FunctionPatch(
+        make_frame, following, lambda: CONTEXT.get() not in (None, SUSPENDED)
+    )
     return replaced(*targets.find(targets.FRAME_MAKER), patch)
 
 

@@ -31,12 +31,13 @@ def intercept(
     if not applies(method.third_party, estimator):
         return method.function(estimator, *args, **kwargs)
     traits = traits_of(type(estimator))
-    kind = traits.kind
-    if kind is Kind.PIPELINE and isinstance(estimator.steps, list):
+    if traits.is_plain:
+        pass
+    elif traits.kind is Kind.PIPELINE and isinstance(estimator.steps, list):
         for step in estimator.steps:  # as below, but quickly
             if type(step) is tuple and not isinstance(step[-1], BaseEstimator):
                 adopt(step[-1])
-    elif kind is not Kind.COMPUTES:
+    elif traits.kind is not Kind.COMPUTES:
         for part in sub_estimators(estimator, ensembles=False):
             adopt(part)
     return follow(method, estimator, traits, args, kwargs)
