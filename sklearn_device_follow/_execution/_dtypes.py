@@ -11,7 +11,7 @@ from .._arrays._backends import Array, backend_of
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final
 from .._arrays._move import move
-from .._arrays._placement import Placement, locate
+from .._arrays._placement import HOST, Placement, locate
 from .._policy._dtypes import Dtypes, dtypes_for
 from .._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from .._sklearn_compat import dtypes as known
@@ -21,7 +21,12 @@ from ._call import Call
 from ._containers import device_arrays, mapped
 from ._context import CallContext
 from ._gradients import passing_gradients
-from ._precision import require_conditioning, require_finite, require_precision
+from ._precision import (
+    require_conditioning,
+    require_finite,
+    require_like_scales,
+    require_precision,
+)
 
 _WIDE = ("float32", "float64")
 _LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")  # which float32 may round
@@ -61,6 +66,8 @@ class MethodDtypes:
         base = traits_of(type(call.estimator)).sklearn_base
         self._class = getattr(base, "__name__", "")
         self._X, self._given = X, _name(X, place)
+        if call.fits and _name(call.X, HOST) == "float64":  # it may be narrowed by now
+            self._given = "float64"
         shape = getattr(X, "shape", ())
         state = state_of(call.estimator)
         self._arithmetic = known.arithmetic_of(self._class, state, shape)
@@ -105,7 +112,11 @@ class MethodDtypes:
             result, state = call.run(values, context), state_of(context.estimator)
             if checks and (root := known.inverse_root(self._class, state)) is not None:
                 require_conditioning(root)
-            known.restore_rows(self._class, state, self._X)
+            if self._given != "bfloat16":
+                known.restore_rows(self._class, state, self._X)
+            variances = known.eigenvalues(self._class, state)
+            if variances is not None and dtypes.compute == "float32":
+                require_like_scales(variances, values[call.X_key])
         return _finished(result, self._place, dtypes, checks)
 
     def _standardize(self, values: dict[str, Any], context: CallContext) -> Any:
@@ -174,11 +185,11 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     Other libraries refuse to multiply float32 by float64, or by integers.
     """
     state = state_of(estimator)
-    weights: Any = state.get("coef_", state.get("components_"))
+    weights: Any = state.get("coef_", state.get("components_", state.get("means_")))
     if locate(weights) is not place or weights.dtype == X.dtype:
         return {}, X
     names = [in_numpy(place._backend.dtype_name(a.dtype)) for a in (weights, X)]
-    if DTYPES[names[0]].kind != "f":  # they are rows of X, kept as they were given
+    if "coef_" not in state and names[0] not in _WIDE:  # rows of X, as they were given
         names[0] = "float64"
     dtype = place._backend.nearest_dtype(place.device, np.result_type(*names).name)
     changes = {

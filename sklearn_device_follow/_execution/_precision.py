@@ -19,9 +19,13 @@ _TOLERANCE = 1e-3  # of the scale of a result
 # The columns' standard deviations are not computed, but taken as this share of a range.
 _DEVIATION = 0.25
 _SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
+_RATIO = 2000  # of two columns' spreads, from which a covariance loses the smaller
+_UNLIKE = "the scales of {}'s columns differ too much for float32"
 _PROBLEMS = (
     ("the squares of {}'s values do not fit in float32", RESCALE),
     ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
+    ("{} is too large or too small for this solver to converge in float32", RESCALE),
+    (_UNLIKE, RESCALE),
 )
 
 
@@ -81,20 +85,21 @@ def _flags(
     lows, highs, rounded = (xp.stack(part) for part in zip(*extremes, strict=True))
     low, high = xp.min(lows, axis=0), xp.max(highs, axis=0)
     size = xp.maximum(-low, high)
+    largest = xp.max(size)
     spread = _DEVIATION * (high - low)
     is_rounded = xp.any(rounded, axis=0)
     varies = (spread > 0) | is_rounded
-    if loss in (Loss.CENTRES, Loss.SQUARES):
+    if loss in (Loss.CENTRES, Loss.SCALES, Loss.SQUARES, Loss.STEPS):
         too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
     else:
-        too_small = (xp.max(size) > 0) & (xp.max(size) < _SMALLEST)
+        too_small = (largest > 0) & (largest < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
-    too_large = xp.max(size) > _LARGEST / math.sqrt(n_terms)
+    too_large = largest > _LARGEST / math.sqrt(n_terms)
 
     allowed = _TOLERANCE / _ROUNDING
-    if loss is Loss.CENTRES:
+    if loss in (Loss.CENTRES, Loss.SCALES):
         lost = varies & (size > allowed * spread)
-    elif loss is Loss.SQUARES:
+    elif loss in (Loss.SQUARES, Loss.STEPS):
         lost = varies & (size > math.sqrt(allowed) * spread)
     elif loss is Loss.DIFFERENCES:
         error = xp.sum(xp.where(is_rounded, size, 0.0))
@@ -106,7 +111,17 @@ def _flags(
     else:
         is_large = xp.any(is_rounded) | xp.any(rounded)
         lost = is_large & (loss is Loss.EXACT)
-    return [too_small | too_large, xp.any(lost)]
+    stalls = (largest > math.sqrt(allowed)) | ((largest > 0) & (largest < _TOLERANCE))
+    return [
+        too_small | too_large,
+        xp.any(lost),
+        stalls & (loss is Loss.STEPS),
+        _are_unlike(xp, spread) & (loss is Loss.SCALES),
+    ]
+
+
+def _are_unlike(xp: Any, spread: Array) -> Array:
+    return xp.any((spread > 0) & (spread * _RATIO < xp.max(spread)))
 
 
 def require_finite(arrays: Iterable[Array]) -> None:
@@ -128,3 +143,14 @@ def require_conditioning(inverse_root: Array) -> None:
     if not xp.max(values) * _ROUNDING < _TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
+
+
+def require_like_scales(eigenvalues: Array, X: Array) -> None:
+    """Raise if the columns' scales have put some eigenvalues below float32's rounding.
+
+    A covariance that is simply singular has such eigenvalues in float64 too.
+    """
+    xp = locate(X).xp
+    has_small = eigenvalues.shape[0] and eigenvalues[-1] < 1e-6 * eigenvalues[0]
+    if has_small and _are_unlike(xp, xp.max(X, axis=0) - xp.min(X, axis=0)):
+        raise PrecisionError(_UNLIKE.format("X"))

@@ -32,6 +32,8 @@ class Loss(enum.Enum):
     EXACT = enum.auto()  # the last digit of a value can matter
     CENTRES = enum.auto()  # the error grows with a column's offset over its spread
     SQUARES = enum.auto()  # and here with the square of that
+    SCALES = enum.auto()  # as CENTRES, and with the square of the columns' ratio
+    STEPS = enum.auto()  # as SQUARES, and a solver's steps stall on large values
     DIFFERENCES = enum.auto()  # as CENTRES, with all the columns taken together
     DISTANCES = enum.auto()  # as SQUARES, with all the columns taken together
     GAUSSIAN = enum.auto()  # the error is gamma times that of a squared distance
@@ -60,11 +62,11 @@ _ARITHMETIC = {
     "GaussianMixture": Arithmetic(loss=Loss.SQUARES),
     "GaussianNB": Arithmetic(Keeps.FLOATS),
     "KernelCenterer": Arithmetic(Keeps.FLOATS),
-    "LogisticRegression": Arithmetic(loss=Loss.SQUARES),
-    "LogisticRegressionCV": Arithmetic(loss=Loss.SQUARES),
+    "LogisticRegression": Arithmetic(loss=Loss.STEPS),
+    "LogisticRegressionCV": Arithmetic(loss=Loss.STEPS),
     "MaxAbsScaler": Arithmetic(Keeps.FLOATS, Loss.NONE),
     "MinMaxScaler": Arithmetic(Keeps.FLOATS),
-    "PoissonRegressor": Arithmetic(loss=Loss.SQUARES),
+    "PoissonRegressor": Arithmetic(loss=Loss.STEPS),
     "PolynomialFeatures": Arithmetic(Keeps.FLOATS, Loss.NONE),
     "StandardScaler": Arithmetic(Keeps.FLOATS, sums_in_float64=True),
     "additive_chi2_kernel": Arithmetic(Keeps.WIDE_FLOATS, Loss.DIFFERENCES, True, True),
@@ -97,7 +99,8 @@ def arithmetic_of(
     if name == "PCA" and pca_uses_covariance(parameters, shape):
         return Arithmetic(loss=Loss.SQUARES)
     if name in ("RidgeCV", "RidgeClassifierCV") and parameters.get("cv") is None:
-        return Arithmetic(Keeps.FLOATS, sums_in_float64=True)
+        loss = Loss.CENTRES if parameters.get("gcv_mode") == "svd" else Loss.SCALES
+        return Arithmetic(Keeps.FLOATS, loss, sums_in_float64=True)
     found = _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
     if found is _METRIC and parameters.get("sample_weight") is not None:
         return found._replace(keeps=Keeps.WIDE_RESULTS)
@@ -131,6 +134,12 @@ def averages_in_default_float(name: str) -> bool:
 def inverse_root(name: str, state: Mapping[str, Any]) -> Any:
     """Return the inverse square root of a matrix, if a fit has left one."""
     return state.get("normalization_") if name == "Nystroem" else None
+
+
+def eigenvalues(name: str, state: Mapping[str, Any]) -> Any:
+    """Return those of a covariance that a fit has kept. NumPy finds them in float64."""
+    is_eigh = name == "PCA" and state.get("_fit_svd_solver") == "covariance_eigh"
+    return state["explained_variance_"] if is_eigh else None
 
 
 def standardizes(name: str) -> bool:

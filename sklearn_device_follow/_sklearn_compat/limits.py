@@ -110,6 +110,9 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
     "StandardScaler": (Limit(WRITES, when=lambda p, _: p["with_std"]),),
 }
 
+# Given booleans, the transform of these takes every label for unseen.
+NO_BOOLEANS = frozenset({"LabelEncoder"})
+
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(
     {

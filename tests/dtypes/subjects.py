@@ -2,10 +2,11 @@
 
 import functools
 import inspect
+import warnings
 
 import numpy as np
 from sklearn import metrics, preprocessing
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import pairwise
 from sklearn.utils.validation import has_fit_parameter
 
@@ -27,10 +28,15 @@ METHODS = (
     "score_samples",
     "transform",
 )
+_STEPS = {"tol": 0, "max_iter": 4}  # or rounding may decide when to stop
 _VARIANTS = {
     "PCA-full": ("PCA", {"svd_solver": "full"}),
     "PCA-sketch": ("PCA-randomized", {"power_iteration_normalizer": "QR"}),
-    "GaussianMixture-diag": ("GaussianMixture-random", {"covariance_type": "diag"}),
+    "GaussianMixture-random": ("GaussianMixture-random", _STEPS),
+    "GaussianMixture-diag": (
+        "GaussianMixture-random",
+        {**_STEPS, "covariance_type": "diag"},
+    ),
     "MinMaxScaler-clip": ("MinMaxScaler", {"clip": True}),
     "Normalizer-l1": ("Normalizer", {"norm": "l1"}),
     "Nystroem-laplacian": ("Nystroem", {"kernel": "laplacian"}),
@@ -51,8 +57,15 @@ _UNCOMPARED |= {"alpha_", "best_index_", "refit_time_"}  # candidates may tie
 
 
 def build(name):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return clone(_prototype(name))
+
+
+@functools.cache
+def _prototype(name):
     case, parameters = _VARIANTS.get(name, (name, {}))
-    return catalogue.build(case).set_params(**parameters)
+    estimator = catalogue.build(case)
+    return estimator.set_params(**parameters) if parameters else estimator
 
 
 class Estimator:
@@ -67,6 +80,8 @@ class Estimator:
     def suits(self, kind):
         if self.name == "Ridge-auto" and kind.scale == "tiny":
             return False  # its solver on a device zeroes singular values under 1e-15
+        if self.name == "Nystroem" and kind.spread >= 1e9:
+            return False  # even float64 cannot tell that a row is at no distance from itself
         is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
         return kind.n_rows < 1000 or is_simple
 
@@ -96,7 +111,7 @@ class Estimator:
         arrays = [v for k, v in data.items() if k not in weights]
         return getattr(build(self.name), method)(*arrays, **weights)
 
-    def run(self, data, fitted=None):
+    def run(self, data, kind, fitted=None):
         """Return the results of each method, and the fitted attributes."""
         model = self.fit(data) if fitted is None else fitted
         first = data.get("X", data["y"])
@@ -117,10 +132,25 @@ class Estimator:
             results["predict"] = model.predict(first)
         if self.fits:
             results |= self._of_fits(model, data)
+        # Repeated rows make a kernel singular, and float32 then gives noise on NumPy too.
+        is_singular = kind.dtype == "bool" and self.name.startswith("Nystroem")
+        if self.fits and kind.scale == "plain" and "X" in data and not is_singular:
+            results |= self._with_float32(model, data)
         if self.name.startswith("LinearDiscriminant") and self.fits:
             for method in "transform", "fit_transform":  # the SVD picks the signs
                 results[method] = abs(results[method])
         return results
+
+    def _with_float32(self, model, data):
+        """Apply each of two models to the X of the other, which is float32."""
+        names = "decision_function", "predict", "transform"
+        method = next(name for name in names if hasattr(model, name))
+        narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
+        other = self.fit({**data, "X": narrow})
+        return {
+            "of float32": getattr(model, method)(narrow),
+            "fitted on float32": getattr(other, method)(data["X"]),
+        }
 
     def _of_fits(self, model, data):
         results = {
@@ -129,15 +159,6 @@ class Estimator:
             if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
             if isinstance(value, float) or hasattr(value, "dtype")
         }
-        for method in (
-            ("decision_function", "predict", "transform") if "X" in data else ()
-        ):
-            if hasattr(model, method) and not self.name.startswith("LinearDisc"):
-                narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
-                other = self.fit({**data, "X": narrow})
-                results["of float32"] = getattr(model, method)(narrow)
-                results["fitted on float32"] = getattr(other, method)(data["X"])
-                break
         if hasattr(model, "fit_transform"):
             results["fit_transform"] = self.fit(data, "fit_transform")
         if hasattr(model, "partial_fit"):
@@ -183,7 +204,7 @@ class Function:
         weights = 1 + np.arange(kind.n_rows) % 3
         return {"y_true": X[0], "y_pred": X[1], "sample_weight": weights}
 
-    def run(self, data, fitted=None):
+    def run(self, data, kind, fitted=None):
         call = functools.partial(self.function, **self.options)
         if "Y" in data:
             X, Y, few = data.values()
@@ -198,7 +219,7 @@ class Function:
 
 
 def _estimators():
-    for name in [*catalogue.CASES, *_VARIANTS]:
+    for name in dict.fromkeys([*catalogue.CASES, *_VARIANTS]):
         estimator = build(name)
         computes = traits_of(type(estimator)).kind is Kind.COMPUTES
         if name in _META or (computes and tags_of(estimator).array_api_support):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
@@ -25,9 +26,10 @@ from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
 DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 1e-2}
+NEGLIGIBLE = {"score": 1e-2, "intercept_": 1e-9}  # either is a difference of two terms
 SAMPLES = {True: 8, False: 2}  # for each subject, by whether it is fitted on the device
 ON_HOST = re.compile(r"runs on numpy/cpu: (?!X is on the host)(.*)")
-IS_OF_SCALE = re.compile("too far|overflow|not fit|would round")
+IS_OF_SCALE = re.compile("too far|too large|overflow|not fit|would round")
 IS_EXCEPTION = re.compile(r"\w+(Error|Exception|Warning): ")
 
 
@@ -48,6 +50,14 @@ def cases():
 CASES = list(cases())
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _patches_kept():
+    """Keep a fitted wrapper alive, so that each case need not patch every class."""
+    wrapper = sdf.FollowXTransformer(StandardScaler()).fit([[0.0], [1.0]])
+    yield
+    del wrapper
+
+
 class Reference(NamedTuple):
     data: dict
     fitted: object
@@ -59,7 +69,7 @@ def attempt(function, *args):
     with warnings.catch_warnings(action="ignore"):  # of convergence and overflow
         try:
             return function(*args)
-        except (ValueError, TypeError, ArithmeticError) as error:
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             return error
 
 
@@ -78,8 +88,10 @@ def reference(subject, kind):
     fitted = None if subject.fits else attempt(subject.fit, data)
     if isinstance(fitted, Exception):
         return Reference(data, fitted, fitted, [])
-    results = attempt(subject.run, data, fitted)
-    others = [attempt(subject.run, disturbed(data, d), fitted) for d in (99, 52)]
+    results = attempt(subject.run, data, kind, fitted)
+    others = [attempt(subject.run, disturbed(data, d), kind, fitted) for d in (99, 52)]
+    if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):
+        pytest.skip("rounding makes a matrix singular on NumPy")
     return Reference(data, fitted, results, [r for r in others if type(r) is dict])
 
 
@@ -109,8 +121,7 @@ def wrong_value(name, got, want, others, tolerance):
         share = np.mean(got != want)
         return f"{name} differs in {share:.0%}" * bool(share > 3 * rounding + 1e-3)
     scale = float(np.max(abs(want), where=np.isfinite(want), initial=0))
-    is_score = not want.ndim and ("score" in name or name in ("plain", "weighted"))
-    scale = max(scale, 1e-2 if is_score and tolerance > 1e-3 else 1e-300)
+    scale = max(scale, NEGLIGIBLE.get(name, 1e-300))
     rounding = max((distance(other, want) for other in others), default=0)
     error = distance(got, want)
     if error <= tolerance * scale:
@@ -128,7 +139,7 @@ def faults(results, expected, others, kind, place):
     used += [] if has_dtype(place, "float64") else ["float32"]
     for name, result in results.items():
         want = np.asarray(expected[name])
-        if name != "classes_" and wrong_dtype(result, want, place):  # which has y's
+        if name != "classes_" and wrong_dtype(result, want, place):  # it has y's
             yield f"{name} is {dtype_of(result)}, not {want.dtype}"
         dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
         tolerance = max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
@@ -145,7 +156,7 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     moved = {name: on_device(kind, place, array) for name, array in data.items()}
     caplog.set_level("DEBUG", "sklearn_device_follow")
     with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        results = attempt(subject.run, moved, fitted)
+        results = attempt(subject.run, moved, kind, fitted)
     for name, array in data.items():
         np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
 
@@ -155,7 +166,7 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
             record_property("differential", "raising, as on NumPy")
             return
         assert others, f"NumPy raises {expected!r}"
-        pytest.skip("NumPy raises in this dtype, though not in float64")
+        pytest.skip("NumPy's own rounding makes it raise")
     if isinstance(results, Exception):
         raise results
     found = list(faults(results, expected, others, kind, place))

@@ -1,7 +1,7 @@
 """Turn the switch on for scikit-learn's tests, and put the X of some on a device.
 
-In those, each call that a test makes of an estimator gets a copy of its X on the
-simulated accelerator. Results and fitted attributes come back to the host.
+In those, each call that a test makes of an estimator gets its X as a tensor, which is
+treated as one on a GPU would be. Results and fitted attributes come back to the host.
 """
 
 import fnmatch
@@ -18,8 +18,13 @@ from sklearn_device_follow.testing import get_device
 from tests.upstream.expected_failures import EXPECTED_FAILURES
 from tests.upstream.modules import ON_DEVICE
 
-# Sparse matrices never reach a device, and the tests of dispatch choose their own.
-_NOT_FOR_THE_DEVICE = re.compile(r"\[.*(coo|csc|csr|dok|lil)_(array|matrix)|array_api")
+_NOT_FOR_THE_DEVICE = re.compile(
+    r"array_api"  # these choose their own devices
+    r"|\[.*(coo|csc|csr|dok|lil)_(array|matrix)"
+    # Cases for classes and solvers that have no device code only take time.
+    r"|\[.*(Binomial|Gamma|Tweedie)Regressor"
+    r"|\[.*\b(liblinear|lsqr|newton-cg|newton-cholesky|saga?|sparse_cg)\b"
+)
 _intercept = _methods.intercept
 
 
@@ -28,7 +33,7 @@ def _through_device(method, estimator, args, kwargs):
     is_dense = type(X) is np.ndarray and X.dtype.kind in "biuf"
     if CONTEXT.get() is not None or not is_dense:
         return _intercept(method, estimator, args, kwargs)
-    args = sdf.move_to(get_device("sim-0"), X), *args[1:]
+    args = sdf.move_to(get_device("torch-cpu"), X), *args[1:]
     return on_host(_intercept(method, estimator, args, kwargs), "result")
 
 
