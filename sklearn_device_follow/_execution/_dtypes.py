@@ -25,6 +25,7 @@ from ._precision import (
     require_conditioning,
     require_finite,
     require_like_scales,
+    require_little_cancellation,
     require_precision,
 )
 
@@ -109,15 +110,22 @@ class MethodDtypes:
         elif known.standardizes(self._class):
             result = self._standardize(values, context)
         else:
-            result, state = call.run(values, context), state_of(context.estimator)
-            if checks and (root := known.inverse_root(self._class, state)) is not None:
-                require_conditioning(root)
-            if self._given != "bfloat16":
-                known.restore_rows(self._class, state, self._X)
-            variances = known.eigenvalues(self._class, state)
-            if variances is not None and dtypes.compute == "float32":
-                require_like_scales(variances, values[call.X_key])
+            result = call.run(values, context)
+            self._review(state_of(context.estimator), values[call.X_key], checks)
         return _finished(result, self._place, dtypes, checks)
+
+    def _review(self, state: dict[str, Any], X: Array, was_float64: bool) -> None:
+        """Check what a fit has learnt, where only that shows a loss of precision."""
+        name, xp = self._class, self._place.xp
+        if was_float64 and (root := known.inverse_root(name, state)) is not None:
+            require_conditioning(root)
+        if was_float64 and (ratios := known.cancellation(xp, name, state)) is not None:
+            require_little_cancellation(ratios)
+        variances = known.eigenvalues(name, state)
+        if variances is not None and self._dtypes.compute == "float32":
+            require_like_scales(variances, X)
+        if self._given != "bfloat16":  # which is float32 in NumPy
+            known.restore_rows(name, state, self._X)
 
     def _standardize(self, values: dict[str, Any], context: CallContext) -> Any:
         call, estimator = self._call, context.estimator

@@ -12,7 +12,7 @@ from .._arrays._backends import Array
 from .._arrays._dtypes import DTYPES
 from .._arrays._placement import locate
 from .._policy._dtypes import CENTRE, FEWER_COMPONENTS, RESCALE, PrecisionError
-from .._sklearn_compat.dtypes import Loss, gamma_of
+from .._sklearn_compat.dtypes import Loss, degree_of, gamma_of
 
 _ROUNDING = 2.0**-24  # of float32
 _TOLERANCE = 1e-3  # of the scale of a result
@@ -22,7 +22,7 @@ _SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
 _RATIO = 2000  # of two columns' spreads, from which a covariance loses the smaller
 _UNLIKE = "the scales of {}'s columns differ too much for float32"
 _PROBLEMS = (
-    ("the squares of {}'s values do not fit in float32", RESCALE),
+    ("the products of {}'s values do not fit in float32", RESCALE),
     ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
     ("{} is too large or too small for this solver to converge in float32", RESCALE),
     (_UNLIKE, RESCALE),
@@ -94,7 +94,7 @@ def _flags(
     else:
         too_small = (largest > 0) & (largest < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
-    too_large = largest > _LARGEST / math.sqrt(n_terms)
+    too_large = largest > _LARGEST ** (1 / degree_of(parameters)) / math.sqrt(n_terms)
 
     allowed = _TOLERANCE / _ROUNDING
     if loss in (Loss.CENTRES, Loss.SCALES):
@@ -143,6 +143,13 @@ def require_conditioning(inverse_root: Array) -> None:
     if not xp.max(values) * _ROUNDING < _TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
+
+
+def require_little_cancellation(ratios: Array) -> None:
+    """Raise if some variances are differences of sums that are this much larger."""
+    if locate(ratios).xp.max(ratios) * _ROUNDING > _TOLERANCE / 10:  # sums round often
+        reason = "a component is too narrow, for its distance from zero, for float32"
+        raise PrecisionError(reason, CENTRE)
 
 
 def require_like_scales(eigenvalues: Array, X: Array) -> None:

@@ -102,6 +102,8 @@ def arithmetic_of(
         loss = Loss.CENTRES if parameters.get("gcv_mode") == "svd" else Loss.SCALES
         return Arithmetic(Keeps.FLOATS, loss, sums_in_float64=True)
     found = _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
+    if name == "Nystroem" and found is _PRODUCTS:  # an offset makes its kernel singular
+        return found._replace(loss=Loss.SQUARES)
     if found is _METRIC and parameters.get("sample_weight") is not None:
         return found._replace(keeps=Keeps.WIDE_RESULTS)
     return found
@@ -126,6 +128,12 @@ def gamma_of(parameters: Mapping[str, Any], n_features: int) -> float:
     return 1 / n_features if gamma is None else float(gamma)
 
 
+def degree_of(parameters: Mapping[str, Any]) -> float:
+    """Return the power to which a class raises the products of rows, in its fit."""
+    is_polynomial = parameters.get("kernel") in ("poly", "polynomial")
+    return max(1, parameters.get("degree") or 3) if is_polynomial else 1
+
+
 def averages_in_default_float(name: str) -> bool:
     """Tell whether a metric without weights takes the library's default float."""
     return name == "accuracy_score"
@@ -140,6 +148,18 @@ def eigenvalues(name: str, state: Mapping[str, Any]) -> Any:
     """Return those of a covariance that a fit has kept. NumPy finds them in float64."""
     is_eigh = name == "PCA" and state.get("_fit_svd_solver") == "covariance_eigh"
     return state["explained_variance_"] if is_eigh else None
+
+
+def cancellation(xp: Any, name: str, state: Mapping[str, Any]) -> Any:
+    """Return mean² over variance, if a fit has subtracted the one to get the other."""
+    if name != "GaussianMixture" or state["covariance_type"] == "full":
+        return None
+    precisions = state["precisions_"]
+    if state["covariance_type"] == "tied":
+        precisions = xp.linalg.diagonal(precisions)
+    elif state["covariance_type"] == "spherical":
+        precisions = precisions[:, None]
+    return state["means_"] ** 2 * precisions
 
 
 def standardizes(name: str) -> bool:

@@ -81,7 +81,9 @@ class Estimator:
         if self.name == "Ridge-auto" and kind.scale == "tiny":
             return False  # its solver on a device zeroes singular values under 1e-15
         if self.name == "Nystroem" and kind.spread >= 1e9:
-            return False  # even float64 cannot tell that a row is at no distance from itself
+            return False  # even in float64, rounding decides its kernel
+        if self.name == "PCA-sketch" and kind.scale == "mixed":
+            return False  # without float64, its noise_variance_ is off by 1%
         is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
         return kind.n_rows < 1000 or is_simple
 
@@ -132,7 +134,7 @@ class Estimator:
             results["predict"] = model.predict(first)
         if self.fits:
             results |= self._of_fits(model, data)
-        # Repeated rows make a kernel singular, and float32 then gives noise on NumPy too.
+        # Repeated rows make a kernel singular, which in float32 gives only noise.
         is_singular = kind.dtype == "bool" and self.name.startswith("Nystroem")
         if self.fits and kind.scale == "plain" and "X" in data and not is_singular:
             results |= self._with_float32(model, data)

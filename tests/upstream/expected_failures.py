@@ -1,1 +1,15 @@
-EXPECTED_FAILURES = {}
+"""The tests of scikit-learn's that must fail here, by reason.
+
+A name without brackets stands for all the cases of a test, and ``*`` for any text.
+"""
+
+EXPECTED_FAILURES = {
+    "the test wants its own NumPy array back, and the estimator was given a tensor": [
+        "test_data.py::test_binarizer[array]",
+        "test_data.py::test_power_transformer_copy_False",
+        "test_data.py::test_scaler_2d_arrays",
+    ],
+    "the array API has no memory order, so a device's result is not in Fortran's": [
+        "test_polynomial.py::test_polynomial_and_spline_array_order[Polynomial*]",
+    ],
+}
