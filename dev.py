@@ -3,6 +3,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ TASKS = {
     "demo": (["-e", ".[examples]"], ["examples/main_job.py"]),
     "test": (["-e", ".[test]", "skorch"], ["-m", "pytest", "-q", "-n", "auto"]),
     "bench": (["-e", ".[examples,jax,testing]"], ["-m", "benchmarks"]),
+    "upstream": (["-e", ".[test]"], ["-m", "tests.upstream"]),
     "doc": (["-e", ".[doc]"], ["doc/build.py"]),
 }
 
@@ -47,6 +49,19 @@ def install_torch():
     return install("uv") and not python(*uv, TORCH)
 
 
+def gpu_requirements():
+    """Return the CUDA builds of CuPy and JAX that suit this machine's driver, if any."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False)
+    driver = re.search(r"CUDA (?:UMD )?Version: *(\d+)", report.stdout)
+    if driver is None or int(driver[1]) < 12:
+        return []
+    major = min(int(driver[1]), 13)
+    jax = [f"jax[cuda{major}]"] if sys.platform == "linux" else []  # its only platform
+    return [f"cupy-cuda{major}x", *jax]
+
+
 def main():
     """Parse the command line, and hand what follows the task on to it."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -56,12 +71,22 @@ def main():
     if sys.version_info < (3, 11):  # noqa: UP036
         parser.error("this needs Python 3.11 or later")
     requirements, command = TASKS[options.task]
+    if options.task in ("test", "bench"):
+        requirements = [*requirements, *gpu_requirements()]
     print(f"Preparing {VENV.name}. The first time takes a few minutes.", flush=True)
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True)
-    if not (install_torch() and install(*requirements)):
-        sys.exit(f"Installation failed. Mend the error above, or delete {VENV.name}.")
-    if options.task == "test":  # the tests run in parallel, on small arrays
+    wanted = (ROOT / "pyproject.toml").read_text() + " ".join(requirements)
+    stamp = VENV / f"{options.task}.installed"
+    if not stamp.exists() or stamp.read_text() != wanted:  # pip takes seconds to agree
+        if not (install_torch() and install(*requirements)):
+            sys.exit(
+                f"Installation failed. Mend the error above, or delete {VENV.name}."
+            )
+        stamp.write_text(wanted)
+    # JAX would otherwise take most of a GPU's memory, in each process.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if options.task in ("test", "upstream"):  # they run in parallel, on small arrays
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.exit(python(*command, *options.arguments))

@@ -1,10 +1,4 @@
-import sys
-from pathlib import Path
-
 import sklearn_device_follow
-
-HERE = Path(__file__).parent
-sys.path[:0] = [str(HERE), str(HERE.parent)]
 
 project = "sklearn_device_follow"
 release = sklearn_device_follow.__version__
@@ -15,9 +9,8 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.doctest",
     "sphinx_gallery.gen_gallery",
-    "support_table",
 ]
-exclude_patterns = ["_build", "generated"]
+exclude_patterns = ["_build"]
 html_theme = "furo"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

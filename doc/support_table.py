@@ -1,80 +1,95 @@
-"""A Sphinx extension that makes the support table by running every estimator."""
+"""Write the tables of doc/support.rst by running every estimator.
 
-import re
+With ``--check``, fail if the page is not current. Run it from the repository's root, as
+``python -m doc.support_table``.
+"""
+
+import difflib
+import sys
+import textwrap
+import warnings
 from pathlib import Path
 
 import sklearn
-from sklearn_device_follow._estimators._fallback import NO_SUPPORT
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow.testing import available_devices
+from sklearn_device_follow.testing import get_device
+from tests.estimators.catalogue import CASES, build, data_for
 
-COLUMNS = [
-    "torch-cpu",
-    "torch-cuda",
-    "cupy",
-    "strict-device1",
-    "strict-no_float64",
-    "jax-cpu1",
-]
+PAGE = Path(__file__).with_name("support.rst")
+MARK = ".. What follows is written by support_table.py.\n"
+DEVICES = {"torch": "torch-cpu", "no float64": "strict-no_float64", "JAX": "jax-cpu1"}
+USES = ("predict", "transform", "kneighbors", "score_samples", "score")
 
 
-def why_on_host(case, place):
-    """Return why an estimator leaves the device in some method, or None."""
-    from tests.estimators.catalogue import build, data_for, exercise
-
-    data = data_for(build(case))
-    try:
-        with sdf.config_context(y_follows_X=True, host_fallback="raise"):
-            exercise(lambda: build(case), *data, lambda X: sdf.move_to(place, X))
-    except sdf.DeviceTransferError as error:
-        reason = re.search(r"cannot run on \S+ (.*)\. host_fallback", str(error))[1]
-        return re.split(r"\. ", reason)[0]
-    return None
+def where(report, place):
+    """Tell where the steps that saw X computed."""
+    rows = [row for row in report if row.placement is place or row.nbytes != 0]
+    rows = [row for row in rows if "hands X" not in row.reason]
+    return "device" if rows and all(row.placement is place for row in rows) else "host"
 
 
-def write(app):
-    if app.builder.name == "doctest":
-        return
-    present = available_devices()
-    from tests.estimators.catalogue import CASES
+def cells(case, place):
+    """Return where an estimator fits, where it then predicts, and any remedy."""
+    model = build(case)
+    X, y, _ = data_for(model)
+    data = [sdf.move_to(place, X), y][: 1 + (y is not None)]
+    foretold = sdf.explain(model, *data)
+    with sdf.profile() as report:
+        model.fit(*data)
+    fit = where(report, place) if report else "-"
+    method = next((name for name in USES if hasattr(model, name)), None)
+    with sdf.profile() as report:
+        if method is not None:
+            getattr(model, method)(data[0])
+    remedies = [row.remedy for row in foretold if "=" in row.remedy]
+    return fit, where(report, place) if report else "-", remedies[:1]
 
-    places = {name: present[name] for name in COLUMNS if name in present}
-    notes, on_host = [], []
-    lines = [
-        f"This table was made with scikit-learn {sklearn.__version__}.\n",
-        ".. list-table::\n   :header-rows: 1\n",
-    ]
 
-    def add_row(cells):
-        lines.append("   * - " + "\n     - ".join(cells))
+def table(rows):
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = " ".join("=" * width for width in widths)
+    header, *body = (" ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([rule, header, rule, *body, rule])
 
-    def cell(reason):
-        if reason is None:
-            return "device"
-        if reason not in notes:
-            notes.append(reason)
-        return f"host ({notes.index(reason) + 1})"
 
-    add_row(["Estimator", *places])
+def generated():
+    places = list(map(get_device, DEVICES.values()))
+    header = [f"{verb}: {name}" for verb in ("Fit", "Predict") for name in DEVICES]
+    rows, on_host, remedies = [["Estimator", *header]], [], []
     for case in sorted(CASES):
-        reasons = [why_on_host(case, place) for place in places.values()]
-        if set(reasons) == {NO_SUPPORT}:
-            on_host.append(case)
+        fits, uses, advice = zip(*(cells(case, place) for place in places), strict=True)
+        if "device" in fits + uses:
+            rows.append([case, *fits, *uses])
         else:
-            add_row([case, *map(cell, reasons)])
-    lines.append("")
-    lines += [f"{n}. ``{note.replace('`', '')}``" for n, note in enumerate(notes, 1)]
-    lines.append(
-        f"\nThese {len(on_host)} run on the host for every library, because their tags "
-        f"declare no array API support: {', '.join(on_host)}.\n"
-    )
-    path = Path(app.srcdir, "generated", "support.rst")
-    path.parent.mkdir(exist_ok=True)
-    path.write_text("\n".join(lines))
+            on_host.append(case)
+        remedies += [
+            f"- {case}: ``{text.removeprefix('Use ')[:-1]}``" for text in advice[0]
+        ]
+    version = ".".join(sklearn.__version__.split(".")[:2])
+    parts = [
+        f"This is for scikit-learn {version}.",
+        table(rows),
+        "These fit on a torch device with other parameters:",
+        "\n".join(remedies),
+        textwrap.fill(
+            f"These {len(on_host)} run on the host: {', '.join(on_host)}.", 88
+        ),
+    ]
+    return "\n" + "\n\n".join(parts) + "\n"
 
 
-def setup(app):
-    available_devices()  # before an example makes JAX settle on one device
-    app.connect("builder-inited", write)
-    return {"parallel_read_safe": True}
+def main():
+    before = PAGE.read_text()
+    warnings.simplefilter("ignore")
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        after = before.partition(MARK)[0] + MARK + generated()
+    if "--check" not in sys.argv:
+        PAGE.write_text(after)
+    elif after != before:
+        print(*difflib.unified_diff(before.split("\n"), after.split("\n")), sep="\n")
+        sys.exit(f"{PAGE.name} is not current. Run `python -m doc.support_table`.")
+
+
+if __name__ == "__main__":
+    main()

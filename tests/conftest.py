@@ -1,3 +1,4 @@
+import collections
 import os
 import sys
 from pathlib import Path
@@ -73,3 +74,29 @@ def follow(request):
     by_switch = request.param == "switch"
     with sdf.config_context(y_follows_X=by_switch, host_fallback="raise"):
         yield (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="run a sample that takes under a minute"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """For --quick, keep two cases of each test that is not marked as slow."""
+    if not config.getoption("--quick"):
+        return
+    cases = collections.defaultdict(list)
+    for item in items:
+        if not (item.get_closest_marker("slow") or _starts_a_process(item)):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    kept = {
+        item for found in cases.values() for item in (found[0], found[len(found) // 2])
+    }
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
+def _starts_a_process(item):
+    names = {*item.function.__code__.co_names, *item.fixturenames}
+    return bool(names & {"run_python", "pytester", "workers"})

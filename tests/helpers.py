@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,9 @@ from sklearn_device_follow.testing import (
 ROOT = Path(__file__).parents[1]
 HOST = sdf.Placement("numpy")
 GPUS = present_devices(["torch-cuda", "torch-mps", "cupy", "jax-gpu"])
+if not GPUS:  # the simulated accelerator would take the place of torch's real one
+    with suppress(DeviceUnavailableError):
+        get_device("sim-0")
 MAIN_DEVICES = [
     *present_devices(["strict-device1", "strict-no_float64", "torch-cpu", "jax-cpu1"]),
     *GPUS,
@@ -29,6 +33,8 @@ MAIN_DEVICES = [
 
 
 def need(name):
+    if GPUS and name.startswith("sim-") and not present_devices([name]):
+        pytest.skip(f"{name} is missing: beside a GPU, it needs --require-device")
     try:
         return get_device(name)
     except DeviceUnavailableError as error:

@@ -147,7 +147,9 @@ class MethodTask(Task):
         info = fit_info_of(estimator) if self.continues or not call.fits else None
         labels = self._labels(decision, info)
         values = arguments_at(call, decision, self.traits, labels)
-        if decision is WANTS_FRAME and call.frame is not None:
+        knows_names = not call.fits and "feature_names_in_" in state_of(estimator)
+        wants_frame = decision is WANTS_FRAME or (knows_names and place is HOST)
+        if wants_frame and call.frame is not None:
             values[call.X_key] = call.frame  # for its names and its index
         if snapshot.keeps_input:
             if self.facts.overwrites or not decision.known or place is HOST:

@@ -23,8 +23,6 @@ GAP = [1.0, NAN, 3.0]
 COMPLEX = [1 + 2j, -3j]
 
 PLACES = [*present_devices(), "stranger-near", "stranger-far"]
-if "torch-cpu" in PLACES and "sim-0" not in PLACES:
-    PLACES += ["sim-0", "sim-1", "sim-no_float64"]  # each test asks for its own
 TARGETS = [*PLACES, *(["jax-x64"] if "jax-cpu1" in PLACES else [])]
 
 

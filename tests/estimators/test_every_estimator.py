@@ -5,13 +5,28 @@ import pickle
 import warnings
 
 import pytest
+from sklearn.utils import get_tags
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._policy._kinds import Kind, traits_of
 from sklearn_device_follow.testing import present_devices
 from tests.estimators.catalogue import CASES, as_seen_on, build, data_for, exercise
-from tests.helpers import HOST, assert_same, has_dtype, need, tolerance
+from tests.helpers import (
+    GPUS,
+    HOST,
+    MAIN_DEVICES,
+    assert_same,
+    has_dtype,
+    need,
+    tolerance,
+)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Class PassiveAggressive:FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Class PassiveAggressive:FutureWarning"),
+]
+
+WRITABLE_GPUS = [name for name in GPUS if name != "jax-gpu"]
 
 
 @functools.cache
@@ -34,10 +49,52 @@ def expected_on(place, case):
     )
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_same_answers_beside_X(case, place, follow):
+def has_device_code(case):
+    with warnings.catch_warnings(action="ignore"):
+        estimator = build(case)
+    kind = traits_of(type(estimator)).kind
+    return kind is not Kind.COMPUTES or get_tags(estimator).array_api_support
+
+
+# The others take the same path to the host from every device, so one device will do.
+DEVICE_CASES = list(filter(has_device_code, CASES))
+
+
+@pytest.mark.parametrize("case", sorted({*CASES} - {*DEVICE_CASES}))
+def test_estimators_of_the_host(case, device1):
     with sdf.config_context(host_fallback="allow"):
-        _, results = run_on(place, case, follow)
+        compare(run_on(device1, case, sdf.FollowXTransformer)[1], device1, case)
+
+
+@pytest.mark.parametrize("case", DEVICE_CASES)
+@pytest.mark.parametrize("device", [*MAIN_DEVICES, *present_devices(["sim-0"])])
+def test_estimators_with_device_code(case, device):
+    by_switch = (DEVICE_CASES.index(case) + len(device)) % 2 == 0
+    wrap = (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer
+    with sdf.config_context(y_follows_X=by_switch, host_fallback="allow"):
+        compare(run_on(need(device), case, wrap)[1], need(device), case)
+
+
+def as_subclass(estimator):
+    estimator.__class__ = type(type(estimator).__name__, (type(estimator),), {})
+    return estimator
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "device", present_devices(["torch-cpu", "strict-device1", "jax-cpu1"])
+)
+def test_an_empty_subclass(case, device):
+    place = need(device)
+    X, y, _ = data_for(build(case))
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        compare(run_on(place, case, as_subclass)[1], place, case)
+    X = sdf.move_to(place, X)
+    plans = [sdf.explain(e, X, y) for e in (build(case), as_subclass(build(case)))]
+    assert [row.placement for row in plans[0]] == [row.placement for row in plans[1]]
+
+
+def compare(results, place, case):
     expected = expected_on(place, case)
     assert results.keys() == expected.keys()
     for method, result in results.items():
@@ -66,7 +123,8 @@ def test_same_answers_beside_X(case, place, follow):
     ],
 )
 def test_less_usual_devices(case, device, switch):
-    test_same_answers_beside_X(case, need(device), lambda estimator: estimator)
+    with sdf.config_context(host_fallback="allow"):
+        compare(run_on(need(device), case)[1], need(device), case)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -131,12 +189,15 @@ def test_moved_estimator_answers_the_same(case):
         "TransformedTargetRegressor",
     ],
 )
-def test_stays_on_the_device(case, place, follow):
-    if place.namespace == "jax":
-        pytest.skip("scikit-learn assigns in place, which JAX arrays do not allow")
+@pytest.mark.parametrize("wrap", [sdf.FollowXTransformer, as_subclass])
+@pytest.mark.parametrize(  # not JAX, whose arrays scikit-learn cannot assign into
+    "device", [*present_devices(["strict-no_float64", "torch-cpu"]), *WRITABLE_GPUS]
+)
+def test_stays_on_the_device(case, device, wrap, switch):
+    place = need(device)
     X, _, _ = data_for(build(case))
     with sdf.record_transfers() as log:
-        _, results = run_on(place, case, follow)
+        _, results = run_on(place, case, wrap)
     assert results
     downloads = [t for t in log if t.target == "numpy/cpu" and t.shape == X.shape]
     assert not downloads, log

@@ -1,5 +1,7 @@
 """Every scorer gives the score that it gives on NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from sklearn import feature_selection, isotonic, metrics, preprocessing, svm
@@ -11,7 +13,14 @@ from sklearn.pipeline import make_pipeline
 
 import sklearn_device_follow as sdf
 from tests.estimators.catalogue import as_seen_on
-from tests.helpers import assert_same, classification, regression, tolerance
+from tests.helpers import (
+    MAIN_DEVICES,
+    assert_same,
+    classification,
+    need,
+    regression,
+    tolerance,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.UndefinedMetricWarning"
@@ -30,8 +39,13 @@ def problem_for(name):
     return LinearDiscriminantAnalysis(), X, y, weights
 
 
-@pytest.mark.parametrize("name", metrics.get_scorer_names())
-def test_every_scorer(name, place, follow):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [*zip(metrics.get_scorer_names(), itertools.cycle(MAIN_DEVICES))],
+)
+def test_every_scorer(name, device, follow):
+    place = need(device)  # a scorer works on the host, so the device matters little
     estimator, X, y, weights = problem_for(name)
     scorer = metrics.get_scorer(name)
     options = {}

@@ -5,6 +5,8 @@ A workflow takes ``w``, which has ``X``, ``y``, ``labels``, ``weights`` and ``gr
 estimator do so.
 """
 
+import logging
+import re
 import tempfile
 from types import SimpleNamespace
 
@@ -43,13 +45,17 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
 from tests.estimators.catalogue import as_seen_on
 from tests.helpers import (
+    GPUS,
     HOST,
+    MAIN_DEVICES,
     assert_same,
     classification,
     has_dtype,
     host,
+    need,
     regression,
     tolerance,
 )
@@ -539,20 +545,60 @@ def run(name, follow, place, layout=None):
 
 
 EXPECTED = {}
+# What falls back in each workflow: always, and also if X starts on the device. Every
+# other step must run on the device.
+FALLBACKS = {
+    "bagging_and_boosting": ("", "AdaBoostClassifier BaggingRegressor"),
+    "cached_pipeline": ("SelectKBest", ""),
+    "feature_selection": ("", "RFE SequentialFeatureSelector"),
+    "feature_union": ("KBinsDiscretizer SelectKBest", ""),
+    "moves_inside_branches": ("", "KBinsDiscretizer PowerTransformer"),
+    "multiclass_strategies": ("", "OneVsOneClassifier OutputCodeClassifier"),
+    "nested_pipelines_and_slices": ("QuantileTransformer", ""),
+    "numpy_function_as_a_step": ("FunctionTransformer", ""),
+    "other_displays": ("", "DecisionBoundaryDisplay PartialDependenceDisplay"),
+    "partial_dependence": ("", "partial_dependence"),
+    "permutation_importance": ("", "permutation_importance"),
+    "precomputed_kernel": ("", "KernelRidge"),
+    "search_over_steps_with_labels": ("KNeighborsClassifier", ""),
+    "several_outputs": ("", "RegressorChain"),
+    "voting_and_stacking": ("", "KNeighborsClassifier StackingRegressor"),
+}
+LAYOUTS = ["moved-inside", "X-on-device", "y-on-device", "both-on-device"]
 
 
-@pytest.mark.parametrize(
-    "layout", ["moved-inside", "X-on-device", "y-on-device", "both-on-device"]
-)
-@pytest.mark.parametrize("name", WORKFLOWS)
-def test_workflow(name, layout, place, follow):
+def cases():
+    """Yield each layout on one device, and one on each other, in alternating ways."""
+    for index, name in enumerate(WORKFLOWS):
+        for shift, device in enumerate([*MAIN_DEVICES, *present_devices(["sim-0"])]):
+            for turn in range(4 if device in ("strict-device1", *GPUS) else 1):
+                layout = LAYOUTS[(index + shift + turn) % 4]
+                by_switch = (index // 4 + shift + turn // 2) % 2 == 0
+                marks = () if shift == turn == 0 else pytest.mark.slow
+                yield pytest.param(name, device, layout, by_switch, marks=marks)
+
+
+@pytest.mark.parametrize(("name", "device", "layout", "by_switch"), list(cases()))
+def test_workflow(name, device, layout, by_switch, caplog):
+    place = need(device)
     key = name, has_dtype(place, "float64")
     if key not in EXPECTED:
-        with sdf.config_context(y_follows_X=False):
-            EXPECTED[key] = run(name, lambda estimator: estimator, place)
-    with sdf.config_context(host_fallback="allow"):
-        results = run(name, follow, place, layout)
+        EXPECTED[key] = run(name, lambda estimator: estimator, place)
+    follow = (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer
+    with sdf.config_context(y_follows_X=by_switch, host_fallback="allow"):
+        with caplog.at_level(logging.INFO, "sklearn_device_follow"):
+            results = run(name, follow, place, layout)
     assert_same(results, EXPECTED[key], tol=10 * tolerance(place))
+
+    fell_back = {re.match(r"\w+", message)[0] for message in caplog.messages}
+    always, with_device_X = (
+        set(names.split()) for names in FALLBACKS.get(name, ("", ""))
+    )
+    expected = always | with_device_X if layout in LAYOUTS[1::2] else always
+    if name == "numpy_function_as_a_step" and device == "torch-cpu":
+        expected = set()  # NumPy can read it
+    if place.namespace != "jax":  # which most of scikit-learn's fits cannot use
+        assert fell_back == expected
 
 
 def test_train_test_split_and_splitters(place, switch):
