@@ -50,7 +50,7 @@ def install_torch():
 
 
 def gpu_requirements():
-    """Return the CUDA builds of CuPy and JAX that suit this machine's driver, if any."""
+    """Return the CUDA builds of CuPy and JAX for this machine's driver, if any."""
     if not shutil.which("nvidia-smi"):
         return []
     report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False)
