@@ -8,57 +8,68 @@ so its users need neither the switch nor the wrapper.
 
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.datasets import load_iris
+from sklearn.metrics import accuracy_score
+from sklearn.utils.estimator_checks import check_estimator
 
-from sklearn_device_follow import Placement, move_labels_to, move_to, placement_of
+from sklearn_device_follow import (
+    Placement,
+    decode_labels,
+    move_to,
+    placement_of,
+    validate_fit,
+    validate_predict,
+)
 from sklearn_device_follow.testing import check_y_follows_X
 
 
 class Centroids(ClassifierMixin, BaseEstimator):
     def fit(self, X, y, sample_weight=None):
-        place = placement_of(X)
-        xp = place.xp
-        self.classes_, codes = move_labels_to(X, y)
-        every_code = xp.arange(len(self.classes_), device=place.device)
-        members = xp.astype(every_code[:, None] == codes, X.dtype)
-        if sample_weight is not None:
-            members = members * self.weights_beside(X, sample_weight)
-        self.centroids_ = members @ X / xp.sum(members, axis=1, keepdims=True)
+        X, codes, weights = validate_fit(self, X, y, sample_weight)
+        xp = placement_of(X).xp
+        every_code = xp.arange(len(self.classes_), device=placement_of(X).device)
+        members = xp.astype(every_code[:, None] == codes, X.dtype) * weights
+        totals = xp.sum(members, axis=1, keepdims=True)
+        centroids = members @ X / xp.where(totals > 0, totals, 1.0)
+        self.centroids_ = xp.where(totals > 0, centroids, xp.inf)
         return self
 
-    def weights_beside(self, X, sample_weight):
-        return move_to(X, sample_weight, dtype=X.dtype)
-
     def predict(self, X):
+        X, centroids = validate_predict(self, X, "centroids_")
         xp = placement_of(X).xp
-        gaps = X[:, None, :] - move_to(X, self.centroids_)
-        nearest = move_to(self.classes_, xp.argmin(xp.sum(gaps**2, axis=2), axis=1))
-        labels = self.classes_[nearest]
-        return move_to(X, labels) if labels.dtype.kind in "biuf" else labels
+        distances = xp.sum((X[:, None, :] - centroids) ** 2, axis=2)
+        return decode_labels(X, xp.argmin(distances, axis=1), self.classes_)
+
+    def score(self, X, y, sample_weight=None):
+        host = Placement("numpy")
+        y, predicted, weights = move_to(host, y, self.predict(X), sample_weight)
+        return accuracy_score(y, predicted, sample_weight=weights)
 
 
 iris = load_iris()
-X = move_to(Placement("torch", "auto"), iris.data)
-print(Centroids().fit(X, iris.target_names[iris.target]).predict(X)[::50])
+X, y = move_to(Placement("torch", "auto"), iris.data), iris.target_names[iris.target]
+model = Centroids().fit(X, y)
+print(model.predict(X)[::50], f"accuracy {model.score(X, y):.3f}")
 
 # %%
-# The check fits with X on each device, and ``y`` and the weights on every other, and
-# compares the results with NumPy's. These two refuse to mix with the host, and the
-# second has no float64.
+# It passes scikit-learn's checks, and ours. Ours fit with X on each device, and ``y``
+# and the weights on every other, and compare the results with NumPy's. These two
+# devices refuse to mix with the host, and the second has no float64.
 
+check_estimator(Centroids(), on_skip=None)
 devices = ["strict-device1", "strict-no_float64"]
-check_y_follows_X(Centroids(), devices=devices)
+check_y_follows_X(Centroids(), devices=devices, strict=True)
 
 # %%
-# On a CPU tensor, forgetting to move the weights would go unnoticed. Here it does not.
+# The ``score`` that a classifier inherits reads its predictions with NumPy. On a CPU
+# tensor that goes unnoticed, and on a GPU it raises. The check finds it.
 
 
 class Forgetful(Centroids):
-    def weights_beside(self, X, sample_weight):
-        return sample_weight
+    score = ClassifierMixin.score
 
 
 try:
-    check_y_follows_X(Forgetful(), devices=devices)
+    check_y_follows_X(Forgetful(), devices=devices, strict=True)
 except AssertionError as error:
     print(error)
 else:

@@ -6,8 +6,11 @@ from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
 from ._estimators._explain import explain
+from ._estimators._export import to_sklearn
 from ._estimators._move_step import MoveTo
+from ._estimators._pickling import _load
 from ._estimators._relocation import move_estimator_to
+from ._estimators._validation import decode_labels, validate_fit, validate_predict
 from ._estimators._wrapper import FollowXTransformer
 from ._execution._report import Report
 from ._policy._registry import register_estimator
@@ -36,6 +39,7 @@ __all__ = [
     "Transfer",
     "TransferLog",
     "config_context",
+    "decode_labels",
     "explain",
     "forbid_transfers",
     "get_config",
@@ -47,6 +51,9 @@ __all__ = [
     "record_transfers",
     "register_estimator",
     "set_config",
+    "to_sklearn",
+    "validate_fit",
+    "validate_predict",
 ]
 
 # Pickles name a class by its module. The public one survives any change of layout.
@@ -61,3 +68,4 @@ for _class in (
 ):
     _class.__module__ = __name__
 del _class
+_load.__module__ = __name__

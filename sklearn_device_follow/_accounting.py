@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ._arrays._watch import observing
+from ._config import check_flag
 from ._execution._report import Report, Row
 from ._patching._joblib import JOBLIB
 from ._transfers._log import TransferLog
@@ -13,10 +14,23 @@ from ._transfers._record import Transfer
 
 
 @contextmanager
-def record_transfers() -> Iterator[TransferLog]:
+def _opened(observer: Observer, all_threads: bool) -> Iterator[None]:
+    check_flag("all_threads", all_threads)
+    with JOBLIB.held(), observing(observer, all_threads=all_threads):
+        yield
+
+
+@contextmanager
+def record_transfers(*, all_threads: bool = False) -> Iterator[TransferLog]:
     """Record the transfers that any code makes in this thread or task.
 
     Those that joblib's workers make for it are included. Blocks nest.
+
+    Parameters
+    ----------
+    all_threads : bool, default=False
+        Whether the block also covers every other thread of the process, such as those
+        of Optuna's ``n_jobs``. See :ref:`threads`.
 
     Yields
     ------
@@ -39,17 +53,23 @@ def record_transfers() -> Iterator[TransferLog]:
     ('device1', 'device2', 240)
     """
     recorder = Observer()
-    with JOBLIB.held(), observing(recorder):
+    with _opened(recorder, all_threads):
         yield TransferLog(recorder.transfers)
 
 
 @contextmanager
-def profile() -> Iterator[Report]:
+def profile(*, all_threads: bool = False) -> Iterator[Report]:
     """Record where each step runs, for how long, and how many bytes it moves.
 
     It sees the calls that are followed in this thread or task, and in the joblib
     workers that work for it. It waits for an asynchronous device before and after each
     step, so that the time is the step's own. Blocks nest.
+
+    Parameters
+    ----------
+    all_threads : bool, default=False
+        Whether the block also covers every other thread of the process, such as those
+        of Optuna's ``n_jobs``. See :ref:`threads`.
 
     Yields
     ------
@@ -74,13 +94,16 @@ def profile() -> Iterator[Report]:
     [('Ridge', 'fit', 'array_api_strict/device1')]
     """
     rows: list[Row] = []
-    with JOBLIB.held(), observing(Observer(rows=rows)):
+    with _opened(Observer(rows=rows), all_threads):
         yield Report(rows)
 
 
 @contextmanager
 def forbid_transfers(
-    max_bytes: float = 0, allow: Callable[[Transfer], object] | None = None
+    max_bytes: float = 0,
+    allow: Callable[[Transfer], object] | None = None,
+    *,
+    all_threads: bool = False,
 ) -> Iterator[None]:
     """Raise at any line that would transfer an array, before it copies.
 
@@ -93,6 +116,9 @@ def forbid_transfers(
         Transfers of at most this many bytes each are let through.
     allow : callable, default=None
         Given a :class:`Transfer`, it returns true to let it through.
+    all_threads : bool, default=False
+        Whether the block also covers every other thread of the process, such as those
+        of Optuna's ``n_jobs``. See :ref:`threads`.
 
     Raises
     ------
@@ -124,7 +150,7 @@ def forbid_transfers(
         )
     guard = Observer(max_bytes, allow)
     try:
-        with JOBLIB.held(), observing(guard):
+        with _opened(guard, all_threads):
             yield
     except Exception as error:
         if guard.violations and error not in guard.violations:

@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 DEFAULTS: Mapping[str, Any] = MappingProxyType(
     {
         "y_follows_X": False,
@@ -22,6 +24,7 @@ CHOICES: Mapping[str, tuple[Any, ...]] = MappingProxyType(
     }
 )
 
+# What holds in a thread without a block of its own.
 PROCESS: dict[str, Any] = dict(DEFAULTS)
 OVERRIDES: ContextVar[Mapping[str, Any]] = ContextVar(
     "sklearn_device_follow.overrides", default=MappingProxyType({})
@@ -37,3 +40,9 @@ def setting(key: str) -> Any:
 def settings() -> dict[str, Any]:
     """Return every value that holds in this thread or task."""
     return {**PROCESS, **OVERRIDES.get()}
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Raise unless an argument is a boolean."""
+    if not isinstance(value, bool | np.bool):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")

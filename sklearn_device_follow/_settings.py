@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import sklearn
 
-from ._config import CHOICES, DEFAULTS, OVERRIDES, PROCESS, settings
+from ._config import CHOICES, DEFAULTS, OVERRIDES, PROCESS, check_flag, settings
 from ._execution._context import CONTEXT, ENVIRONMENT
 from ._patching._joblib import JOBLIB
 from ._patching._table import SKLEARN
@@ -21,6 +21,8 @@ FittedAttributes = Literal["device", "host"]
 
 _LOCK = threading.Lock()
 _HOLDER = "set_config"
+# What PROCESS is made of: set_config's settings, and then each block's for all threads.
+_LAYERS: dict[object, dict[str, Any]] = {_HOLDER: dict(DEFAULTS)}
 
 
 def _renew_lock() -> None:
@@ -95,15 +97,34 @@ def set_config(
             # For good, since dispatch is per thread and any thread may still have it.
             ENVIRONMENT.hold(_HOLDER)
         sklearn.set_config(**sklearn_config)
-        new = {**PROCESS, **ours}
-        needs = (SKLEARN, new["y_follows_X"]), (JOBLIB, new != DEFAULTS)
-        for patch, needed in needs:
-            if needed:
-                patch.hold(_HOLDER)
-        PROCESS.update(new)
-        for patch, needed in needs:
-            if not needed:
-                patch.release(_HOLDER)
+        _publish({**_LAYERS, _HOLDER: {**_LAYERS[_HOLDER], **ours}})
+
+
+def _publish(layers: dict[object, dict[str, Any]]) -> None:
+    """Put settings in force for the process, with the patches that they need."""
+    global _LAYERS
+    new = {key: value for layer in layers.values() for key, value in layer.items()}
+    needs = (SKLEARN, new["y_follows_X"]), (JOBLIB, new != DEFAULTS)
+    for patch, needed in needs:
+        if needed:
+            patch.hold(_HOLDER)
+    _LAYERS = layers
+    PROCESS.update(new)
+    for patch, needed in needs:
+        if not needed:
+            patch.release(_HOLDER)
+
+
+@contextmanager
+def _in_all_threads(ours: dict[str, Any]) -> Iterator[None]:
+    block = object()
+    with _LOCK:
+        _publish({**_LAYERS, block: ours})
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _publish({key: layer for key, layer in _LAYERS.items() if key is not block})
 
 
 @contextmanager
@@ -113,6 +134,7 @@ def config_context(
     warn_on_move: bool | None = None,
     host_fallback: HostFallback | None = None,
     fitted_attributes: FittedAttributes | None = None,
+    all_threads: bool = False,
     **sklearn_config: Any,
 ) -> Iterator[None]:
     """Change settings for a block, in this thread or task and its joblib workers.
@@ -129,6 +151,10 @@ def config_context(
         See :func:`set_config`.
     fitted_attributes : {"device", "host"}, default=None
         See :func:`set_config`.
+    all_threads : bool, default=False
+        Whether the block also covers every other thread of the process, such as those
+        of Optuna's ``n_jobs``. A thread's own block still outranks it. See
+        :ref:`threads`.
     **sklearn_config
         Passed to :func:`sklearn.config_context`.
 
@@ -144,7 +170,16 @@ def config_context(
     """
     given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
     ours = _checked(given, sklearn_config)
+    check_flag("all_threads", all_threads)
+    if all_threads and sklearn_config:
+        raise ValueError(
+            f"all_threads=True cannot cover {', '.join(sklearn_config)}, since "
+            "scikit-learn keeps its settings for each thread. Set them in a block of "
+            "their own, inside the function that the threads run."
+        )
     with ExitStack() as stack:
+        if all_threads:
+            stack.enter_context(_in_all_threads(ours))
         if sklearn_config.get("array_api_dispatch"):
             stack.enter_context(ENVIRONMENT.held())
         if sklearn_config:

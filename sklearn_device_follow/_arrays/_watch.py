@@ -8,7 +8,7 @@ from types import ModuleType
 
 from .._reversible import assigned
 from .._transfers._callers import warn_user
-from .._transfers._observers import OBSERVERS, Observer
+from .._transfers._observers import OBSERVERS, Observer, everywhere, open_observers
 from ..exceptions import DeviceTransferWarning
 from ._backends import KNOWN, Backend, backends_in_use
 from ._backends._watching import LATE_WATCH
@@ -26,7 +26,9 @@ def _libraries_imported() -> set[str]:
 
 
 @contextmanager
-def observing(*observers: Observer, in_task: bool = False) -> Iterator[None]:
+def observing(
+    *observers: Observer, in_task: bool = False, all_threads: bool = False
+) -> Iterator[None]:
     """Open observers, and have the libraries in use announce transfers to them."""
     watched: set[str] = set()
     missed: set[str] = set()
@@ -39,6 +41,8 @@ def observing(*observers: Observer, in_task: bool = False) -> Iterator[None]:
             with assigned(OBSERVERS, ()):
                 stack.enter_context(backend.watch.held())
                 stack.enter_context(backend.watch_thread())
+                if all_threads:
+                    stack.enter_context(backend._watch_other_threads())
             watched.add(backend.name)
 
     def watch_late(backend: Backend) -> None:
@@ -53,10 +57,13 @@ def observing(*observers: Observer, in_task: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         for backend in backends_in_use():
             watch(backend)
+        covering = (*open_observers(), *observers)
+        for observer in observers if all_threads else ():
+            stack.enter_context(everywhere(observer))
         try:
             with (
                 assigned(LATE_WATCH, watch_late),
-                assigned(OBSERVERS, (*OBSERVERS.get(), *observers)),
+                assigned(OBSERVERS, covering),
             ):
                 yield
         finally:

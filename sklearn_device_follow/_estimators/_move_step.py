@@ -8,12 +8,18 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from .._arrays._backends import backend_named
+from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
+from .._arrays._sparse import is_sparse
+from .._config import check_flag
 from .._execution._pipelines import send
 from .._policy._kinds import Kind
 from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
+from ._unfollowed import warn_if_unfollowed
+
+_NOT_FOREIGN = ("builtins", "numpy")
 
 
 class MoveTo(
@@ -56,6 +62,8 @@ class MoveTo(
 
     _follow_kind = Kind.MOVER
     densify = False  # for pickles, and subclasses, that know no such parameter
+    _sparse = False  # whether the fit's X was
+    _narrowed = False  # whether it became float32 on a device without float64
 
     def __init__(
         self,
@@ -85,10 +93,40 @@ class MoveTo(
         self : MoveTo
             This step.
         """
-        self._destination(locate(X))
+        place, _ = self._destination(locate(X))
         validate_data(self, X, skip_check_array=True)
         self._source = portable(locate(X))
+        for name in "_sparse", "_narrowed":
+            vars(self).pop(name, None)
+        if is_sparse(X):
+            self._sparse = True
+        warn_if_unfollowed(place)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """Fit, and move X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The data.
+        y : None
+            Ignored.
+        **params : dict
+            Passed to ``fit``.
+
+        Returns
+        -------
+        X_moved : array of shape (n_samples, n_features)
+            The same values on the device.
+        """
+        result = super().fit_transform(X, y, **params)
+        place = locate(result)
+        if "float64" not in place._backend.dtypes(place.device):
+            before, after = (dtype_name(getattr(a, "dtype", "")) for a in (X, result))
+            if after == "float32" != before:
+                self._narrowed = True
+        return result
 
     def transform(self, X: Any) -> Any:
         """Move X.
@@ -153,7 +191,14 @@ class MoveTo(
         return type(self)(**self._portable_parameters())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), **self._portable_parameters()}
+        # By name, so that it loads without the library or the device.
+        state = {**super().__getstate__(), **self._portable_parameters()}
+        if isinstance(self.namespace, Placement) and self.device is None:
+            state["namespace"], state["device"] = portable(self.namespace)
+        is_foreign = type(self.dtype).__module__.partition(".")[0] not in _NOT_FOREIGN
+        if is_foreign and dtype_name(self.dtype) in DTYPES:
+            state["dtype"] = dtype_name(self.dtype)
+        return state
 
     def _portable_parameters(self) -> dict[str, Any]:
         """Return the parameters, naming modules and devices, which do not copy."""
@@ -166,8 +211,7 @@ class MoveTo(
 
     def _destination(self, place: Placement) -> tuple[Placement, str | None]:
         """Return the place and dtype for an X that is in a given place."""
-        if not isinstance(self.densify, bool | np.bool):
-            raise TypeError(f"densify must be True or False, not {self.densify!r}.")
+        check_flag("densify", self.densify)
         if isinstance(self.namespace, Placement) and self.device is None:
             place = self.namespace
         elif self.device is not None or place._backend is not backend_named(
@@ -183,5 +227,7 @@ class MoveTo(
             self.dtype = requested_dtype(self.dtype, place)
         if place is HOST:
             self.device = None
+            if self._narrowed:  # KMeans, for one, insists on the dtype of its fit
+                self.dtype = "float32"
         if getattr(self, "_source", ("numpy",))[0] != np.__name__:
             self._source = portable(place)

@@ -1,6 +1,7 @@
 """The meta-estimator that makes its own calls follow X."""
 
 import copy
+import copyreg
 import inspect
 import weakref
 from collections.abc import Callable
@@ -17,11 +18,13 @@ from .._arrays._placement import HOST
 from .._execution._context import CONTEXT, CallContext, OutputDevice, PipelineState
 from .._execution._entry import WRAPPED
 from .._execution._outputs import move_output
+from .._execution._relocation import ABSENT
 from .._patching._joblib import JOBLIB
 from .._patching._methods import adopt
 from .._patching._table import SKLEARN
 from .._policy._kinds import Kind, is_estimator, sub_estimators, tags_of
 from .._sklearn_compat.classes import FITS, TRANSFORMS
+from ._pickling import loaded, stored
 
 _OUTPUTS: dict[str, OutputDevice] = {"X": None, "host": HOST, "unchanged": "unchanged"}
 
@@ -112,6 +115,9 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     what it wraps. In ``set_params`` and in grids, the ``estimator__`` prefix is
     optional.
 
+    A pickled wrapper returns to its device when it is loaded. If the device or the
+    array library is missing, it warns once and runs on the host.
+
     Parameters
     ----------
     estimator : estimator
@@ -162,8 +168,22 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         self.output = output
         _keep_followed(self, with_parts=False)
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        state = stored(self.__getstate__(), self.__sklearn_is_fitted__())
+        return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(dict(self.__getstate__()))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(loaded(state, type(self)))
         _keep_followed(self, with_parts=False)
         if "estimator_" in state:
             _keep_followed(self.estimator_)
@@ -189,6 +209,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
             result = getattr(inner, name)(*args, **kwargs)
         if name in FITS:
             self.estimator_ = inner
+            vars(self).pop(ABSENT, None)
             _keep_followed(inner)  # so that a step works when it is taken out
         if result is inner:
             return self

@@ -10,7 +10,7 @@ from .._policy._decision import ON_HOST
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, learnt_state
 from .._reversible import assigned
-from .._transfers._observers import OBSERVERS, Observer
+from .._transfers._observers import OBSERVERS, Observer, open_observers
 from ._call import Call
 from ._plan import plan, plan_folds
 from ._report import Row
@@ -20,7 +20,7 @@ _COMPUTING = (Kind.COMPUTES, Kind.FUNCTION, Kind.MOVER)
 
 def is_profiling() -> bool:
     """Tell whether a ``profile`` block is open."""
-    return any(o.rows is not None and o.is_open for o in OBSERVERS.get())
+    return any(o.rows is not None for o in open_observers())
 
 
 def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> Any:
@@ -31,8 +31,8 @@ def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> A
         _pass_decision_up(call, parent)
         return result
 
-    observers = OBSERVERS.get()
-    profiles = [o for o in observers if o.rows is not None and o.is_open]
+    observers = open_observers()
+    profiles = [o for o in observers if o.rows is not None]
     inner: list[Row] = []
     own = Observer(rows=inner)
     result = None

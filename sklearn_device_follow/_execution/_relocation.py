@@ -28,7 +28,9 @@ from ._codes import is_dense_numeric, representation
 
 T = TypeVar("T")
 
-_OPAQUE = (str, bytes, int, float, type, FunctionType, ModuleType, np.generic)
+OPAQUE = (str, bytes, int, float, type, FunctionType, ModuleType, np.generic)
+# A wrapper that was loaded without its device keeps the way back in this attribute.
+ABSENT = "_absent_device"
 
 
 def relocated(estimator: T, place: Placement, share: bool = False) -> T:
@@ -46,7 +48,7 @@ def relocated(estimator: T, place: Placement, share: bool = False) -> T:
     for original, target in survey.estimators:
         twin = memo.get(id(original), original)
         if twin is not original:
-            _update(twin, fit_info_of(original), target, None if share else place)
+            update_for(twin, fit_info_of(original), target, None if share else place)
     return result
 
 
@@ -102,7 +104,7 @@ class _Survey:
         if isinstance(value, np.floating) and arrays is not HOST:  # an intercept, say
             self.replacements[id(value)] = move(value, arrays, name)
             return True
-        if isinstance(value, _OPAQUE):
+        if isinstance(value, OPAQUE):
             return False
         if id(value) in self._changed:
             return self._changed[id(value)]
@@ -118,7 +120,7 @@ class _Survey:
         if isinstance(value, Iterator):  # such as the folds of a cv, which do not copy
             self.replacements[id(value)] = value
             return self._conclude(value, False)
-        if _is_foreign_dtype(value) and name != "dtype" and self._place is HOST:
+        if is_foreign_dtype(value) and name != "dtype" and self._place is HOST:
             self.replacements[id(value)] = np.dtype(dtype_name(value))
             return True
         changed = False
@@ -137,13 +139,13 @@ def _contents(value: Any, arrays: Placement) -> Iterator[tuple[Any, Any, Placeme
         yield from ((None, item, arrays) for item in value.values())
     elif isinstance(value, list | tuple | set | frozenset):
         yield from ((None, item, arrays) for item in value)
-    elif not (_is_foreign_dtype(value) or is_model(value)):
+    elif not (is_foreign_dtype(value) or is_model(value)):
         # Sparse matrices and data frames must keep their NumPy arrays.
         inside = HOST if hasattr(value, "shape") else arrays
         yield from ((key, item, inside) for key, item in state_of(value).items())
 
 
-def _is_foreign_dtype(value: Any) -> bool:
+def is_foreign_dtype(value: Any) -> bool:
     is_dtype = type(value).__name__.lower() == "dtype"
     return is_dtype and not isinstance(value, np.dtype) and dtype_name(value) in DTYPES
 
@@ -154,12 +156,13 @@ def _moves_X(step: Any) -> bool:
     )
 
 
-def _update(
+def update_for(
     twin: Any, info: dict[str, Any] | None, target: Placement, place: Placement | None
 ) -> None:
     """Make a copy's fit info, or a MoveTo's parameters, true of the new place."""
     traits, state = traits_of(type(twin)), state_of(twin)
     state.pop(FIT_INFO, None)
+    state.pop(ABSENT, None)
     if traits.kind is Kind.MOVER and place is not None:
         twin._retarget(place)
     if traits.kind is not Kind.COMPUTES:

@@ -21,7 +21,7 @@ from .._policy._registry import DECLARATIONS
 from .._reversible import SharedPatch, replaced
 from .._sklearn_compat.runtime import SCIPY_FLAG, uses_processes
 from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
-from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer
+from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer, open_observers
 from ._descriptors import MethodPatch
 from ._shipping import Packer, WorkerMemory
 from ._table import SKLEARN, applied
@@ -120,6 +120,7 @@ class _Task:
         observers = list(map(_empty, briefing.observers))
         report = _Report([replace(o, max_bytes=None, allow=None) for o in observers])
         OVERRIDES.set(briefing.settings)
+        OBSERVERS.set(())  # a block for all threads hears from the report, and once
         ESTIMATOR.set(briefing.estimator)
         SUBMITTER.set(Submitter(briefing.caller, sys._getframe(), report.outbox))
         if isinstance(briefing.declarations, dict):
@@ -215,7 +216,7 @@ def _tasks(
 
 def _has_news(parallel: Any) -> bool:
     """Tell whether workers would behave differently if they were not briefed."""
-    watched = any(observer.is_open for observer in OBSERVERS.get())
+    watched = bool(open_observers())
     return watched or CONTEXT.get() is not None or settings() != DEFAULTS
 
 
@@ -224,7 +225,7 @@ def _parallel() -> AbstractContextManager[None]:
 
     @functools.wraps(call)
     def briefed(parallel: Any, iterable: Iterable[Any]) -> Any:
-        observers = [observer for observer in OBSERVERS.get() if observer.is_open]
+        observers = open_observers()
         context = CONTEXT.get()
         crosses = uses_processes(parallel)
         packer = Packer(context.shared) if context and crosses else None

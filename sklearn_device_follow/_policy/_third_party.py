@@ -24,6 +24,7 @@ _ARRAY_API_NAMES = frozenset(
         "__array_namespace__",
         "array_namespace",
         "cupy",
+        "decode_labels",
         "get_namespace",
         "get_namespace_and_device",
         "jax",
@@ -32,6 +33,8 @@ _ARRAY_API_NAMES = frozenset(
         "move_to",
         "placement_of",
         "torch",
+        "validate_fit",
+        "validate_predict",
     }
 )
 _LABEL_NAMES = frozenset({"class_weight", "classes", "classes_", "y"})

@@ -1,6 +1,7 @@
 """Tell the open blocks of this thread or task about a transfer."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from typing import Any
 from .._reversible import assigned
 from ..exceptions import ForbiddenTransferError
 from ._record import Transfer
+
+_SERIALS = itertools.count()
 
 
 @dataclass(eq=False)
@@ -21,6 +24,7 @@ class Observer:
     violations: list[ForbiddenTransferError] = field(default_factory=list)
     rows: list[Any] | None = None  # a profile's, which also records calls
     is_open: bool = True  # a task started inside a block can outlive it
+    serial: int = field(default_factory=_SERIALS.__next__)  # the order of opening
 
     def admit(self, transfer: Transfer) -> None:
         """Raise if this block forbids the transfer."""
@@ -37,18 +41,40 @@ class Observer:
         raise error
 
 
-OBSERVERS: ContextVar[tuple[Observer, ...]] = ContextVar(
-    "sklearn_device_follow.observers", default=()
+# The blocks that cover every thread. As the default below, they cost nothing to find.
+EVERYWHERE: list[Observer] = []
+# Empty if nothing is watching. To list the blocks, call `open_observers`.
+OBSERVERS: ContextVar[Sequence[Observer]] = ContextVar(
+    "sklearn_device_follow.observers", default=EVERYWHERE
 )
 ESTIMATOR: ContextVar[str | None] = ContextVar(
     "sklearn_device_follow.estimator", default=None
 )
 
 
+def open_observers() -> list[Observer]:
+    """Return the open blocks that cover this thread or task."""
+    observers = list(OBSERVERS.get())
+    if observers and EVERYWHERE:  # some may have opened since this thread's own did
+        latest = max(observer.serial for observer in observers)
+        observers += [o for o in tuple(EVERYWHERE) if o.serial > latest]
+    return [observer for observer in observers if observer.is_open]
+
+
+@contextmanager
+def everywhere(observer: Observer) -> Iterator[None]:
+    """Let an observer cover every thread for the length of a block."""
+    EVERYWHERE.append(observer)
+    try:
+        yield
+    finally:
+        EVERYWHERE.remove(observer)
+
+
 @contextmanager
 def announced(*transfers: Transfer) -> Iterator[None]:
     """Ask the guards, run the block unobserved, and record it if it succeeds."""
-    observers = [observer for observer in OBSERVERS.get() if observer.is_open]
+    observers = open_observers()
     with assigned(OBSERVERS, ()):
         for observer in reversed(observers):
             for transfer in transfers:

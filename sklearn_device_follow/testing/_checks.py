@@ -1,6 +1,9 @@
 """Compare an estimator on each device with itself on NumPy."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
+from .._arrays._watch import observing
+from .._config import check_flag
 from .._policy._kinds import tags_of
+from .._reversible import NOTHING
 from .._settings import config_context
+from .._transfers._observers import Observer
 from ._devices import DEVICES, available_devices, get_device
 
 _METHODS = ("predict", "predict_proba", "decision_function", "transform")
@@ -68,13 +75,15 @@ def check_y_follows_X(
     X: Any = None,
     y: Any = None,
     tol: float | None = None,
+    strict: bool = False,
 ) -> None:
     """Check that an estimator works wherever X is, with ``y`` and weights elsewhere.
 
     For X on each device, a clone is fitted with ``y`` and ``sample_weight`` on each
     device present. Its predictions, transforms and score must be those that it gives
     on NumPy, and the arrays must be beside X. The estimator gets no help: the switch
-    is off, there is no fallback, and scikit-learn's dispatch is on.
+    is off, there is no fallback, and scikit-learn's dispatch is on, unless the check
+    is strict.
 
     Parameters
     ----------
@@ -87,6 +96,11 @@ def check_y_follows_X(
         Numeric data to use instead of the built-in 60 rows.
     tol : float, default=None
         See :func:`assert_close`.
+    strict : bool, default=False
+        With ``True``, the estimator runs as its users run it: without dispatch. It must
+        then also score with an inherited ``score``, take string labels if it is a
+        classifier, predict on another device than that of its fit, and never copy X to
+        the host.
 
     Raises
     ------
@@ -101,6 +115,7 @@ def check_y_follows_X(
     >>> model = FollowXTransformer(Ridge(solver="svd"))
     >>> check_y_follows_X(model, devices=["strict-device1", "strict-no_float64"])
     """
+    check_flag("strict", strict)
     present = available_devices()
     if devices is None:
         # On any other device, these mistakes can pass unnoticed.
@@ -119,28 +134,105 @@ def check_y_follows_X(
         weights = 1.0 + np.arange(len(X)) % 3
 
     settings: dict[str, Any] = {"y_follows_X": False, "host_fallback": "raise"}
-    with config_context(array_api_dispatch=True, **settings):
-        expected = dict(_results(estimator, X, y, weights))
+    with config_context(array_api_dispatch=not strict, **settings):
+        check = _Check(estimator, X, y, weights, tol, strict)
         for place in places:
             for elsewhere in present.values():
-                step = "fit"
-                try:
-                    targets = (
-                        move(y, elsewhere, "y"),
-                        move(weights, elsewhere, "weights"),
-                    )
-                    results = _results(estimator, move(X, place, "X"), *targets)
-                    for step in expected:
-                        _, result = next(results)
-                        if step != "fit":
-                            where = None if step == "score" else place
-                            limit = tol or _tolerance(place, elsewhere)
-                            assert_close(result, expected[step], place=where, tol=limit)
-                except Exception as error:
-                    raise AssertionError(
-                        f"{type(estimator).__name__}.{step} failed with X on {place} "
-                        f"and y on {elsewhere}. {type(error).__name__}: {error}"
-                    ) from error
+                check.run(place, targets=elsewhere)
+            for other in dict.fromkeys([HOST, *places]) if strict else ():
+                check.run(place, later=other)
+        if strict and tags_of(estimator).estimator_type == "classifier" and y.ndim == 1:
+            classes, codes = np.unique(y, return_inverse=True)
+            names = np.array([f"class {i:06}" for i in range(len(classes))])[codes]
+            with _blamed(estimator, "fit", "string labels on the host"):
+                check = _Check(estimator, X, names, weights, tol, strict)
+            for place in places:
+                check.run(place)
+
+
+@contextmanager
+def _blamed(estimator: Any, method: str, case: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise AssertionError(
+            f"{type(estimator).__name__}.{method} failed with {case}. "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+class _Check:
+    """An estimator with its data, and the results that it gives on NumPy."""
+
+    def __init__(
+        self, estimator: Any, X: Any, y: Any, weights: Any, tol: Any, strict: bool
+    ) -> None:
+        self._estimator, self._tol, self._strict = estimator, tol, strict
+        self._data = X, y, weights
+        self._expected = dict(_results(estimator, X, y, weights, X, strict))
+
+    def run(
+        self, place: Placement, targets: Placement = HOST, later: Any = None
+    ) -> None:
+        """Fit with X in a place, and use the model there or in a ``later`` place."""
+        X, y, weights = self._data
+        later = later or place
+        is_text = y is not None and y.dtype.kind == "U"
+        case = f"X on {place} and {'string labels' if is_text else 'y'} on {targets}"
+        if later is not place:
+            case += f" in the fit, and then X on {later}"
+        with _blamed(self._estimator, "fit", case):
+            results = _results(
+                self._estimator,
+                move(X, place, "X"),
+                move(y, targets, "y"),
+                move(weights, targets, "weights"),
+                move(X, later, "X"),
+                self._strict,
+            )
+        tol = self._tol or _tolerance(place, targets, later)
+        watched = self._strict and targets is HOST and later is place is not HOST
+        for method, expected in self._expected.items():
+            guard = _X_kept_on(place, X) if watched and method != "score" else NOTHING
+            with _blamed(self._estimator, method, case):
+                with guard:
+                    _, result = next(results)
+                # A transform's output may stay where the model is.
+                anywhere = method == "score" or (
+                    (method == "transform" and later is not place)
+                    or (method == "predict" and is_text)
+                )
+                if method != "fit":
+                    where = None if anywhere else later
+                    assert_close(result, expected, place=where, tol=tol)
+
+
+@contextmanager
+def _X_kept_on(place: Placement, X: Any) -> Iterator[None]:
+    """Fail a block that takes as much as X off its device, at once or in pieces."""
+    recorder = Observer()
+    with warnings.catch_warnings():  # of libraries that cannot be watched
+        warnings.filterwarnings("ignore", "Transfers made directly through")
+        with observing(recorder):
+            yield
+    pieces = [
+        transfer
+        for transfer in recorder.transfers
+        if transfer.origin == str(place)
+        and ("float" in transfer.dtype or X.dtype.kind != "f")
+        and _is_of_X(transfer.shape, X)
+    ]
+    if sum(math.prod(transfer.shape) for transfer in pieces) >= X.size:
+        raise AssertionError(
+            f"It copied X to {pieces[0].target}, at {pieces[0].caller}. Compute on X's "
+            "device, with placement_of(X).xp."
+        )
+
+
+def _is_of_X(shape: tuple[int, ...], X: Any) -> bool:
+    """Tell X, a column or a batch of rows from a solver's gradients, by the shape."""
+    is_batch = shape[1:] == X.shape[1:] and len(shape) > 1 and shape[0] > X.shape[1]
+    return is_batch or math.prod(shape) in (len(X), X.size)
 
 
 def _tolerance(*places: Placement) -> float | None:
@@ -158,7 +250,9 @@ def _data_for(estimator: Any) -> tuple[Any, Any]:
     return X, 1 + X @ np.arange(1, 5) / 10 + labels
 
 
-def _results(estimator: Any, X: Any, y: Any, weights: Any) -> Iterator[tuple[str, Any]]:
+def _results(
+    estimator: Any, X: Any, y: Any, weights: Any, later_X: Any, strict: bool
+) -> Iterator[tuple[str, Any]]:
     model = clone(estimator)
     unseeded = {
         name: 0
@@ -169,11 +263,12 @@ def _results(estimator: Any, X: Any, y: Any, weights: Any) -> Iterator[tuple[str
     yield "fit", model.set_params(**unseeded).fit(X, y, **extra)
     for name in _METHODS:
         if hasattr(model, name):
-            yield name, getattr(model, name)(X)
+            yield name, getattr(model, name)(later_X)
     # A score inherited from a mixin is scikit-learn's metric on `predict`, done above.
     mixins = ClassifierMixin.score, RegressorMixin.score
-    if hasattr(model, "score") and getattr(type(model), "score", None) not in mixins:
-        yield "score", float(model.score(X, y))
+    is_inherited = getattr(type(model), "score", None) in mixins
+    if hasattr(model, "score") and (strict or not is_inherited):
+        yield "score", float(model.score(later_X, y))
 
 
 def parametrize_with_devices(

@@ -359,6 +359,10 @@ class Backend:
         """Have the library announce the transfers of this thread."""
         return NOTHING
 
+    def _watch_other_threads(self) -> AbstractContextManager[Any]:
+        """Make up for ``watch_thread`` in the threads that have not entered it."""
+        return NOTHING
+
     # Searching
 
     def smallest(self, array: Array, k: int) -> Array:

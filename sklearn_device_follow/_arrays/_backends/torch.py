@@ -4,14 +4,14 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Set
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 
-from ..._reversible import NOTHING
+from ..._reversible import NOTHING, SharedPatch
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
@@ -20,7 +20,15 @@ from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
 from ._torch_arithmetic import exact_arithmetic
 from ._torch_guard import TorchGuard
-from ._watching import ON_HOST, SCALAR_READS, Sighting, Spotter, call_watched, where
+from ._watching import (
+    ON_HOST,
+    SCALAR_READS,
+    Sighting,
+    Spotter,
+    call_watched,
+    watched,
+    where,
+)
 
 _CPU = torch.device("cpu")
 _IN_NUMPY = frozenset(getattr(torch, name) for name in NUMPY if hasattr(torch, name))
@@ -247,6 +255,9 @@ class Torch(Backend):
             if _THREAD.depth == 0:
                 _THREAD.mode.__exit__(None, None, None)
 
+    def _watch_other_threads(self) -> AbstractContextManager[Any]:
+        return _PATCHES.held()
+
     def smallest(self, array: Array, k: int) -> Array:
         return torch.topk(array, k, dim=1, largest=False, sorted=False).indices
 
@@ -339,6 +350,21 @@ _SPOTTERS: dict[str, Spotter] = {
     **dict.fromkeys(("item", "tolist", *SCALAR_READS), _spot_read),
     **dict.fromkeys(("tensor", "as_tensor", "asarray"), _spot_constructor),
 }
+
+
+@contextmanager
+def _functions_patched() -> Iterator[None]:
+    """Replace the functions that transfer, since a mode holds for one thread only."""
+    with ExitStack() as stack:
+        for name, spot in _SPOTTERS.items():
+            owner = torch if spot is _spot_constructor else torch.Tensor
+            # Setting this one would make C code take tensors for sequences, for good.
+            if name != "__setitem__":
+                stack.enter_context(watched(owner, [name], spot))
+        yield
+
+
+_PATCHES = SharedPatch(_functions_patched)
 
 
 class _Watch(torch.overrides.TorchFunctionMode):
