@@ -39,7 +39,12 @@ class Jax(Backend):
     watchable = True
 
     def device_of(self, array: Array) -> Any:
-        if type(array) is not ArrayImpl and isinstance(array, jax.core.Tracer):
+        if type(array) is ArrayImpl:
+            devices = array.sharding.device_set
+            if len(devices) == 1:  # several times quicker than `device`
+                (device,) = devices
+                return device
+        elif isinstance(array, jax.core.Tracer):
             return None
         device = array.device
         return device if isinstance(device, jax.Device) else self.find_device(device)
@@ -224,8 +229,16 @@ class Jax(Backend):
     def scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
-        sharding = device if isinstance(device, NamedSharding) else None
-        return _compiled_scatter(sharding)(values, positions, shape)
+        if not isinstance(device, NamedSharding):
+            return _compiled_scatter(None)(values, positions, shape)
+        # Over explicit axes, each device would first build the whole array.
+        kinds = (jax.sharding.AxisType.Auto,) * len(device.mesh.axis_names)
+        mesh = Mesh(device.mesh.devices, device.mesh.axis_names, axis_types=kinds)
+        entries = jax.device_put(
+            (values, positions), NamedSharding(mesh, PartitionSpec())
+        )
+        dense = _compiled_scatter(NamedSharding(mesh, device.spec))(*entries, shape)
+        return jax.device_put(dense, device)
 
     @contextmanager
     def watch_process(self) -> Iterator[None]:
