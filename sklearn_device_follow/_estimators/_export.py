@@ -170,13 +170,21 @@ def _function(func: Any = None, **kw_args: Any) -> Any:
 def _stand_in(step: MoveTo, cast: bool) -> Any:
     """Return what does a MoveTo's work on the host, in parts that skops trusts."""
     parts = []
-    if hasattr(step, "feature_names_in_"):
-        # It checks the names and makes an array. FunctionTransformer would refuse NaN.
+    # Each of the first two checks the names of a data frame, and makes an array of it.
+    if step._frame and step._frame.startswith(("int", "uint", "bool")):
+        parts.append(_function().set_params(validate=True))
+    elif step._frame or hasattr(step, "feature_names_in_"):  # this one allows NaN
         parts.append(StandardScaler(with_mean=False, with_std=False))
     if step.densify:
         parts.append(
             ColumnTransformer(
-                [("all", "passthrough", slice(None))],
+                [
+                    (
+                        "all",
+                        "passthrough",
+                        slice(0, getattr(step, "n_features_in_", None)),
+                    )
+                ],
                 sparse_threshold=0,
                 verbose_feature_names_out=False,
             )

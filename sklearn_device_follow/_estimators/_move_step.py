@@ -9,6 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from .._arrays._backends import backend_named
 from .._arrays._dtypes import DTYPES, dtype_name
+from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._arrays._sparse import is_sparse
@@ -63,6 +64,7 @@ class MoveTo(
     _follow_kind = Kind.MOVER
     densify = False  # for pickles, and subclasses, that know no such parameter
     _sparse = False  # whether the fit's X was
+    _frame: str | None = None  # if it was a data frame, the dtype of its array
     _narrowed = False  # whether it became float32 on a device without float64
 
     def __init__(
@@ -96,10 +98,12 @@ class MoveTo(
         place, _ = self._destination(locate(X))
         validate_data(self, X, skip_check_array=True)
         self._source = portable(locate(X))
-        for name in "_sparse", "_narrowed":
+        for name in "_sparse", "_frame", "_narrowed":
             vars(self).pop(name, None)
         if is_sparse(X):
             self._sparse = True
+        elif library_of(X):
+            self._frame = "float64"
         warn_if_unfollowed(place)
         return self
 
@@ -122,10 +126,12 @@ class MoveTo(
         """
         result = super().fit_transform(X, y, **params)
         place = locate(result)
-        if "float64" not in place._backend.dtypes(place.device):
-            before, after = (dtype_name(getattr(a, "dtype", "")) for a in (X, result))
-            if after == "float32" != before:
-                self._narrowed = True
+        before, after = (dtype_name(getattr(a, "dtype", "")) for a in (X, result))
+        if self._frame:
+            self._frame = after
+        has_float64 = "float64" in place._backend.dtypes(place.device)
+        if after == "float32" != before and not has_float64:
+            self._narrowed = True
         return result
 
     def transform(self, X: Any) -> Any:

@@ -34,6 +34,16 @@ def test_predicts_as_it_did(name, load, device1):
         assert_same(sdf.move_estimator_to(HOST, model).predict(X), expected, HOST)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_exports_what_it_predicted_or_refuses(name, load):
+    model, expected = load(name)
+    if name in ("third party", "subclass on JAX"):
+        with pytest.raises(ValueError, match="fitted on integer codes"):
+            sdf.to_sklearn(model)
+    else:
+        assert_same(sdf.to_sklearn(model).predict(X), expected, HOST)
+
+
 def test_training_goes_on(load, switch):
     model, _ = load("labels as values")
     model[-1].partial_fit(X, CODES * 2 - 1)

@@ -11,7 +11,14 @@ from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
-from tests.helpers import HOST, assert_same, classification, need, regression
+from tests.helpers import (
+    HOST,
+    MAIN_DEVICES,
+    assert_same,
+    classification,
+    need,
+    regression,
+)
 
 
 def test_a_class_defined_after_the_switch(device1, switch):
@@ -90,11 +97,15 @@ def test_a_step_that_does_not_derive_from_base_estimator(device1, follow):
     assert_same(follow(model).fit(sdf.move_to(device1, X), y).predict(X), expected)
 
 
+@pytest.mark.parametrize(
+    "device", list(dict.fromkeys([*MAIN_DEVICES, *present_devices(["sim-0"])]))
+)
 @pytest.mark.parametrize("strings", [True, False])
 @pytest.mark.parametrize(
     "name", ["SMOTE", "RandomOverSampler", "RandomUnderSampler", "TomekLinks"]
 )
-def test_imbalanced_learn(name, strings, place, follow):
+def test_imbalanced_learn(name, strings, device, follow):
+    place = need(device)
     imblearn = pytest.importorskip(
         "imblearn",
         reason="needs an imbalanced-learn that imports with this scikit-learn",
@@ -121,7 +132,8 @@ def test_imbalanced_learn(name, strings, place, follow):
 
 
 @pytest.mark.parametrize(
-    "device", present_devices(["torch-cpu", "strict-device1", "jax-cpu1", "cuda"])
+    "device",
+    present_devices(["torch-cpu", "sim-0", "strict-device1", "jax-cpu1", "cuda"]),
 )
 def test_skorch(device, torch, follow):
     skorch = pytest.importorskip("skorch")
