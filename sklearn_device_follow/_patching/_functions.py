@@ -12,7 +12,7 @@ from .._arrays._placement import HOST, locate
 from .._execution import _functions as handlers
 from .._execution._call import Call, Method
 from .._execution._containers import all_on_host, on_host
-from .._execution._context import CONTEXT, is_following
+from .._execution._context import CONTEXT, SUSPENDED, is_following
 from .._execution._entry import WRAPPED, is_wrapped, run
 from .._execution._pipelines import join_blocks
 from .._policy._kinds import is_estimator
@@ -187,7 +187,9 @@ def frame_maker() -> Patch:
             data = on_host(data, "X")
         return make_frame(method, data, X, estimator)
 
-    patch = FunctionPatch(make_frame, following, lambda: CONTEXT.get() is not None)
+    patch = FunctionPatch(
+        make_frame, following, lambda: CONTEXT.get() not in (None, SUSPENDED)
+    )
     return replaced(*targets.find(targets.FRAME_MAKER), patch)
 
 
@@ -203,3 +205,17 @@ def fold_maker(path: str) -> Patch:
         return fold
 
     return replaced(*targets.find(path), FunctionPatch(select, following, is_following))
+
+
+def dispatch_check() -> Patch:
+    """Skip a check of the environment where we have set it up ourselves.
+
+    It takes a fifth of the time of a small call on a device.
+    """
+
+    def is_set_up() -> bool:
+        context = CONTEXT.get()
+        return context is not None and context.job.flag is not None
+
+    patch = FunctionPatch(targets.resolve(targets.DISPATCH_CHECK), bool, is_set_up)
+    return replaced(*targets.find(targets.DISPATCH_CHECK), patch)
