@@ -89,6 +89,8 @@ class _Exporter:
         self._done: dict[int, tuple[Any, Any]] = {}  # each original, and its export
 
     def export(self, value: Any, owner: str) -> Any:
+        if type(value) in (str, int, float):  # of which a vocabulary has millions
+            return value
         if id(value) not in self._done:
             if type(value) not in (FollowXTransformer, MoveTo):
                 _refuse_ours(value, owner)
@@ -146,6 +148,8 @@ class _Exporter:
 
 def _refuse_ours(value: Any, owner: str) -> None:
     """Raise for an object or function that would bring this package with it."""
+    if isinstance(value, types.MethodType):
+        _refuse_ours(value.__self__, owner)
     is_function = isinstance(value, types.FunctionType)
     for thing in (value,) if is_function else type(value).__mro__:
         if str(thing.__module__).partition(".")[0] == _PACKAGE:

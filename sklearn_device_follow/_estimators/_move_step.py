@@ -15,7 +15,7 @@ from .._arrays._placement import HOST, Placement, locate, portable
 from .._arrays._sparse import is_sparse
 from .._config import check_flag
 from .._execution._pipelines import send
-from .._policy._kinds import Kind
+from .._policy._kinds import Kind, state_of
 from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
 from ._unfollowed import warn_if_unfollowed
@@ -99,7 +99,7 @@ class MoveTo(
         validate_data(self, X, skip_check_array=True)
         self._source = portable(locate(X))
         for name in "_sparse", "_frame", "_narrowed":
-            vars(self).pop(name, None)
+            state_of(self).pop(name, None)
         if is_sparse(X):
             self._sparse = True
         elif library_of(X):

@@ -11,6 +11,7 @@ gains the key ``_devices``, a dict of:
 """
 
 import copy
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -73,14 +74,14 @@ def stored(state: dict[str, Any], is_fitted: bool) -> dict[str, Any]:
         return _Stored(value, arguments) if arguments else value
 
     walk = _Walk(replace, copied=undo)
-    state = walk.copy_of(state)
+    state = dict(walk.copy_of(state))
     for key in undo.keys() & walk.memo.keys():
         before, after = undo[key]
-        twin = vars(walk.memo[key])
-        for name in before.keys() | after.keys():
-            if twin.get(name) == after.get(name):  # or else the user has set it since
-                twin.pop(name, None)
-                twin.update({name: before[name]} if name in before else {})
+        twin = walk.memo[key]
+        if _device_attributes(twin) == after:  # or else the user has changed it since
+            for name in after:
+                delattr(twin, name)
+            vars(twin).update(before)
     if walk.replacements or any(map(_is_fitted_mover, walk.estimators)):
         values = [(value, value.arguments) for value in walk.replacements]
         state[_DEVICES] = {"values": values, "is_fitted": is_fitted}
@@ -129,9 +130,8 @@ def loaded(state: dict[str, Any], cls: type) -> dict[str, Any]:
                 "For a model that needs no device, save to_sklearn(model).",
             )
             name: Any = f"{namespace}/{device}" if device else namespace
-            return run_on_host(  # type: ignore[no-any-return]
-                cls, name, decision, lambda: _on_host(state, devices["values"])
-            )
+            on_host = functools.partial(_on_host, state, devices["values"])
+            return dict(run_on_host(cls, name, decision, on_host))
     return state
 
 

@@ -22,7 +22,7 @@ from .._execution._relocation import ABSENT
 from .._patching._joblib import JOBLIB
 from .._patching._methods import adopt
 from .._patching._table import SKLEARN
-from .._policy._kinds import Kind, is_estimator, sub_estimators, tags_of
+from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, tags_of
 from .._sklearn_compat.classes import FITS, TRANSFORMS
 from ._pickling import loaded, stored
 
@@ -169,6 +169,8 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         self.output = output
         _keep_followed(self, with_parts=False)
 
+    __getstate__: Callable[[], dict[str, Any]]
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = stored(self.__getstate__(), self.__sklearn_is_fitted__())
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
@@ -210,7 +212,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
             result = getattr(inner, name)(*args, **kwargs)
         if name in FITS:
             self.estimator_ = inner
-            vars(self).pop(ABSENT, None)
+            state_of(self).pop(ABSENT, None)
             _keep_followed(inner)  # so that a step works when it is taken out
         if result is inner:
             return self

@@ -15,7 +15,7 @@ from .._policy._kinds import learnt_state, state_of
 from .._policy._third_party import names_a_label
 from .._sklearn_compat.classes import KEYED_BY_LABEL
 from ._call import Call
-from ._codes import fits_exactly, is_dense_numeric, is_usable_on_device, representation
+from ._codes import fits_exactly, is_usable_on_device, representation
 from ._context import OutputDevice
 
 _NOT_INDEXED = ("uint16", "uint32", "uint64")  # by torch
@@ -156,7 +156,7 @@ class Labels:
             dtype = self._dtype  # the labels', which a device may have narrowed
             if (
                 dtype is not None
-                and is_dense_numeric(fitted)
+                and isinstance(fitted, np.ndarray)
                 and fitted.dtype.kind == dtype.kind
             ):
                 state["classes_"] = fitted.astype(np.result_type(fitted, dtype))

@@ -1,6 +1,7 @@
 """Compare an estimator on each device with itself on NumPy."""
 
 import math
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from .._transfers._observers import Observer
 from ._devices import DEVICES, available_devices, get_device
 
 _METHODS = ("predict", "predict_proba", "decision_function", "transform")
+_INDEXERS = {"argmax", "argmin", "argsort", "nonzero", "searchsorted"}
 # Dask lacks much of the standard, so it holds y but is not asked to hold X.
 _FOR_X = tuple(name for name in DEVICES if name != "dask")
 
@@ -91,7 +93,8 @@ def check_y_follows_X(
         The estimator. Any ``random_state`` of ``None`` is set to 0 in the clones.
     devices : list of str, default=None
         The devices for X, each of which must be present. By default, all that are,
-        except Dask.
+        except Dask, and except ``strict-no_x64`` for an estimator that calls ``argmin``
+        or the like, which array-api-strict cannot run there.
     X, y : array-like, default=None
         Numeric data to use instead of the built-in 60 rows.
     tol : float, default=None
@@ -117,6 +120,7 @@ def check_y_follows_X(
     """
     check_flag("strict", strict)
     present = available_devices()
+    is_default = devices is None
     if devices is None:
         # On any other device, these mistakes can pass unnoticed.
         get_device("strict-device1")
@@ -136,6 +140,8 @@ def check_y_follows_X(
     settings: dict[str, Any] = {"y_follows_X": False, "host_fallback": "raise"}
     with config_context(array_api_dispatch=not strict, **settings):
         check = _Check(estimator, X, y, weights, tol, strict)
+        if is_default and _cannot_index(check, present.get("strict-no_x64")):
+            places.remove(present["strict-no_x64"])
         for place in places:
             for elsewhere in present.values():
                 check.run(place, targets=elsewhere)
@@ -205,6 +211,24 @@ class _Check:
                 if method != "fit":
                     where = None if anywhere else later
                     assert_close(result, expected, place=where, tol=tol)
+
+
+def _cannot_index(check: _Check, place: Placement | None) -> bool:
+    """Tell whether a check fails on a device without int64 by no fault of its own.
+
+    In array-api-strict 2.6, the functions that return indices make int64 even there,
+    and then raise. Delete this once they use the device's own integers.
+    """
+    try:
+        if place is not None:
+            check.run(place)
+    except AssertionError as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        names = {frame.name for frame in traceback.extract_tb(cause.__traceback__)}
+        return "does not support dtype" in str(cause) and bool(names & _INDEXERS)
+    return False
 
 
 @contextmanager

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import r2_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
@@ -58,6 +58,11 @@ def test_scikit_learns_checks_and_ours(estimator):
     check_estimator(estimator, on_skip=None)
     devices = present_devices(["strict-no_float64", "sim-0"])
     check_y_follows_X(estimator, devices=devices, strict=True)
+
+
+@pytest.mark.slow
+def test_the_manuals_classifier_on_every_device():
+    check_y_follows_X(Centroids(), X=X[:12], y=CODES[:12])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -195,9 +200,7 @@ def test_only_the_strict_check_fails(cls, message):
         check_y_follows_X(cls(), devices=["strict-device1"], strict=True)
 
 
-@pytest.mark.parametrize(
-    "estimator", [LinearDiscriminantAnalysis(), StandardScaler()], ids=repr
-)
+@pytest.mark.parametrize("estimator", [GaussianNB(), StandardScaler()], ids=repr)
 def test_a_wrapper_passes_the_strict_check(estimator):
     wrapper = sdf.FollowXTransformer(estimator)
     check_y_follows_X(wrapper, devices=["strict-device1"], strict=True)

@@ -149,7 +149,7 @@ def test_a_cast_is_repeated(dtype, container, torch):
     expected = step.transform(data).numpy()
     result = np.asarray(exported(step).transform(data))
     np.testing.assert_array_equal(result, expected, strict=True)
-    assert exported(step, cast=False).func is None
+    np.testing.assert_array_equal(exported(step, cast=False).transform(data), data)
 
 
 def test_the_cast_of_a_device_without_float64_is_repeated():
@@ -218,6 +218,7 @@ def _to_the_host(X):
     [
         (make_pipeline(OwnMove("numpy"), Ridge()), "Pipeline cannot.*OwnMove"),
         (FunctionTransformer(functools.partial(sdf.move_to, X)), "move_to"),
+        (FunctionTransformer(sdf.MoveTo("numpy").transform), "MoveTo"),
         (FunctionTransformer(_to_the_host), "_to_the_host calls move_to"),
         (GridSearchCV(Follow(Ridge()), {"estimator": [LDA()]}), "best_estimator_"),
     ],
