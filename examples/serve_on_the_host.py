@@ -24,7 +24,7 @@ X_train, X_test, y_train, y_test = train_test_split(
 pipeline = make_pipeline(
     MoveTo("torch", "auto", "float32"), StandardScaler(), LogisticRegression()
 )
-grid = {"estimator__logisticregression__C": [0.1, 1.0]}
+grid = {"estimator__logisticregression__fit_intercept": [True, False]}
 search = GridSearchCV(FollowXTransformer(pipeline), grid, cv=3).fit(X_train, y_train)
 
 # %%

@@ -109,11 +109,14 @@ def test_a_search_gets_the_names_of_its_new_estimator(place):
     grid = [
         {"estimator__last__tol": [1e-3], "move__dtype": [place.xp.float32]},
         {"last__tol": [1e-2], "output": ["host"], "move": [sdf.MoveTo(place)]},
-        {"last": [Follow(LogisticRegression())], "last__estimator__C": [1e-4]},
+        {
+            "last": [Follow(LogisticRegression())],
+            "last__estimator__fit_intercept": [False],
+        },
     ]
     search = GridSearchCV(Follow(pipeline), grid, cv=2).fit(X, NAMES)
     plain = exported(search)
-    keys = [{"last__tol"}, {"last__tol", "move"}, {"last", "last__C"}]
+    keys = [{"last__tol"}, {"last__tol", "move"}, {"last", "last__fit_intercept"}]
     assert [set(grid) for grid in plain.param_grid] == keys
     assert [set(setting) for setting in plain.cv_results_["params"]] == keys
     assert plain.cv_results_["param_last__tol"].tolist() == [1e-3, 1e-2, None]

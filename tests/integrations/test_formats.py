@@ -46,7 +46,7 @@ def test_onnx(data, options, searched, place):
     onnxruntime = pytest.importorskip("onnxruntime")
     model = wrapper(place, **options)
     if searched:
-        model = GridSearchCV(model, {"logisticregression__C": [0.1]}, cv=2)
+        model = GridSearchCV(model, {"logisticregression__tol": [1e-3]}, cv=2)
     exported = sdf.to_sklearn(model.fit(data, NAMES), cast="dtype" not in options)
     rows = X.astype("float32")
     graph = skl2onnx.to_onnx(exported, rows[:1], options={"zipmap": False})
