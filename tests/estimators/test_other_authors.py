@@ -97,6 +97,7 @@ def test_a_step_that_does_not_derive_from_base_estimator(device1, follow):
     assert_same(follow(model).fit(sdf.move_to(device1, X), y).predict(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "device", list(dict.fromkeys([*MAIN_DEVICES, *present_devices(["sim-0"])]))
 )
@@ -131,6 +132,7 @@ def test_imbalanced_learn(name, strings, device, follow):
     assert_same(scores, cross_val_score(model, X, y, scoring="roc_auc"), tol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "device",
     present_devices(["torch-cpu", "sim-0", "strict-device1", "jax-cpu1", "cuda"]),
