@@ -153,6 +153,13 @@ class Labels:
             codes = move(fitted, HOST, "classes_").astype(np.intp)
             state["classes_"] = self.classes[codes]
         elif locate(fitted) is HOST:
+            dtype = self._dtype  # the labels', which a device may have narrowed
+            if (
+                dtype is not None
+                and isinstance(fitted, np.ndarray)
+                and fitted.dtype.kind == dtype.kind
+            ):
+                state["classes_"] = fitted.astype(np.result_type(fitted, dtype))
             return None
         else:
             classes = move(fitted, HOST, "classes_")
