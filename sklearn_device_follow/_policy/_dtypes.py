@@ -71,3 +71,9 @@ def _dtypes_for(
     )
     narrowed = needs_float64 and not has_float64
     return Dtypes(compute, None if result == compute else result, narrowed)
+
+
+def compute_dtype(dtype: str | None, place: Placement) -> str | None:
+    """Return what most estimators cast X to for NumPy's answer, or None to leave it."""
+    wanted = dtypes_for(Arithmetic(), (dtype,), place).compute
+    return None if wanted == dtype else wanted

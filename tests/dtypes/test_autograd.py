@@ -62,6 +62,7 @@ def on_numpy(model, method):
     return getattr(sdf.move_estimator_to(X, model), method)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_fit_detaches_and_a_later_call_passes_gradients(case, leaf):
     model = build(case).fit(leaf * 1, LABELS)

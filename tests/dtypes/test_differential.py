@@ -116,6 +116,8 @@ def wrong_value(name, got, want, others, tolerance):
     """Say how a result differs from NumPy's. Return None if NumPy has no one answer."""
     if got.shape != want.shape:
         return f"{name} has shape {got.shape}, not {want.shape}"
+    if not want.size:
+        return ""
     if want.dtype.kind != "f":  # a few rows may lie on the border of two clusters
         rounding = max((np.mean(other != want) for other in others), default=0)
         share = np.mean(got != want)
