@@ -15,7 +15,7 @@ from .._arrays._placement import HOST, Placement, locate
 from .._policy._dtypes import Dtypes, dtypes_for
 from .._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from .._sklearn_compat import dtypes as known
-from .._sklearn_compat.dtypes import Loss
+from .._sklearn_compat.dtypes import Keeps, Loss
 from ..exceptions import DeviceTransferError
 from ._call import Call
 from ._containers import device_arrays, mapped
@@ -102,6 +102,10 @@ class MethodDtypes:
     def run(self, values: dict[str, Any], context: CallContext) -> Any:
         """Run the method, mend or check what it gives, and give that NumPy's dtype."""
         call, dtypes = self._call, self._dtypes
+        if call.transforms and self._arithmetic.keeps is Keeps.FLOATS:
+            # Its work in place keeps the dtype of X, except on immutable arrays.
+            immutable = self._place._backend.immutable
+            dtypes = dtypes._replace(result=dtypes.compute) if immutable else dtypes
         checks = dtypes.narrowed and self._given != "float32"
         if not call.fits:
             with passing_gradients(values.values()):
@@ -125,7 +129,7 @@ class MethodDtypes:
         if variances is not None and self._dtypes.compute == "float32":
             require_like_scales(variances, X)
         if self._given != "bfloat16":  # which is float32 in NumPy
-            known.restore_rows(name, state, self._X)
+            known.restore_rows(xp, name, state, self._X)
 
     def _standardize(self, values: dict[str, Any], context: CallContext) -> Any:
         call, estimator = self._call, context.estimator

@@ -114,10 +114,10 @@ def multiplies_as_given(name: str, state: Mapping[str, Any]) -> bool:
     return "coef_" in state and name != "PoissonRegressor"
 
 
-def restore_rows(name: str, state: dict[str, Any], X: Any) -> None:
+def restore_rows(xp: Any, name: str, state: dict[str, Any], X: Any) -> None:
     """Give the rows of X that a fit has kept the dtype that X had before its cast."""
     if name == "Nystroem" and state["components_"].dtype != X.dtype:
-        state["components_"] = X[state["component_indices_"], :]
+        state["components_"] = xp.take(X, state["component_indices_"], axis=0)
 
 
 def gamma_of(parameters: Mapping[str, Any], n_features: int) -> float:

@@ -84,6 +84,8 @@ class Estimator:
             return False  # even in float64, rounding decides its kernel
         if self.name == "PCA-sketch" and kind.scale == "mixed":
             return False  # without float64, its noise_variance_ is off by 1%
+        if "KMeans" in self.name and kind.offset > 1e4:
+            return False  # NumPy's distances are noise there, and a device's are not
         is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
         return kind.n_rows < 1000 or is_simple
 

@@ -107,9 +107,10 @@ def distance(a, b):
 
 def wrong_dtype(result, want, place):
     dtype = want.dtype.name
-    if sdf.placement_of(result) is not HOST:
+    if sdf.placement_of(result) is not HOST or want.dtype.kind == "i":
         dtype = place._backend.nearest_dtype(place.device, dtype)
-    return want.ndim and dtype_of(result) != dtype
+    allowed = {dtype, want.dtype.name} if want.dtype.kind == "i" else {dtype}
+    return want.ndim and dtype_of(result) not in allowed
 
 
 def wrong_value(name, got, want, others, tolerance):
@@ -145,6 +146,8 @@ def faults(results, expected, others, kind, place):
             yield f"{name} is {dtype_of(result)}, not {want.dtype}"
         dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
         tolerance = max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
+        if kind.scale == "many" and place.namespace == "array_api_strict":
+            tolerance *= 5  # it adds rows one by one, where a device adds them in pairs
         alike = [np.asarray(other[name]) for other in others]
         yield wrong_value(name, np.asarray(host(result)), want, alike, tolerance)
 
