@@ -45,6 +45,13 @@ def _cast(value: Any, place: Placement, dtype: str | None) -> Any:
     return place._backend.astype(value, dtype)
 
 
+def _is_rounded(value: Any, place: Placement) -> bool:
+    """Tell whether a device's widest float may round the integers of an array."""
+    if _name(value, place) not in _LONG_INTEGERS:
+        return False
+    return "float64" not in place._backend.dtypes(place.device)
+
+
 def _refuse_complex(dtypes: Iterable[str | None]) -> None:
     """Raise scikit-learn's own error, which it gives only for NumPy's arrays."""
     if any(dtype and dtype.startswith("complex") for dtype in dtypes):
@@ -91,6 +98,9 @@ class MethodDtypes:
             require_precision(groups, state)
         elif dtypes.narrowed and not call.fits and self._given in _LONG_INTEGERS:
             require_precision({call.X_key: ([self._X], Loss.DIFFERENCES)}, state)
+        elif call.y_key in targets and _is_rounded(values[call.y_key], place):
+            # X may be float32 only because an earlier step had nothing wider.
+            require_precision({call.y_key: ([values[call.y_key]], Loss.CENTRES)}, state)
         if dtypes.compute is None:
             return
         if call.fits or not known.multiplies_as_given(self._class, state):

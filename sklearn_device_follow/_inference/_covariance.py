@@ -30,9 +30,11 @@ class _Gaussian(NamedTuple):
 
 
 def _gaussian(call: Call, location: Any, *_: Any) -> _Gaussian:
-    precision = np.asarray(call.estimator.get_precision(), dtype=np.float64)
+    precision = np.asarray(call.estimator.get_precision())
+    eps = np.finfo(np.result_type(precision, np.float32)).eps
+    precision = precision.astype(np.float64)
     values, axes = np.linalg.eigh((precision + precision.T) / 2)
-    if not values[0] > values[-1] * len(values) * np.finfo(float).eps:
+    if not values[0] > values[-1] * len(values) * float(eps):
         raise PrecisionError(
             "the covariance is singular, so rounding decides the result",
             "Drop the columns that the others determine.",

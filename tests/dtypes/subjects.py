@@ -86,6 +86,8 @@ class Estimator:
             return False  # without float64, its noise_variance_ is off by 1%
         if "KMeans" in self.name and kind.offset > 1e4:
             return False  # NumPy's distances are noise there, and a device's are not
+        if self.name == "Pipeline" and kind.dtype == "int64" and kind.offset > 1e9:
+            return False  # without float64, Ridge gets a float32 X, and so rounds y
         is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
         return kind.n_rows < 1000 or is_simple
 

@@ -69,7 +69,13 @@ def attempt(function, *args):
     with warnings.catch_warnings(action="ignore"):  # of convergence and overflow
         try:
             return function(*args)
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        except (
+            ValueError,
+            TypeError,
+            IndexError,
+            NotImplementedError,
+            ArithmeticError,
+        ) as error:
             return error
 
 

@@ -120,6 +120,12 @@ def test_timestamps_go_to_the_host_with_a_reason(narrow):
     assert sdf.placement_of(Ridge(solver="svd").fit(centred, y).coef_) is narrow
 
 
+def test_timestamps_as_targets_are_not_rounded_silently(narrow):
+    X = sdf.move_to(narrow, classification()[0])
+    with pytest.raises(sdf.DeviceTransferError, match="y is too far from zero"):
+        Ridge(solver="svd").fit(X, TIMES[:, 0])
+
+
 def test_large_integers_that_spread_widely_stay_on_the_device(narrow):
     X = (classification()[0] * 1e8).astype(int) + 1
     scaled = StandardScaler().fit_transform(sdf.move_to(narrow, X))
