@@ -4,7 +4,7 @@ import copy
 import copyreg
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -232,15 +232,21 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         warm = any(
             k.endswith("warm_start") and v is True for k, v in parameters.items()
         )
+        # An iterator, such as the folds of a cv, cannot be copied. So it is shared.
+        shared = {id(v): v for v in parameters.values() if isinstance(v, Iterator)}
         if name != "partial_fit" and not warm:
-            return clone(self.estimator)
+            return (
+                copy.deepcopy(self.estimator, shared)
+                if shared
+                else clone(self.estimator)
+            )
         fitted = vars(self).get("estimator_")
         if fitted is None or fitted.get_params().keys() != parameters.keys():
-            return copy.deepcopy(self.estimator)  # with whatever it has learnt
+            return copy.deepcopy(self.estimator, shared)  # with whatever it has learnt
         # Estimators in the parameters are fitted in place, so they are not replaced.
         current = fitted.get_params()
         changes = {k: v for k, v in parameters.items() if _is_changed(v, current[k])}
-        return fitted.set_params(**clone(changes, safe=False))
+        return fitted.set_params(**copy.deepcopy(changes, shared))
 
     def __getattr__(self, name: str) -> Any:
         if name[0] == "_" or name in ("estimator", "estimator_", "output"):

@@ -11,6 +11,7 @@ from .._arrays._frames import library_of
 from .._arrays._placement import HOST, locate
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, Traits, tags_of
+from .._policy._third_party import code_of
 from .._sklearn_compat.classes import is_selector
 from ._call import Call
 from ._containers import placed
@@ -26,7 +27,7 @@ def arguments_at(
     values = call.with_X(X)
     settled = {call.X_key}
     if len(values) > 1:
-        if _leaves_y(call, traits):
+        if _leaves_y(call, traits, decision):
             settled.add(call.y_key)
         elif labels is not None and (call.fits or call.method.name == "score"):
             labels.move_targets(values)
@@ -49,9 +50,11 @@ def arguments_at(
     return values
 
 
-def _leaves_y(call: Call, traits: Traits) -> bool:
-    """Tell whether y can stay where it is, since the method will not read it."""
+def _leaves_y(call: Call, traits: Traits, decision: Decision) -> bool:
+    """Tell whether y stays: the method will not read it, or needs it in NumPy."""
     estimator = call.estimator
+    if not decision.dispatch and code_of(type(estimator)).counts_on_numpy:
+        return locate(call.values.get(call.y_key)) is HOST
     return traits.kind is Kind.FUNCTION or (
         not (traits.has_sub_estimators or call.method.third_party)
         and traits.optional_y

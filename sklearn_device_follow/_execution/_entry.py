@@ -96,7 +96,7 @@ def follow(
     if result is not NOT_TAKEN:
         return result
 
-    kind = kind_of(type(estimator), method.owner, method.third_party)
+    kind = kind_of(type(estimator), method.owner, method.name, method.third_party)
     call = Call(method, estimator, args, kwargs, parent)
     if kind is Kind.PIPELINE:  # its steps say who moves what
         return run(_pipelines.run_pipeline, call, kind)

@@ -13,6 +13,7 @@ from .._policy._decision import decide, decide_move
 from .._policy._facts import Data, Decision, Route
 from .._policy._kinds import (
     Kind,
+    calls_super,
     is_estimator,
     is_third_party,
     kind_of,
@@ -20,7 +21,6 @@ from .._policy._kinds import (
     state_of,
     traits_of,
 )
-from .._policy._third_party import calls_super
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import resolve
 from ._facts import facts_of
@@ -73,10 +73,10 @@ def plan_folds(estimator: Any, grids: list[Any], X: Data, y: Any = None) -> Plan
 def _kind(estimator: Any, method: str) -> Kind:
     cls = type(estimator)
     owner = owner_of(cls, method)
-    kind = kind_of(cls, owner, is_third_party(owner))
+    kind = kind_of(cls, owner, method, is_third_party(owner))
     is_subclass = kind is Kind.COMPUTES and traits_of(cls).kind is not Kind.COMPUTES
     # A subclass of a meta-estimator presumably calls super().
-    return kind_of(cls, owner, False) if is_subclass else kind
+    return kind_of(cls, owner, method, False) if is_subclass else kind
 
 
 def _plan(estimator: Any, method: str, X: Data, where: _Where) -> Plan:

@@ -1,6 +1,7 @@
 """Copy a fitted estimator to another place."""
 
 import copy
+import threading
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -29,6 +30,8 @@ from ._codes import is_dense_numeric, representation
 T = TypeVar("T")
 
 OPAQUE = (str, bytes, int, float, type, FunctionType, ModuleType, np.generic)
+# These cannot be copied, so the copy shares them. An iterator may be a file, or a cv.
+_UNCOPIED = (Iterator, type(threading.Lock()), type(threading.RLock()))
 # A wrapper that was loaded without its device keeps the way back in this attribute.
 ABSENT = "_absent_device"
 
@@ -117,7 +120,7 @@ class _Survey:
             is_scalar = arrays is HOST and moved.ndim == 0 and source is not HOST
             self.replacements[id(value)] = moved[()] if is_scalar else moved
             return True
-        if isinstance(value, Iterator):  # such as the folds of a cv, which do not copy
+        if isinstance(value, _UNCOPIED):
             self.replacements[id(value)] = value
             return self._conclude(value, False)
         if is_foreign_dtype(value) and name != "dtype" and self._place is HOST:

@@ -109,7 +109,7 @@ def _decide_third_party(facts: Facts, place: Placement, declared: Any) -> Decisi
         return Decision(place, "its tags declare array API support")
     # With dispatch on, scikit-learn's checks would pass a tensor on to code that counts
     # on them to give it NumPy. So only code that shows it expects one gets dispatch.
-    dispatch = tagged or code.uses_array_api
+    dispatch = code.uses_array_api or (tagged and not code.counts_on_numpy)
     if facts.fitted_device is not None and (info := fit_info_of(estimator)):
         dispatch = own_settings(estimator, info)[1]
     return Decision(
@@ -217,7 +217,8 @@ def last_resorts(facts: Facts, first: Decision) -> list[Decision]:
         only_labels = first.fallback and facts.needs_codes
         plain = decide(facts._replace(needs_codes=False)) if only_labels else ON_HOST
         return [] if plain.place is HOST else [plain._replace(codes=True)]
-    if first.place is HOST:
+    code = code_of(type(facts.estimator))
+    if first.place is HOST or (code.counts_on_numpy and code.validates):
         return []
     options = []
     if not first.dispatch:

@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 
 from .._sklearn_compat import classes
 from .._sklearn_compat.classes import is_learnt, is_sklearns
+from .._sklearn_compat.patch_targets import function_in
 from ._registry import declaration_for
 
 
@@ -97,7 +98,7 @@ def is_third_party(owner: type) -> bool:
     return not (is_sklearns(owner) or "_follow_kind" in vars(owner))
 
 
-def kind_of(cls: type, owner: type, third_party: bool) -> Kind:
+def kind_of(cls: type, owner: type, method: str, third_party: bool) -> Kind:
     """Return the kind by which to run a method that ``cls`` has from ``owner``."""
     declared = declaration_for(cls, owner)
     if declared is not None:
@@ -106,11 +107,21 @@ def kind_of(cls: type, owner: type, third_party: bool) -> Kind:
         if declared.runs_on == "host":
             return Kind.COMPUTES
     kind = traits_of(cls).kind
+    if not third_party:
+        return kind
     # What a subclass does with X before it calls super() is unknown. But a pipeline
-    # of another author's, such as imbalanced-learn's, is still a pipeline.
-    if third_party and kind in (Kind.META, Kind.UNION, Kind.FROZEN):
-        return Kind.COMPUTES
-    return kind
+    # that runs its steps by itself, as imbalanced-learn's does, is still a pipeline.
+    if kind is Kind.PIPELINE:
+        return Kind.COMPUTES if calls_super(owner, method) else kind
+    return Kind.COMPUTES if kind in (Kind.META, Kind.UNION, Kind.FROZEN) else kind
+
+
+def calls_super(owner: type, method: str) -> bool:
+    """Tell whether an override seems to call the method that it overrides."""
+    function = inspect.unwrap(function_in(vars(owner).get(method)))
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    bases = {"super", *(base.__name__ for base in owner.__mro__[1:])}
+    return method in names and not bases.isdisjoint(names)
 
 
 def owner_of(cls: type, method: str) -> type:

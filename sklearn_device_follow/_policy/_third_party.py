@@ -37,6 +37,8 @@ _ARRAY_API_NAMES = frozenset(
         "validate_predict",
     }
 )
+# Methods that mean something else on a tensor: torch's std divides by n - 1.
+_NUMPYS_STATISTICS = frozenset({"std", "var"})
 _LABEL_NAMES = frozenset({"class_weight", "classes", "classes_", "y"})
 
 
@@ -45,6 +47,7 @@ class Code(NamedTuple):
 
     sets_support_tag: bool
     uses_array_api: bool
+    counts_on_numpy: bool  # given a tensor, it would get other values and no error
     validates: bool  # it calls scikit-learn's checks of X
     # A private method that replaces one of scikit-learn's, and handles labels.
     label_override: str | None
@@ -74,6 +77,7 @@ def code_of(cls: type) -> Code:
         _CODE[cls] = Code(
             "array_api_support" in names | strings,
             bool(_ARRAY_API_NAMES & names),
+            bool(_NUMPYS_STATISTICS & names) and not _ARRAY_API_NAMES & names,
             not names.isdisjoint(VALIDATORS),
             override,
             frozenset(strings),
@@ -125,10 +129,3 @@ def names_a_label(estimator: Any, labels: list[Any]) -> bool:
         for code in _with_nested(getattr(function, "__code__", None)):
             strings.update(c for c in code.co_consts if isinstance(c, str))
     return not strings.isdisjoint(labels)
-
-
-def calls_super(owner: type, method: str) -> bool:
-    """Tell whether an override seems to call the method that it overrides."""
-    function = inspect.unwrap(function_in(vars(owner)[method]))
-    codes = _with_nested(getattr(function, "__code__", None))
-    return any(method in code.co_names for code in codes)

@@ -38,7 +38,7 @@ def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     with sdf.config_context(host_fallback="warn"):
         with pytest.warns(sdf.HostFallbackWarning, match=reason) as caught:
             cross_val_score(estimator, X_device, y)
-        clone(estimator).fit(X_device, y).predict(X_device)
+            clone(estimator).fit(X_device, y).predict(X_device)
     assert [w.filename for w in caught] == [__file__]
 
 

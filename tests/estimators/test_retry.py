@@ -1,6 +1,7 @@
 """A retry starts from exactly the caller's state, or does not happen."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -87,6 +88,13 @@ def test_folds_from_a_generator(place):
     assert model.cv is folds
     served = sdf.move_estimator_to(HOST, model)
     assert_same(served.predict(X), expected.predict(X), HOST, 1e-4)
+
+
+def test_a_wrapper_shares_what_cannot_be_copied(device):
+    model = sdf.FollowXTransformer(RidgeCV(cv=KFold(3).split(X)))
+    model.fit(sdf.move_to(device, X), y).estimator_.lock_ = threading.Lock()
+    served = sdf.move_estimator_to(HOST, model)
+    assert_same(served.predict(X), RidgeCV(cv=3).fit(X, y).predict(X), HOST)
 
 
 def test_iterators_are_replayed(device):

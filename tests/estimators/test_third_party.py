@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import validate_data
 
@@ -177,6 +177,30 @@ def test_code_written_for_numpy_gets_no_dispatch(place, following):
     X_device = sdf.move_to(place, X)
     found = Spread().fit(X_device, y).predict(X_device)
     assert_same(found, X @ X.std(axis=0), place, 1e-5)
+
+
+def test_statistics_keep_numpys_meaning(place, following):
+    class Scaled(Ridge):
+        def fit(self, X, y):
+            self.spreads_ = validate_data(self, X).std(axis=0), y.std()
+            return super().fit(X, y)
+
+    found = Scaled(solver="svd").fit(sdf.move_to(place, X), y).spreads_
+    assert_same(found, (X.std(axis=0), y.std()), tol=1e-5)
+    with sdf.config_context(host_fallback="raise"):  # and no last resort gives torch's
+        with pytest.raises(sdf.DeviceTransferError, match="Scaled cannot run"):
+            Scaled(solver="svd").fit(sdf.move_to(need("sim-0"), X), y)
+
+
+def test_a_subclass_of_pipeline_falls_back_like_any_other(device, following):
+    class Checked(Pipeline):
+        def fit(self, X, y):
+            self.total_ = np.asarray(X).sum()
+            return super().fit(X, y)
+
+    model = Checked([("scale", StandardScaler()), ("ridge", Ridge(solver="svd"))])
+    X_device, expected = sdf.move_to(device, X), clone(model).fit(X, y).predict(X)
+    assert_same(model.fit(X_device, y).predict(X_device), expected, device)
 
 
 def test_dispatch_is_a_last_resort_when_the_host_is_forbidden(device1, switch):

@@ -1,11 +1,11 @@
 """``python -m sklearn_device_follow check``, and the demo, on a limited device."""
 
 import re
-import runpy
 import sys
 
 import pytest
 
+from sklearn_device_follow._check._command import main
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import ROOT, need, run_python
 
@@ -15,13 +15,14 @@ def check(monkeypatch, capsys):
     def run(*options):
         monkeypatch.setattr(sys, "argv", ["", "check", *options])
         with pytest.raises(SystemExit) as stop:
-            runpy.run_module("sklearn_device_follow", run_name="__main__")
+            sys.exit(main())
         return stop.value.code, "".join(capsys.readouterr())
 
     return run
 
 
 def test_it_passes_without_float64_or_eigh_and_says_so(check, torch):
+    need("sim-0")
     with SimulatedAccelerator(missing_operators=["eigh"]):
         status, report = check("--device", "sim-no_float64")
     assert status == 0, report
@@ -85,6 +86,7 @@ def test_it_needs_no_optional_package():
 
 
 def test_the_demo_runs_without_float64_or_eigh(capsys, torch):
+    need("sim-0")
     source = (ROOT / "examples/main_job.py").read_text()
     with SimulatedAccelerator(missing_operators=["eigh"]):
         exec(source.replace('"auto"', '"sim:2"'), {"__name__": "__main__"})
