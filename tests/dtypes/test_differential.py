@@ -1,0 +1,189 @@
+"""Everything that runs on a device, against NumPy, by dtype, scale and device.
+
+By default a seeded sample runs. ``FULL_DIFFERENTIAL=1`` runs the whole product.
+
+An answer must be NumPy's, in value and in dtype. Where NumPy's own rounding shows, the
+answer may be as far from NumPy's as a few times that rounding.
+"""
+
+import functools
+import os
+import random
+import re
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from sklearn.preprocessing import StandardScaler
+
+import sklearn_device_follow as sdf
+from sklearn_device_follow.testing import present_devices
+from tests.dtypes.data import KINDS, is_held, on_device
+from tests.dtypes.subjects import SUBJECTS
+from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
+
+DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
+DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
+TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 1e-2}
+NEGLIGIBLE = {"score": 1e-2, "intercept_": 1e-9}  # either is a difference of two terms
+SAMPLES = {True: 8, False: 2}  # for each subject, by whether it is fitted on the device
+ON_HOST = re.compile(r"runs on numpy/cpu: (?!X is on the host)(.*)")
+IS_OF_SCALE = re.compile("too far|too large|overflow|not fit|would round")
+IS_EXCEPTION = re.compile(r"\w+(Error|Exception|Warning): ")
+
+
+def cases():
+    rng = random.Random(0)
+    for subject in SUBJECTS:
+        pairs = [
+            (kind, device)
+            for kind in KINDS
+            for device in DEVICES
+            if subject.suits(kind) and is_held(kind, need(device))
+        ]
+        if not os.environ.get("FULL_DIFFERENTIAL"):
+            pairs = rng.sample(pairs, SAMPLES[subject.fits])
+        yield from ((subject, *pair) for pair in pairs)
+
+
+CASES = list(cases())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _patches_kept():
+    """Keep a fitted wrapper alive, so that each case need not patch every class."""
+    wrapper = sdf.FollowXTransformer(StandardScaler()).fit([[0.0], [1.0]])
+    yield
+    del wrapper
+
+
+class Reference(NamedTuple):
+    data: dict
+    fitted: object
+    results: dict | Exception
+    others: list  # NumPy's results with other rounding
+
+
+def attempt(function, *args):
+    with warnings.catch_warnings(action="ignore"):  # of convergence and overflow
+        try:
+            return function(*args)
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            return error
+
+
+def disturbed(data, digits):
+    """Return the data in float64, with noise in the last few of so many digits."""
+    rng, found = np.random.default_rng(1), dict(data)
+    for name in data.keys() & {"X", "Y", "few", "y_true", "y_pred"}:
+        noise = rng.uniform(-2, 2, data[name].shape) * 2.0**-digits
+        found[name] = data[name] * (1 + noise)
+    return found
+
+
+@functools.lru_cache(maxsize=1)
+def reference(subject, kind):
+    data = subject.data(kind)
+    fitted = None if subject.fits else attempt(subject.fit, data)
+    if isinstance(fitted, Exception):
+        return Reference(data, fitted, fitted, [])
+    results = attempt(subject.run, data, kind, fitted)
+    others = [attempt(subject.run, disturbed(data, d), kind, fitted) for d in (99, 52)]
+    if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):
+        pytest.skip("rounding makes a matrix singular on NumPy")
+    return Reference(data, fitted, results, [r for r in others if type(r) is dict])
+
+
+def distance(a, b):
+    """Return the largest difference, which is infinite if only one is finite."""
+    a, b = np.asarray(a, dtype=float), np.asarray(b, dtype=float)
+    if a.shape != b.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        return np.nan_to_num(np.where(same, 0, abs(a - b)), nan=np.inf).max(initial=0)
+
+
+def wrong_dtype(result, want, place):
+    dtype = want.dtype.name
+    if sdf.placement_of(result) is not HOST:
+        dtype = place._backend.nearest_dtype(place.device, dtype)
+    return want.ndim and dtype_of(result) != dtype
+
+
+def wrong_value(name, got, want, others, tolerance):
+    """Say how a result differs from NumPy's. Return None if NumPy has no one answer."""
+    if got.shape != want.shape:
+        return f"{name} has shape {got.shape}, not {want.shape}"
+    if not want.size:
+        return ""
+    if want.dtype.kind != "f":  # a few rows may lie on the border of two clusters
+        rounding = max((np.mean(other != want) for other in others), default=0)
+        share = np.mean(got != want)
+        return f"{name} differs in {share:.0%}" * bool(share > 3 * rounding + 1e-3)
+    scale = float(np.max(abs(want), where=np.isfinite(want), initial=0))
+    scale = max(scale, NEGLIGIBLE.get(name, 1e-300))
+    rounding = max((distance(other, want) for other in others), default=0)
+    error = distance(got, want)
+    if error <= tolerance * scale:
+        return ""
+    if rounding > scale / 10:
+        is_wider = any(distance(got, o) <= tolerance * scale for o in others)
+        return "" if is_wider else None
+    fault = f"{name} is off by {error:.2g} in {scale:.2g}, and NumPy by {rounding:.2g}"
+    return fault * bool(error > tolerance * scale + 10 * rounding)
+
+
+def faults(results, expected, others, kind, place):
+    assert results.keys() == expected.keys()
+    used = ["float32" if kind.dtype == "bfloat16" else kind.dtype]
+    used += [] if has_dtype(place, "float64") else ["float32"]
+    for name, result in results.items():
+        want = np.asarray(expected[name])
+        if name != "classes_" and wrong_dtype(result, want, place):  # it has y's
+            yield f"{name} is {dtype_of(result)}, not {want.dtype}"
+        dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
+        tolerance = max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
+        alike = [np.asarray(other[name]) for other in others]
+        yield wrong_value(name, np.asarray(host(result)), want, alike, tolerance)
+
+
+@pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
+def test_answer_is_numpys(subject, kind, device, record_property, caplog):
+    place = need(device)
+    data, fitted, expected, others = reference(subject, kind)
+    if isinstance(fitted, Exception):
+        pytest.skip("NumPy cannot fit this model to these data")
+    moved = {name: on_device(kind, place, array) for name, array in data.items()}
+    caplog.set_level("DEBUG", "sklearn_device_follow")
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        results = attempt(subject.run, moved, kind, fitted)
+    for name, array in data.items():
+        np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
+
+    if isinstance(expected, Exception):
+        if isinstance(results, Exception):
+            assert type(results) is type(expected)
+            record_property("differential", "raising, as on NumPy")
+            return
+        assert others, f"NumPy raises {expected!r}"
+        pytest.skip("NumPy's own rounding makes it raise")
+    if isinstance(results, Exception):
+        raise results
+    found = list(faults(results, expected, others, kind, place))
+    matches = map(ON_HOST.search, caplog.messages)
+    reasons = {match[1] for match in matches if match}
+    found += [f"it was tried: {r}" for r in reasons if IS_EXCEPTION.match(r)]
+    if kind.scale == "plain":
+        found += [f"it left: {r}" for r in reasons if IS_OF_SCALE.search(r)]
+    assert not any(found), "; ".join(filter(None, found))
+    where = "on the host, with a reason" if reasons else "on the device"
+    in_part = "; in part not compared, since rounding decides NumPy's own result"
+    record_property("differential", where + in_part * (None in found))
+
+
+def test_sample_covers_everything():
+    subjects, kinds, devices = map(set, zip(*CASES, strict=True))
+    held = {k for k in KINDS if any(is_held(k, need(device)) for device in DEVICES)}
+    assert (subjects, kinds, devices) == (set(SUBJECTS), held, set(DEVICES))
