@@ -1,10 +1,10 @@
 """Say where each step of a fit would run, before it does."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from .._arrays._backends import backend_of
 from .._arrays._nesting import first_leaf
-from .._arrays._placement import placement_of
+from .._arrays._placement import HOST, locate, placement_of
 from .._execution._facts import describe
 from .._execution._plan import plan
 from .._execution._report import Report, Row
@@ -65,8 +65,8 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         data = describe(X, placement_of([first_leaf(X)[0]]))
     else:
         data = describe(X, placement_of(X))
-    if backend_of(y) is None or backend_of(y).name == "numpy":  # type: ignore[union-attr]
-        y = y[:_LABELS_READ] if hasattr(y, "__getitem__") else y
+    if locate(y) is HOST and hasattr(y, "__getitem__") and not isinstance(y, Mapping):
+        y = y[:_LABELS_READ]
     rows = (
         Row(step.name, step.method, *step.decision[:3])
         for step in plan(estimator, "fit", data, y)

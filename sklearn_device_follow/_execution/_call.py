@@ -146,7 +146,9 @@ class Call:
             place is HOST or self.origin is place
         ):
             return placed(X, place, name)
-        if locate(X) is place and (place is HOST or backend_of(X)) and dtype is None:
+        # scikit-learn cannot compute on a device's data frame, but other code may.
+        is_usable = place is HOST or backend_of(X) or self.method.third_party
+        if locate(X) is place and is_usable and dtype is None:
             return X
         deferred = self.deferred
         if deferred and deferred.place is place:

@@ -36,6 +36,12 @@ def continues(estimator: Any, method: str) -> bool:
     )
 
 
+def overwrites(estimator: Any, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether a parameter or an argument lets a call write to X."""
+    state = state_of(estimator)
+    return any(state.get(f) is False or arguments.get(f) is False for f in COPY_FLAGS)
+
+
 def facts_of(
     estimator: Any,
     method: str,
@@ -70,11 +76,9 @@ def facts_of(
             codes = needs_codes(y, place, third_party)
         else:  # its own methods may want even numeric labels on the device
             codes = third_party and "classes_" in state
-    overwrites = any(
-        state.get(flag) is False or arguments.get(flag) is False for flag in COPY_FLAGS
-    )
+    writes = overwrites(estimator, arguments)
     return Facts(
-        estimator, method, owner, third_party, X, fitted, follows_X, codes, overwrites
+        estimator, method, owner, third_party, X, fitted, follows_X, codes, writes
     )
 
 

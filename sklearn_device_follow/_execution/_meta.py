@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._arrays._placement import HOST
+from .._arrays._backends import backend_of
+from .._arrays._placement import HOST, locate
 from .._policy._kinds import state_of, traits_of
 from .._policy._third_party import is_users_function
 from ._call import Call
@@ -74,7 +75,8 @@ def hand_on_rows(
                 shared.add_copy(call.X)
             if not call.method.third_party:  # which may write to any fold
                 context.shared += (shared,)
-            X = Rows(shared, user) if on_device and as_rows else X
+            if on_device and as_rows and backend_of(X):  # a frame selects its own rows
+                X = Rows(shared, user)
         try:
             with refusals_raised(context.job):
                 return call.run({**values, call.X_key: X} if data else values, context)
@@ -93,4 +95,4 @@ def hand_on_rows(
         )
     if data.sparse:  # whose rows SciPy selects. Its estimators need the host anyway.
         return run(call.X_at(HOST), False)
-    return run(call.X_at(place), True)
+    return run(call.X if locate(call.X) is place else call.X_at(place), True)

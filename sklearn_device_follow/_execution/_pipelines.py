@@ -57,7 +57,7 @@ def run_union(call: Call) -> Any:
         pipeline=PipelineState(False, call.pipeline),
         dispatch="user" if place is HOST else True,  # for selecting columns
     )
-    X = call.X_at(place)
+    X = call.X if locate(call.X) is place else call.X_at(place)
     if not can_share(X):
         return call.run(call.with_X(X), context)
     shared = SharedX(X, call.X_key, call.shared)  # for branches that need it elsewhere
@@ -65,7 +65,8 @@ def run_union(call: Call) -> Any:
         shared.add_copy(call.X)
     context.shared += (shared,)
     try:
-        return call.run(call.with_X(X), context)
+        with place._backend.entered(place.device):
+            return call.run(call.with_X(X), context)
     finally:
         shared.close()
 

@@ -25,7 +25,7 @@ from .._transfers._observers import OBSERVERS
 from ._call import Method
 from ._containers import all_on_host
 from ._context import CONTEXT, SUSPENDED, CallContext, PipelineState
-from ._facts import describe, facts_of
+from ._facts import describe, facts_of, overwrites
 from ._fallback import LOGGER
 from ._outputs import move_output
 from ._profiling import is_profiling
@@ -51,7 +51,7 @@ def on_host(
     if OBSERVERS.get() and is_profiling():
         return NOT_TAKEN
     if parent is not None and (
-        parent.shared
+        (parent.shared and _may_write(estimator, traits, kwargs))
         or parent.users_dispatch is not None
         or parent.output not in _ON_HOST
         or (parent.pipeline is not None and parent.pipeline.deferred)
@@ -85,6 +85,13 @@ def on_host(
         return result
     unchanged = parent is not None and parent.output == "unchanged"
     return result if unchanged else move_output(result, HOST, "predictions")
+
+
+def _may_write(estimator: Any, traits: Traits, kwargs: Mapping[str, Any]) -> bool:
+    """Tell whether a call could change an X that a search is sharing."""
+    if traits.kind is Kind.PIPELINE:
+        return not traits.is_sklearns
+    return not traits.is_plain or overwrites(estimator, kwargs)
 
 
 def at_fitted_device(

@@ -146,7 +146,8 @@ class Snapshot:
         undo = self._undo.append
         if isinstance(value, dict):
             undo(functools.partial(_put_back, value, dict(value)))
-            return [(value, k, v) for k, v in value.items()]
+            atoms = _holds_atoms(value.values())
+            return [] if atoms else [(value, k, v) for k, v in value.items()]
         if isinstance(value, _SEQUENCES):
             if not isinstance(value, tuple | frozenset):
                 undo(functools.partial(_refill, value, list(value)))
@@ -279,8 +280,10 @@ def _holds_atoms(items: Iterable[Any]) -> bool:
 def _is_short(value: Any) -> bool:
     if not isinstance(value, (dict, *_SEQUENCES)) or len(value) <= _MAX_LENGTH:
         return True
-    if isinstance(value, dict):  # an object's attributes, say, which are counted singly
-        return len(value) <= _MAX_OBJECTS
+    if isinstance(value, dict):
+        if len(value) <= 2 * _MAX_LENGTH:  # as an object's attributes may be
+            return True
+        value = value.values()
     return len(value) <= _MAX_ATOMS and _holds_atoms(value)
 
 

@@ -201,7 +201,8 @@ def fold_maker(path: str) -> Patch:
         fold, context = select(X, indices, **options), CONTEXT.get()
         for source in context.shared if context and not options else ():
             if source.array is X and source.place is HOST and np.ndim(indices) == 1:
-                source.add_fold(fold, (np.arange(source.shape[0])[indices],))
+                rows = np.asarray(indices, None if len(indices) else int)
+                source.add_fold(fold, (np.arange(source.shape[0])[rows],))
         return fold
 
     return replaced(*targets.find(path), FunctionPatch(select, following, is_following))

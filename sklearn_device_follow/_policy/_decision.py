@@ -54,12 +54,13 @@ def decide(facts: Facts) -> Decision:
         return ON_HOST if origin is HOST else FITTED_ON_HOST
     if needs_host:
         return fallback("it is registered as needing the host")
-    if X and X.sparse:
+    is_unknown = facts.third_party or traits_of(type(estimator)).kind is Kind.FUNCTION
+    if X and X.sparse and not (is_unknown and X.place is place):
         remedy = "Make X dense, as MoveTo(densify=True) does, if it fits in memory."
         return fallback("X is sparse", remedy)
     if _wants_frame(facts):
         return WANTS_FRAME
-    if facts.third_party or traits_of(type(estimator)).kind is Kind.FUNCTION:
+    if is_unknown:
         decision = _decide_third_party(facts, place, declared)
     else:
         decision = _decide_sklearns(facts, place, declared is not None)

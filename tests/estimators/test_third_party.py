@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.validation import validate_data
 
 import sklearn_device_follow as sdf
@@ -307,6 +307,16 @@ def test_a_subclass_of_a_meta_estimator_stays_on_the_device(device, switch):
     model = Shifted([("a", Ridge(solver="svd")), ("b", RidgeCV())])
     X_device, expected = sdf.move_to(device, X), clone(model).fit(X, y).predict(X)
     assert_same(model.fit(X_device, y).predict(X_device), expected, device)
+
+
+def test_a_sparse_tensor_reaches_code_that_can_take_it(torch, switch):
+    model = make_pipeline(
+        FunctionTransformer(lambda X: X.to_dense()), Ridge(solver="svd")
+    )
+    found = model.fit(torch.tensor(X).to_sparse(), y).predict(
+        torch.tensor(X).to_sparse()
+    )
+    assert_same(found, Ridge().fit(X, y).predict(X), need("torch-cpu"))
 
 
 def test_X_is_the_first_parameter_not_the_first_keyword(device, switch):
