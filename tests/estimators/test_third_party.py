@@ -8,8 +8,8 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.validation import validate_data
 
 import sklearn_device_follow as sdf
@@ -179,6 +179,30 @@ def test_code_written_for_numpy_gets_no_dispatch(place, following):
     assert_same(found, X @ X.std(axis=0), place, 1e-5)
 
 
+def test_statistics_keep_numpys_meaning(place, following):
+    class Scaled(Ridge):
+        def fit(self, X, y):
+            self.spreads_ = validate_data(self, X).std(axis=0), y.std()
+            return super().fit(X, y)
+
+    found = Scaled(solver="svd").fit(sdf.move_to(place, X), y).spreads_
+    assert_same(found, (X.std(axis=0), y.std()), tol=1e-5)
+    with sdf.config_context(host_fallback="raise"):  # and no last resort gives torch's
+        with pytest.raises(sdf.DeviceTransferError, match="Scaled cannot run"):
+            Scaled(solver="svd").fit(sdf.move_to(need("sim-0"), X), y)
+
+
+def test_a_subclass_of_pipeline_falls_back_like_any_other(device, following):
+    class Checked(Pipeline):
+        def fit(self, X, y):
+            self.total_ = np.asarray(X).sum()
+            return super().fit(X, y)
+
+    model = Checked([("scale", StandardScaler()), ("ridge", Ridge(solver="svd"))])
+    X_device, expected = sdf.move_to(device, X), clone(model).fit(X, y).predict(X)
+    assert_same(model.fit(X_device, y).predict(X_device), expected, device)
+
+
 def test_dispatch_is_a_last_resort_when_the_host_is_forbidden(device1, switch):
     class First(RegressorMixin, BaseEstimator):
         def fit(self, X, y):
@@ -283,6 +307,16 @@ def test_a_subclass_of_a_meta_estimator_stays_on_the_device(device, switch):
     model = Shifted([("a", Ridge(solver="svd")), ("b", RidgeCV())])
     X_device, expected = sdf.move_to(device, X), clone(model).fit(X, y).predict(X)
     assert_same(model.fit(X_device, y).predict(X_device), expected, device)
+
+
+def test_a_sparse_tensor_reaches_code_that_can_take_it(torch, switch):
+    model = make_pipeline(
+        FunctionTransformer(lambda X: X.to_dense()), Ridge(solver="svd")
+    )
+    found = model.fit(torch.tensor(X).to_sparse(), y).predict(
+        torch.tensor(X).to_sparse()
+    )
+    assert_same(found, Ridge().fit(X, y).predict(X), need("torch-cpu"))
 
 
 def test_X_is_the_first_parameter_not_the_first_keyword(device, switch):
