@@ -79,6 +79,8 @@ class MethodDtypes:
         shape = getattr(X, "shape", ())
         state = state_of(call.estimator)
         self._arithmetic = known.arithmetic_of(self._class, state, shape)
+        if call.method.name in known.FLOAT64_METHODS:
+            self._arithmetic = self._arithmetic._replace(keeps=Keeps.FLOAT64)
         self._dtypes = dtypes_for(self._arithmetic, (self._given,), place)
 
     def prepare(self, values: dict[str, Any]) -> None:
@@ -207,7 +209,7 @@ def promoted(estimator: Any, X: Any, place: Placement) -> tuple[dict[str, Any], 
     Other libraries refuse to multiply float32 by float64, or by integers.
     """
     state = state_of(estimator)
-    weights: Any = state.get("coef_", state.get("components_", state.get("means_")))
+    weights: Any = next((state[k] for k in known.WEIGHTS if k in state), None)
     if locate(weights) is not place or weights.dtype == X.dtype:
         return {}, X
     names = [in_numpy(place._backend.dtype_name(a.dtype)) for a in (weights, X)]

@@ -21,6 +21,7 @@ _DEVIATION = 0.25
 _SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
 _RATIO = 2000  # of two columns' spreads, from which a covariance loses the smaller
 _UNLIKE = "the scales of {}'s columns differ too much for float32"
+_LINEAR = (Loss.CENTRES, Loss.FOURTH_POWERS, Loss.SCALES)
 _PROBLEMS = (
     ("the products of {}'s values do not fit in float32", RESCALE),
     ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
@@ -89,15 +90,16 @@ def _flags(
     spread = _DEVIATION * (high - low)
     is_rounded = xp.any(rounded, axis=0)
     varies = (spread > 0) | is_rounded
-    if loss in (Loss.CENTRES, Loss.SCALES, Loss.SQUARES, Loss.STEPS):
+    if loss in (*_LINEAR, Loss.SQUARES, Loss.STEPS):
         too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
     else:
         too_small = (largest > 0) & (largest < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
-    too_large = largest > _LARGEST ** (1 / degree_of(parameters)) / math.sqrt(n_terms)
+    degree = 2 if loss is Loss.FOURTH_POWERS else degree_of(parameters)
+    too_large = largest > _LARGEST ** (1 / degree) / math.sqrt(n_terms)
 
     allowed = _TOLERANCE / _ROUNDING
-    if loss in (Loss.CENTRES, Loss.SCALES):
+    if loss in _LINEAR:
         lost = varies & (size > allowed * spread)
     elif loss in (Loss.SQUARES, Loss.STEPS):
         lost = varies & (size > math.sqrt(allowed) * spread)

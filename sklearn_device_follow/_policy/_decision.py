@@ -164,7 +164,7 @@ def _decide_sklearns(facts: Facts, place: Placement, declared: bool) -> Decision
         ):
             reason += f", though {place.namespace} computes its {need} on the CPU"
     name = getattr(traits.sklearn_base, "__name__", "")
-    if X and X.dtype == "bool" and method == "transform" and name in limits.NO_BOOLEANS:
+    if X and X.dtype == "bool" and (name, method) in limits.NO_BOOLEANS:
         return fallback("scikit-learn has no device code for booleans", "Use integers.")
     return Decision(place, reason, dtype=_dtype(name, state_of(estimator), X, place))
 

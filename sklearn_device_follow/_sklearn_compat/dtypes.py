@@ -33,6 +33,7 @@ class Loss(enum.Enum):
     CENTRES = enum.auto()  # the error grows with a column's offset over its spread
     SQUARES = enum.auto()  # and here with the square of that
     SCALES = enum.auto()  # as CENTRES, and with the square of the columns' ratio
+    FOURTH_POWERS = enum.auto()  # as CENTRES, and covariances are squared
     STEPS = enum.auto()  # as SQUARES, and a solver's steps stall on large values
     DIFFERENCES = enum.auto()  # as CENTRES, with all the columns taken together
     DISTANCES = enum.auto()  # as SQUARES, with all the columns taken together
@@ -59,6 +60,7 @@ _ARITHMETIC = {
     **dict.fromkeys(
         ("Normalizer", "normalize"), Arithmetic(Keeps.FLOAT_RESULTS, Loss.NONE)
     ),
+    **dict.fromkeys(("LedoitWolf", "OAS"), Arithmetic(loss=Loss.FOURTH_POWERS)),
     "GaussianMixture": Arithmetic(loss=Loss.SQUARES),
     "GaussianNB": Arithmetic(Keeps.FLOATS),
     "KernelCenterer": Arithmetic(Keeps.FLOATS),
@@ -88,6 +90,10 @@ _ARITHMETIC = {
 _DEFAULT = Arithmetic()
 # The fit of these does not read the values of X. Their transform does.
 STATELESS = frozenset({"Binarizer", "Normalizer", "PolynomialFeatures"})
+# On NumPy these methods use SciPy, which computes in float64.
+FLOAT64_METHODS = frozenset({"mahalanobis"})
+# The attributes by which a model multiplies X. The first that it has counts.
+WEIGHTS = ("coef_", "components_", "means_", "precision_")
 # The arguments of a function that hold data. The others hold options.
 DATA_ARGUMENTS = frozenset({"X", "Y", "y_true", "y_pred", "sample_weight"})
 

@@ -106,12 +106,19 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
         Limit("svd"),
     ),
     "RidgeCV": (Limit(WRITES, when=_ridge_cv_writes), *_RIDGE_CV),
+    "RidgeClassifier": (Limit(WRITES, when=_since_1_10),),
     "RidgeClassifierCV": (Limit(WRITES), *_RIDGE_CV),
     "StandardScaler": (Limit(WRITES, when=lambda p, _: p["with_std"]),),
 }
 
-# Given booleans, the transform of these takes every label for unseen.
-NO_BOOLEANS = frozenset({"LabelEncoder"})
+# These methods look labels up in a way that fails for booleans.
+NO_BOOLEANS = frozenset(
+    {
+        ("LabelBinarizer", "fit_transform"),
+        ("LabelBinarizer", "transform"),
+        ("LabelEncoder", "transform"),
+    }
+)
 
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(

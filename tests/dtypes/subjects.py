@@ -48,6 +48,8 @@ _VARIANTS = {
 # These draw no more from the dtypes than the estimators inside them.
 _META = ("ColumnTransformer", "FeatureUnion", "GridSearchCV", "Pipeline")
 _META += ("CalibratedClassifierCV-temperature", "TransformedTargetRegressor")
+# On NumPy, these are fitted in float16 itself. A device takes its widest float.
+_FIT_IN_HALF = ("LedoitWolf", "OAS", "RidgeClassifier")
 # A prediction is a score rounded, and ties may fall either way.
 _ROUNDED = ("predict", "score")
 # The solver's own business: its steps, and the basis in which it states the model.
@@ -88,7 +90,13 @@ class Estimator:
             return False  # NumPy's distances are noise there, and a device's are not
         if self.name == "Pipeline" and kind.dtype == "int64" and kind.offset > 1e9:
             return False  # without float64, Ridge gets a float32 X, and so rounds y
-        is_simple = self.fits and self.name not in (*_META, "KernelCenterer")
+        if self.fits and self.name in _FIT_IN_HALF and kind.dtype == "float16":
+            return False
+        is_simple = self.fits and self.name not in (
+            *_META,
+            "KernelCenterer",
+            "LogisticRegressionCV",
+        )
         return kind.n_rows < 1000 or is_simple
 
     def data(self, kind):
@@ -149,7 +157,7 @@ class Estimator:
 
     def _with_float32(self, model, data):
         """Apply each of two models to the X of the other, which is float32."""
-        names = "decision_function", "predict", "transform"
+        names = "decision_function", "predict", "transform", "mahalanobis"
         method = next(name for name in names if hasattr(model, name))
         narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
         other = self.fit({**data, "X": narrow})
@@ -214,7 +222,7 @@ class Function:
         call = functools.partial(self.function, **self.options)
         if "Y" in data:
             X, Y, few = data.values()
-            floats = np.asarray(host(Y), dtype="float32")
+            floats = np.array(host(Y), dtype="float32")
             return {"X, Y": call(X, Y), "X": call(few), "X, float32": call(few, floats)}
         if "X" in data:
             return {"X": call(data["X"])}

@@ -27,7 +27,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* (beta state|invariant)")
 X, LABELS, WEIGHTS = classification(2)
 SPARSE = np.where(abs(X) > 1, X, 0)
-LOGISTIC = LogisticRegression(tol=1e-10)
+LOGISTIC = LogisticRegression(tol=1e-7)
 name_of = lambda thing: getattr(thing, "__name__", type(thing).__name__)  # noqa: E731
 
 

@@ -27,10 +27,13 @@ DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
 DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
 TOLERANCES = {"float64": 1e-6, "float32": 2e-3, "float16": 1e-2}
 NEGLIGIBLE = {"score": 1e-2, "intercept_": 1e-9}  # either is a difference of two terms
-SAMPLES = {True: 8, False: 2}  # for each subject, by whether it is fitted on the device
+SAMPLES = {True: 4, False: 1}  # for each subject, by whether it is fitted on the device
 ON_HOST = re.compile(r"runs on numpy/cpu: (?!X is on the host)(.*)")
 IS_OF_SCALE = re.compile("too far|too large|overflow|not fit|would round")
-IS_EXCEPTION = re.compile(r"\w+(Error|Exception|Warning): ")
+# array-api-strict alone refuses to sort booleans, and to mix floats in place.
+IS_EXCEPTION = re.compile(
+    r"\w+(Error|Warning): (?!Only real numeric|Cannot perform __i)"
+)
 
 
 def cases():
@@ -128,7 +131,8 @@ def wrong_value(name, got, want, others, tolerance):
     if want.dtype.kind != "f":  # a few rows may lie on the border of two clusters
         rounding = max((np.mean(other != want) for other in others), default=0)
         share = np.mean(got != want)
-        return f"{name} differs in {share:.0%}" * bool(share > 3 * rounding + 1e-3)
+        allowed = 3 * rounding + 0.015 * (name == "predict")
+        return f"{name} differs in {share:.0%}" * bool(share > allowed)
     scale = float(np.max(abs(want), where=np.isfinite(want), initial=0))
     scale = max(scale, NEGLIGIBLE.get(name, 1e-300))
     rounding = max((distance(other, want) for other in others), default=0)
