@@ -140,8 +140,8 @@ class MethodDtypes:
         variances = known.eigenvalues(name, state)
         if variances is not None and self._dtypes.compute == "float32":
             require_like_scales(variances, X)
-        if self._given != "bfloat16":  # which is float32 in NumPy
-            known.restore_rows(xp, name, state, self._X)
+        as_in_numpy = "float32" if self._given == "bfloat16" else None
+        known.restore_rows(xp, name, state, self._X, as_in_numpy)
 
     def _standardize(self, values: dict[str, Any], context: CallContext) -> Any:
         call, estimator = self._call, context.estimator

@@ -120,10 +120,13 @@ def multiplies_as_given(name: str, state: Mapping[str, Any]) -> bool:
     return "coef_" in state and name != "PoissonRegressor"
 
 
-def restore_rows(xp: Any, name: str, state: dict[str, Any], X: Any) -> None:
-    """Give the rows of X that a fit has kept the dtype that X had before its cast."""
+def restore_rows(
+    xp: Any, name: str, state: dict[str, Any], X: Any, dtype: str | None
+) -> None:
+    """Give the rows of X that a fit has kept a dtype, by default that of X."""
     if name == "Nystroem" and state["components_"].dtype != X.dtype:
-        state["components_"] = xp.take(X, state["component_indices_"], axis=0)
+        rows = xp.take(X, state["component_indices_"], axis=0)
+        state["components_"] = xp.astype(rows, getattr(xp, dtype)) if dtype else rows
 
 
 def gamma_of(parameters: Mapping[str, Any], n_features: int) -> float:

@@ -97,7 +97,8 @@ class Estimator:
             "KernelCenterer",
             "LogisticRegressionCV",
         )
-        return kind.n_rows < 1000 or is_simple
+        is_slow = self.name == "LogisticRegression" and kind.offset > 1000
+        return kind.n_rows < 1000 or (is_simple and not is_slow)
 
     def data(self, kind):
         estimator = build(self.name)

@@ -48,7 +48,7 @@ def rows(place, array):
         DecisionTreeClassifier(random_state=0),
         make_pipeline(StandardScaler(), LOGISTIC),
         make_pipeline(make_union(StandardScaler(), MaxAbsScaler()), LOGISTIC),
-        GridSearchCV(LOGISTIC, {"C": [0.01, 1]}, cv=2),
+        GridSearchCV(LOGISTIC, {"fit_intercept": [True, False]}, cv=2),
         sdf.FollowXTransformer(LOGISTIC),
     ],
     ids=name_of,

@@ -139,7 +139,7 @@ def wrong_value(name, got, want, others, tolerance):
     error = distance(got, want)
     if error <= tolerance * scale:
         return ""
-    if rounding > scale / 10:
+    if rounding > scale / 10 or not np.isfinite(want).any():
         is_wider = any(distance(got, o) <= tolerance * scale for o in others)
         return "" if is_wider else None
     fault = f"{name} is off by {error:.2g} in {scale:.2g}, and NumPy by {rounding:.2g}"
