@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, need, run_python
 
 RUN = (
     "import runpy, sys; del sys.argv[0]; runpy.run_{}(sys.argv[0], run_name='__main__')"
@@ -23,10 +23,11 @@ def test_example(script, torch):
     assert run_python(RUN.format("path"), script)
 
 
-def test_benchmarks_run_off_the_host(torch, tmp_path):
+def test_benchmarks_run_off_the_host(tmp_path):
+    need("sim-0")
     options = [
         "--device",
-        "lazy",
+        "sim:0",
         "--scale",
         "0.002",
         "--rounds",

@@ -27,6 +27,7 @@ from ._containers import all_on_host
 from ._context import CONTEXT, SUSPENDED, CallContext, PipelineState
 from ._facts import describe, facts_of, overwrites
 from ._fallback import LOGGER
+from ._gradients import has_graph
 from ._outputs import move_output
 from ._profiling import is_profiling
 
@@ -102,7 +103,7 @@ def at_fitted_device(
     info = state.get(FIT_INFO)
     if info is None or info["labels"] or backend is None or backend.is_sparse(X):
         return NOT_TAKEN
-    if not traits.is_plain or state.get("copy") is False:
+    if not traits.is_plain or state.get("copy") is False or has_graph(X):
         return NOT_TAKEN
     if OBSERVERS.get() or DECLARATIONS or LOGGER.isEnabledFor(logging.DEBUG):
         return NOT_TAKEN
@@ -139,7 +140,7 @@ def _run_if_finite(method: Method, estimator: Any, X: Any, place: Placement) -> 
     """Make scikit-learn's check for NaN and infinity for it, in a tenth of the time."""
     config = thread_config()
     assumed = config["assume_finite"]
-    if not (assumed or math.isfinite(place.xp.sum(place._backend.detach(X)))):
+    if not (assumed or math.isfinite(place.xp.sum(X))):
         return NOT_TAKEN
     config["assume_finite"] = True
     try:

@@ -60,10 +60,6 @@ def _ridge_cv_writes(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
     return bool(folds or p["store_cv_results"] or p["scoring"] in _SCORES_THAT_WRITE)
 
 
-_RIDGE_CV = (
-    Limit("eigh", when=lambda p, _: p["cv"] is None and p.get("gcv_mode") != "svd"),
-    Limit("svd", when=lambda p, _: p["cv"] is not None or p.get("gcv_mode") == "svd"),
-)
 LIMITS: Mapping[str, tuple[Limit, ...]] = {
     "Binarizer": (Limit(WRITES, _TRANSFORM),),
     "GaussianMixture": (Limit(WRITES), Limit("cholesky")),
@@ -105,9 +101,16 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
         Limit(WRITES),
         Limit("svd"),
     ),
-    "RidgeCV": (Limit(WRITES, when=_ridge_cv_writes), *_RIDGE_CV),
+    "RidgeCV": (
+        Limit(WRITES, when=_ridge_cv_writes),
+        Limit("eigh", when=lambda p, _: p["cv"] is None and p["gcv_mode"] != "svd"),
+        Limit("svd", when=lambda p, _: p["cv"] is not None or p["gcv_mode"] == "svd"),
+    ),
     "RidgeClassifier": (Limit(WRITES, when=_since_1_10),),
-    "RidgeClassifierCV": (Limit(WRITES), *_RIDGE_CV),
+    "RidgeClassifierCV": (
+        Limit(WRITES),
+        Limit("eigh", when=lambda p, _: p["cv"] is None),
+    ),
     "StandardScaler": (Limit(WRITES, when=lambda p, _: p["with_std"]),),
 }
 

@@ -11,6 +11,7 @@ from sklearn.utils import all_estimators, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._policy._kinds import Kind, traits_of
 from tests.helpers import classification, has_dtype, host, regression
 
 with warnings.catch_warnings(action="ignore"):  # some are stable in later versions
@@ -212,3 +213,15 @@ def _after_partial_fit(model, data, parameters, keywords):
         model.partial_fit(*data, **keywords)
     methods = [name for name in ("predict", "transform") if hasattr(model, name)]
     return getattr(model, methods[0])(data[0])
+
+
+def computes(case):
+    return traits_of(CLASSES[_VARIANTS.get(case, [case])[0]]).kind is Kind.COMPUTES
+
+
+# The others take the same path to the host from every device, so one device will do.
+DEVICE_CASES = [
+    case
+    for case in CASES
+    if not computes(case) or get_tags(build(case)).array_api_support
+]

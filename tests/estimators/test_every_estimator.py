@@ -1,16 +1,23 @@
 """Each of scikit-learn's estimators, through each method, against NumPy."""
 
 import functools
+import itertools
 import pickle
 import warnings
 
 import pytest
-from sklearn.utils import get_tags
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._policy._kinds import Kind, traits_of
 from sklearn_device_follow.testing import present_devices
-from tests.estimators.catalogue import CASES, as_seen_on, build, data_for, exercise
+from tests.estimators.catalogue import (
+    CASES,
+    DEVICE_CASES,
+    as_seen_on,
+    build,
+    computes,
+    data_for,
+    exercise,
+)
 from tests.helpers import (
     GPUS,
     HOST,
@@ -49,25 +56,20 @@ def expected_on(place, case):
     )
 
 
-def has_device_code(case):
-    with warnings.catch_warnings(action="ignore"):
-        estimator = build(case)
-    kind = traits_of(type(estimator)).kind
-    return kind is not Kind.COMPUTES or get_tags(estimator).array_api_support
-
-
-# The others take the same path to the host from every device, so one device will do.
-DEVICE_CASES = list(filter(has_device_code, CASES))
-
-
 @pytest.mark.parametrize("case", sorted({*CASES} - {*DEVICE_CASES}))
 def test_estimators_of_the_host(case, device1):
     with sdf.config_context(host_fallback="allow"):
         compare(run_on(device1, case, sdf.FollowXTransformer)[1], device1, case)
 
 
-@pytest.mark.parametrize("case", DEVICE_CASES)
-@pytest.mark.parametrize("device", [*MAIN_DEVICES, *present_devices(["sim-0"])])
+@pytest.mark.parametrize(
+    ("case", "device"),
+    [
+        *itertools.product(DEVICE_CASES, MAIN_DEVICES),
+        # It is slow, and the workflows run the meta-estimators on it.
+        *itertools.product(filter(computes, DEVICE_CASES), present_devices(["sim-0"])),
+    ],
+)
 def test_estimators_with_device_code(case, device):
     by_switch = (DEVICE_CASES.index(case) + len(device)) % 2 == 0
     wrap = (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer

@@ -19,9 +19,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PowerTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow.testing import SimulatedAccelerator, present_devices
-from tests.estimators.catalogue import CASES, build, data_for
-from tests.helpers import GPUS, HOST, need, regression
+from sklearn_device_follow.testing import SimulatedAccelerator
+from tests.estimators.catalogue import CASES, DEVICE_CASES, build, data_for
+from tests.helpers import HOST, MAIN_DEVICES, need, regression
 
 X, y, _ = regression()
 TO_DEVICE = sdf.MoveTo("array_api_strict", "device1")
@@ -40,9 +40,14 @@ def places(report):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "device", [*present_devices(["torch-cpu", "strict-no_float64", "jax-cpu1"]), *GPUS]
+    ("case", "device"),
+    [
+        (case, device)
+        for case in CASES
+        if case != "FrozenEstimator"  # whose fit does nothing
+        for device in (MAIN_DEVICES if case in DEVICE_CASES else MAIN_DEVICES[:1])
+    ],
 )
-@pytest.mark.parametrize("case", [c for c in CASES if c != "FrozenEstimator"])
 def test_agrees_with_the_fit(case, device, following):
     estimator = build(case)
     X, y, _ = data_for(estimator)

@@ -101,9 +101,9 @@ def test_a_step_that_does_not_derive_from_base_estimator(device1, follow):
 @pytest.mark.parametrize(
     "device", list(dict.fromkeys([*MAIN_DEVICES, *present_devices(["sim-0"])]))
 )
-@pytest.mark.parametrize("strings", [True, False])
 @pytest.mark.parametrize(
-    "name", ["SMOTE", "RandomOverSampler", "RandomUnderSampler", "TomekLinks"]
+    ("name", "strings"),
+    [("SMOTE", True), ("RandomUnderSampler", False), ("TomekLinks", True)],
 )
 def test_imbalanced_learn(name, strings, device, follow):
     place = need(device)

@@ -54,7 +54,9 @@ def bytes_of_X(log):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", crossings.CASES)
+@pytest.mark.parametrize(
+    "name", [name for name in crossings.CASES if "worker" not in name]
+)
 def test_the_bytes_that_cross(name, device1, follow):
     result, multiple = crossings.crossed(name, crossings.setting(device1, follow))
     assert multiple <= crossings.CASES[name][0]

@@ -16,13 +16,15 @@ from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
-from tests.helpers import HOST, assert_same, classification, need, run_python
+from tests.helpers import GPUS, HOST, assert_same, classification, need, run_python
 
 X, CODES, _ = classification()
 NAMES = np.array(["owl", "cat", "elk"])[CODES]
 
 
-def test_a_dump_predicts_the_same_in_a_fresh_process(place, follow, tmp_path):
+@pytest.mark.parametrize("device", [*present_devices(["torch-cpu", "jax-cpu1"]), *GPUS])
+def test_a_dump_predicts_the_same_in_a_fresh_process(device, follow, tmp_path):
+    place = need(device)
     mover = sdf.MoveTo(place.namespace, place.device)
     cases = [(LinearDiscriminantAnalysis(), NAMES), (PoissonRegressor(), CODES)]
     with sdf.config_context(host_fallback="allow"):

@@ -29,21 +29,42 @@ def exact_arithmetic(device: Any) -> AbstractContextManager[Any]:
 @contextmanager
 def differentiable_writes() -> Iterator[None]:
     """Have autograd save copies, since the code in the block overwrites its arrays."""
-    _spend_asarray_warning()
     hooks = torch.autograd.graph.saved_tensors_hooks(
         lambda tensor: tensor.detach().clone(), lambda tensor: tensor
     )
     with ExitStack() as stack:
         with suppress(RuntimeError):  # torch.func forbids hooks
             stack.enter_context(hooks)
+        if not _asarray_keeps_the_graph():
+            stack.enter_context(_KeepingTheGraph())
         yield
 
 
 @functools.cache
-def _spend_asarray_warning() -> None:
-    # torch warns, once, that asarray now keeps the graph, which is what we want of it.
+def _asarray_keeps_the_graph() -> bool:
+    # Where it does, torch says so in a warning, once. This call spends that warning.
     with warnings.catch_warnings(action="ignore"):
-        torch.asarray(torch.zeros(1, device="cpu", requires_grad=True))
+        leaf = torch.zeros(1, device="cpu", requires_grad=True)
+        return bool(torch.asarray(leaf).requires_grad)
+
+
+class _KeepingTheGraph(torch.overrides.TorchFunctionMode):
+    """Mends the ``asarray`` of older torch, which even clears its argument's flag.
+
+    Remove this once the oldest torch that we support keeps the graph.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        options = kwargs or {}
+        if function is torch.asarray and getattr(args[0], "requires_grad", False):
+            return args[0].to(
+                options.get("device"),
+                options.get("dtype"),
+                copy=bool(options.get("copy")),
+            )
+        return function(*args, **options)
 
 
 @functools.cache
