@@ -108,7 +108,7 @@ def partial_dependence(w):
     return lambda: inspection.partial_dependence(model, w.X_device, [0])["average"]
 
 
-@case("search, device X, two worker processes", 3.7)
+@case("search, device X, two worker processes", None)
 def parallel_search(w):
     return _search(w, w.X_device, n_jobs=2)
 

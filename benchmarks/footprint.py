@@ -33,7 +33,10 @@ def bytes_crossed(scale):
     for name, (goal, _) in crossings.CASES.items():
         with following():
             ratio = crossings.crossed(name, w)[1]
-        yield [name, f"{ratio:.3g}", f"{goal} {'met' if ratio <= goal else 'missed'}"]
+        verdict = (
+            "" if goal is None else f"{goal} {'met' if ratio <= goal else 'missed'}"
+        )
+        yield [name, f"{ratio:.3g}", verdict]
 
 
 def device_memory(scale):

@@ -14,7 +14,9 @@ from ._rows import Rows
 _MAX_DEPTH = 5
 _MAX_ITEMS = 64  # of a longer container, the first item speaks for the rest
 _CONTAINERS = (list, tuple, dict)
-_ON_HOST = frozenset({bool, float, int, str, type(None), np.ndarray, np.float64})
+_ON_HOST = frozenset(
+    {bool, float, int, str, type(None), np.ndarray, *np.sctypeDict.values()}
+)
 
 
 def device_arrays(values: Iterable[Any], depth: int = _MAX_DEPTH) -> Iterator[Any]:

@@ -59,7 +59,7 @@ def on_host(
     ):
         return NOT_TAKEN
     if traits.is_plain or traits.kind is Kind.COMPUTES:
-        state = state_of(estimator)
+        state = getattr(estimator, "__dict__", {})
         if FIT_INFO in state or not all_on_host(state.values()):
             return NOT_TAKEN
         context = SUSPENDED
@@ -80,7 +80,7 @@ def on_host(
         result = method.function(estimator, *args, **kwargs)
     finally:
         CONTEXT.reset(token)
-        if parent is None and context is not SUSPENDED:
+        if parent is None and context.job.flag is not None:
             context.job.end()
     if type(result) is np.ndarray or method.name not in PREDICTIONS:
         return result

@@ -9,10 +9,17 @@ from types import FunctionType
 from typing import Any
 
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import Pipeline
 
 from .._execution._call import Method
 from .._execution._entry import applies, follow
-from .._policy._kinds import Kind, is_estimator, sub_estimators, traits_of
+from .._policy._kinds import (
+    PLAIN_CLASSES,
+    Kind,
+    is_estimator,
+    sub_estimators,
+    traits_of,
+)
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import function_in, with_function
@@ -31,13 +38,11 @@ def intercept(
     if not applies(method.third_party, estimator):
         return method.function(estimator, *args, **kwargs)
     traits = traits_of(type(estimator))
-    if traits.is_plain:
-        pass
-    elif traits.kind is Kind.PIPELINE and isinstance(estimator.steps, list):
+    if type(estimator) is Pipeline and type(estimator.steps) is list:
         for step in estimator.steps:  # as below, but quickly
-            if type(step) is tuple and not isinstance(step[-1], BaseEstimator):
+            if type(step) is tuple and type(step[-1]) not in PLAIN_CLASSES:
                 adopt(step[-1])
-    elif traits.kind is not Kind.COMPUTES:
+    elif not traits.is_plain and traits.kind is not Kind.COMPUTES:
         for part in sub_estimators(estimator, ensembles=False):
             adopt(part)
     return follow(method, estimator, traits, args, kwargs)
