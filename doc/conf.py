@@ -1,4 +1,9 @@
+import logging
+
 import sklearn_device_follow
+
+# Sphinx prints every INFO record, and the snippets would log each fallback.
+logging.getLogger("sklearn_device_follow").setLevel(logging.WARNING)
 
 project = "sklearn_device_follow"
 release = sklearn_device_follow.__version__
