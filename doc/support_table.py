@@ -37,13 +37,13 @@ def cells(case, place):
     foretold = sdf.explain(model, *data)
     with sdf.profile() as report:
         model.fit(*data)
-    fit = where(report, place) if report else "-"
+    fit = where(report, place) if report else "none"
     method = next((name for name in USES if hasattr(model, name)), None)
     with sdf.profile() as report:
         if method is not None:
             getattr(model, method)(data[0])
     remedies = [row.remedy for row in foretold if "=" in row.remedy]
-    return fit, where(report, place) if report else "-", remedies[:1]
+    return fit, where(report, place) if report else "none", remedies[:1]
 
 
 def table(rows):

@@ -48,8 +48,14 @@ jobs:
         run: python dev.py test --version
       - name: Replace scikit-learn
         env:
-          # The index that scikit-learn's installation guide gives for nightly builds.
-          NIGHTLY_INDEX: https://pypi.anaconda.org/scientific-python-nightly-wheels/simple
-        run: .venv/bin/pip install --pre --upgrade --extra-index-url "$NIGHTLY_INDEX" scikit-learn
+          # Set this repository variable to the index of nightly wheels that scikit-learn's
+          # installation guide gives. Without it, the same code is built from its main branch.
+          NIGHTLY_INDEX: ${{ vars.NIGHTLY_INDEX }}
+        run: |
+          if [ -n "$NIGHTLY_INDEX" ]; then
+            .venv/bin/pip install --pre --upgrade --extra-index-url "$NIGHTLY_INDEX" scikit-learn
+          else
+            .venv/bin/pip install --upgrade git+https://github.com/scikit-learn/scikit-learn
+          fi
       - name: Test
         run: python dev.py test

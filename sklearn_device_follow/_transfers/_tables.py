@@ -7,6 +7,8 @@ import html
 from collections.abc import Sequence
 from typing import Any
 
+_SIDES = {"<": "left", ">": "right"}
+
 Table = Sequence[Sequence[str]]
 
 
@@ -28,7 +30,7 @@ def html_table(table: Table, sides: str, notes: Sequence[str]) -> str:
 
     def line(tag: str, row: Sequence[str]) -> str:
         cells = (
-            f'<{tag} style="text-align: {"left" if side == "<" else "right"}">'
+            f'<{tag} style="text-align: {_SIDES[side]}; padding: 0.1em 0.6em">'
             f"{html.escape(cell)}</{tag}>"
             for cell, side in zip(row, sides, strict=True)
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import cross_val_predict
@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
+from tests.compatibility.models import Nearest
 from tests.helpers import HOST, assert_same, classification, host, need, tolerance
 
 X, CODES, WEIGHTS = classification()
@@ -155,20 +156,6 @@ def test_several_outputs(estimator, y, place, follow):
     expected = clone(estimator).fit(X, y)
     assert_same(model.predict(X), expected.predict(X))
     assert_same(model.classes_, expected.classes_)
-
-
-class Nearest(ClassifierMixin, BaseEstimator):
-    """Keeps y itself, and answers from it rather than from classes_."""
-
-    def fit(self, X, y):
-        self.classes_ = sdf.placement_of(y).xp.unique_values(y)
-        self.X_, self.y_ = X, y
-        return self
-
-    def predict(self, X):
-        xp = sdf.placement_of(X).xp
-        distances = xp.sum((X[:, None, :] - self.X_[None, :, :]) ** 2, axis=2)
-        return xp.take(self.y_, xp.argmin(distances, axis=1))
 
 
 def test_another_authors_classifier_sees_values_where_it_can(device1, follow):
