@@ -1,6 +1,7 @@
 """Run pipelines, unions and MoveTo steps, which pass X along."""
 
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from ._executor import run_on_host
 from ._facts import describe
 from ._outputs import move_output, move_result, move_transformed
 from ._plan import starts_on_host, step_method
-from ._shared import SharedX, can_share
+from ._shared import SharedX, can_share, fetch
 
 
 def relay(call: Call) -> Any:
@@ -122,7 +123,9 @@ def send(step: Any, X: Any) -> Any:
         result = move(result, HOST, "X")
         if is_dense_numeric(result):
             # A job that shares X may have it on the device, or do well to put it there.
-            again = (lambda: call.X_at(place, dtype)) if call.shared else None
+            again = None
+            if call.shared:
+                again = partial(fetch, call.shared, X, place, "X", dtype, call.fits)
             waiting = DeferredMove(weakref.ref(result), place, None, again)
     if waiting is None:
         result = move(call.X_at(place, dtype), place, "X")
@@ -135,7 +138,9 @@ def send(step: Any, X: Any) -> Any:
 
 def _can_wait(call: Call, state: PipelineState, X: Data, dtype: str | None) -> bool:
     """Tell whether the step after a MoveTo would work on the host."""
-    if not state.defers or X.place is HOST or (dtype and dtype not in NUMPY):
+    if X.place in (HOST, locate(call.X)):  # there is no upload to spare
+        return False
+    if not state.defers or (dtype and dtype not in NUMPY):
         return False
     steps = [step for _, step in state.steps if is_estimator(step)]
     positions = [i for i, step in enumerate(steps[:-1]) if step is call.estimator]

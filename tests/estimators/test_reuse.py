@@ -147,6 +147,17 @@ def test_copies_die_with_the_call_and_give_way_to_it(following):
     assert_same(scores, expected)
 
 
+def test_a_move_that_waits_leaves_no_cycle(following):
+    model = make_pipeline(sdf.MoveTo(need("sim-0")), RobustScaler(), ridge())
+    gc.disable()
+    try:
+        with SimulatedAccelerator() as sim:
+            cross_val_score(model, X, y)
+    finally:
+        gc.enable()
+    assert sim.memory_used == 0 < sim.peak_memory
+
+
 def test_only_edited_columns_are_sent_for_a_host_X(device1, switch):
     model = make_pipeline(sdf.MoveTo(device1), ridge()).fit(BIG.X, BIG.y)
     options = {"n_repeats": 2, "random_state": 0}
