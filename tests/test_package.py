@@ -8,7 +8,7 @@ import pytest
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow import testing
-from tests.helpers import run_python
+from tests.helpers import need, run_python
 
 PUBLIC = [getattr(module, name) for module in (sdf, testing) for name in module.__all__]
 PUBLIC = [thing for thing in PUBLIC if callable(thing)]
@@ -26,6 +26,8 @@ def test_all_lists_what_is_public(module):
 
 @pytest.mark.parametrize("thing", PUBLIC, ids=lambda thing: thing.__name__)
 def test_each_public_name_has_an_example_that_runs(thing):
+    if thing is testing.SimulatedAccelerator:
+        need("sim-0")
     test = doctest.DocTestParser().get_doctest(thing.__doc__, {}, thing.__name__, "", 0)
     with warnings.catch_warnings():
         result = doctest.DocTestRunner().run(test)

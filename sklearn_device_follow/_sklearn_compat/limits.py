@@ -36,7 +36,6 @@ class Limit(NamedTuple):
 
 NUMPY = "NumPy"  # no device has it
 WRITES = "writes"  # assignment into an array, which JAX lacks
-FLOAT64 = "float64"
 
 _TRANSFORM = frozenset({"transform", "fit_transform"})
 _PRECISION = frozenset({"get_precision", "score", "score_samples"})

@@ -48,7 +48,14 @@ def places(report):
         for device in (MAIN_DEVICES if case in DEVICE_CASES else MAIN_DEVICES[:1])
     ],
 )
-def test_agrees_with_the_fit(case, device, following):
+def test_agrees_with_the_fit(case, device, following, request):
+    if (case, device) == ("LogisticRegressionCV", "strict-no_float64"):
+        reason = (
+            "its scorer makes a default float, which only here is one the device lacks"
+        )
+        request.applymarker(
+            pytest.mark.xfail(reason=reason)
+        )  # a case of 1.10 and later
     estimator = build(case)
     X, y, _ = data_for(estimator)
     data = sdf.move_to(need(device), X), y

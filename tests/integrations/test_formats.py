@@ -42,7 +42,11 @@ def test_skops_needs_no_trusted_types(data, options, place):
 @pytest.mark.parametrize("searched", [False, True])
 @pytest.mark.parametrize(("data", "options"), CASES)
 def test_onnx(data, options, searched, place):
-    skl2onnx = pytest.importorskip("skl2onnx")
+    skl2onnx = pytest.importorskip(
+        "skl2onnx",
+        reason="needs a skl2onnx that imports with this scikit-learn",
+        exc_type=ImportError,
+    )
     onnxruntime = pytest.importorskip("onnxruntime")
     model = wrapper(place, **options)
     if searched:

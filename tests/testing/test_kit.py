@@ -104,7 +104,7 @@ def missing_device():
 
 @pytest.mark.parametrize("options", [[], ["-n1", "--require-device=sim-0"]])
 def test_plugin_in_another_project(pytester, options, torch):
-    need("strict-device1")
+    need("sim-0" if options else "strict-device1")
     pytester.makepyfile("""
         import pytest
         from sklearn_device_follow import move_to, placement_of

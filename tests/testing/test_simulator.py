@@ -163,7 +163,8 @@ def test_a_write_guard_never_exhausts_memory(torch, X):
         assert not given_up.restore()
 
 
-def test_it_is_there_only_on_request_and_is_never_auto(torch):
+def test_it_is_there_only_on_request_and_is_never_auto():
+    need("sim-0")
     run_python("""
         import joblib, torch
         from sklearn_device_follow import Placement, move_to, placement_of, testing
