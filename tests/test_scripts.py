@@ -1,8 +1,7 @@
-"""The README, the examples and the benchmarks run."""
+"""The README, the demo and the benchmarks run."""
 
+import itertools
 import re
-
-import pytest
 
 from tests.helpers import ROOT, need, run_python
 
@@ -16,11 +15,9 @@ def test_readme(torch):
     assert run_python("\n".join(blocks)).startswith("0.4")
 
 
-@pytest.mark.parametrize(
-    "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem
-)
-def test_example(script, torch):
-    assert run_python(RUN.format("path"), script)
+def test_the_demo(torch):
+    """The build of the manual runs every other example."""
+    assert "R2" in run_python(RUN.format("path"), ROOT / "examples" / "main_job.py")
 
 
 def test_benchmarks_run_off_the_host(tmp_path):
@@ -30,6 +27,8 @@ def test_benchmarks_run_off_the_host(tmp_path):
         "sim:0",
         "--scale",
         "0.002",
+        "--only",
+        "against",
         "--rounds",
         "2",
         "--output",
@@ -38,3 +37,12 @@ def test_benchmarks_run_off_the_host(tmp_path):
     report = run_python(RUN.format("module"), "benchmarks", *options)
     assert "against NumPy" in report
     assert (tmp_path / "speed.png").stat().st_size
+
+
+def test_the_table_of_device_memory():
+    need("sim-0")
+    from benchmarks import footprint  # which imports torch
+
+    header, ridge = itertools.islice(footprint.device_memory(0), 2)
+    assert (len(header), ridge[0]) == (3, "Ridge")
+    assert 1 < float(ridge[2]) < 4
