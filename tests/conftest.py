@@ -83,16 +83,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """For --quick, keep two cases of each test that is not marked as slow."""
+    """For --quick, keep one case of each test that is not marked as slow."""
     if not config.getoption("--quick"):
         return
     cases = collections.defaultdict(list)
     for item in items:
         if not (item.get_closest_marker("slow") or _starts_a_process(item)):
             cases[item.nodeid.partition("[")[0]].append(item)
-    kept = {
-        item for found in cases.values() for item in (found[0], found[len(found) // 2])
-    }
+    kept = {found[0] for found in cases.values()}
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 

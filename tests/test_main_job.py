@@ -47,7 +47,16 @@ def pipeline(mover, ridge=Ridge):
 @pytest.mark.parametrize(
     "device",
     present_devices(
-        ["torch-cpu", "strict-device1", "torch-lazy", "dpnp", "cuda", "mps", "cupy"]
+        [
+            "torch-cpu",
+            "strict-device1",
+            "sim-0",
+            "torch-lazy",
+            "dpnp",
+            "cuda",
+            "mps",
+            "cupy",
+        ]
     ),
 )
 def test_equals_numpy(way, step, device):

@@ -201,6 +201,7 @@ def test_only_the_strict_check_fails(cls, message):
 
 
 @pytest.mark.parametrize("estimator", [GaussianNB(), StandardScaler()], ids=repr)
+@pytest.mark.slow
 def test_a_wrapper_passes_the_strict_check(estimator):
     wrapper = sdf.FollowXTransformer(estimator)
     check_y_follows_X(wrapper, devices=["strict-device1"], strict=True)

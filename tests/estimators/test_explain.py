@@ -236,6 +236,7 @@ def test_a_profile_sees_only_what_is_followed():
     assert "needs the switch" in repr(report)
 
 
+@pytest.mark.slow
 def test_a_profile_waits_for_the_device(following):
     X_device = sdf.move_to(need("jax-cpu1"), X)
     with sdf.profile():

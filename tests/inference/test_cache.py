@@ -34,6 +34,7 @@ def uploads(model, method, X):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.slow
 def test_every_model_crosses_once(device1):
     for name in MODELS:
         model = fitted(name)

@@ -21,6 +21,7 @@ def check(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_it_passes_without_float64_or_eigh_and_says_so(check, torch):
     need("sim-0")
     with SimulatedAccelerator(missing_operators=["eigh"]):
@@ -32,6 +33,7 @@ def test_it_passes_without_float64_or_eigh_and_says_so(check, torch):
     assert report.count("speed-up") == 3
 
 
+@pytest.mark.slow
 def test_it_fails_on_a_device_that_lies(check, torch):
     class WrongProducts(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

@@ -169,6 +169,7 @@ def test_watching_and_listing_devices_do_not_start_jax(jax):
     """)
 
 
+@pytest.mark.slow
 def test_torch_compiles_a_whole_graph_inside_a_block(torch):
     def double(x):
         return x.to("cpu", torch.float64) * 2
