@@ -68,6 +68,13 @@ def switch():
         yield
 
 
+@pytest.fixture
+def following():
+    """The switch on, and fallbacks allowed."""
+    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
+        yield
+
+
 @pytest.fixture(params=["switch", "wrapper"])
 def follow(request):
     """A function that makes an estimator follow X, in each of the two ways."""

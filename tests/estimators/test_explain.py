@@ -27,12 +27,6 @@ X, y, _ = regression()
 TO_DEVICE = sdf.MoveTo("array_api_strict", "device1")
 
 
-@pytest.fixture
-def following():
-    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        yield
-
-
 def places(report):
     return [(row.step, row.placement) for row in report]
 

@@ -43,12 +43,6 @@ def ridge():
     return Ridge(solver="svd")
 
 
-@pytest.fixture
-def following():
-    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        yield
-
-
 def bytes_of_X(log):
     return sum(t.nbytes for t in log if t.name == "X")
 

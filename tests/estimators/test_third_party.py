@@ -27,12 +27,6 @@ def device(request):
     return need(request.param)
 
 
-@pytest.fixture
-def following():
-    with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        yield
-
-
 def plain(function):
     with sdf.config_context(y_follows_X=False):
         return function()
