@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.cluster import KMeans
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
@@ -85,6 +86,19 @@ MODELS = {
         ),
         NAMES,
     ),
+    "wrapper without float64": (
+        lambda: sdf.FollowXTransformer(
+            _moved(StandardScaler(), KMeans(3, random_state=0), device="no_float64")
+        ),
+        CODES,
+    ),
+    "wrapper of a search": (
+        lambda: sdf.FollowXTransformer(
+            GridSearchCV(_moved(Ridge(solver="svd")), {"ridge__alpha": [1, 9]})
+        ),
+        CODES,
+    ),
+    "attributes on the host": (lambda: _moved(StandardScaler(), GaussianNB()), NAMES),
 }
 
 
@@ -92,7 +106,9 @@ def freeze(release):
     stored = {"placement": pickle.dumps(need("strict-device1"))}
     with sdf.config_context(y_follows_X=True, host_fallback="allow"):
         for name, (make, y) in MODELS.items():
-            model = make().fit(X, y)
+            where = "host" if name == "attributes on the host" else "device"
+            with sdf.config_context(fitted_attributes=where):
+                model = make().fit(X, y)
             stored[name] = pickle.dumps((model, model.predict(X)))
     path = FOLDER / f"{release}-sklearn-{SKLEARN}.pkl.gz"
     path.write_bytes(gzip.compress(pickle.dumps(stored), mtime=0))

@@ -15,16 +15,33 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.fixture(params=["52ea1dd"])
-def load(request, torch, jax):
-    path = FOLDER / f"{request.param}-sklearn-{SKLEARN}.pkl.gz"
-    if not path.exists():
-        pytest.skip(f"{request.param} has no pickles for scikit-learn {SKLEARN}")
-    stored = pickle.loads(gzip.decompress(path.read_bytes()))
-    return lambda name: pickle.loads(stored[name])
+STORED = {
+    path.name.partition("-")[0]: pickle.loads(gzip.decompress(path.read_bytes()))
+    for path in sorted(FOLDER.glob(f"*-sklearn-{SKLEARN}.pkl.gz"))
+}
+each_release = pytest.mark.parametrize("release", STORED)
+each_model = pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        (release, name)
+        for release in STORED
+        for name in MODELS
+        if name in STORED[release]
+    ],
+)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.fixture
+def load(release, torch, jax):
+    return lambda name: pickle.loads(STORED[release][name])
+
+
+def test_each_release_has_pickles():
+    names = FOLDER.parent.glob("names-*.txt")
+    assert set(STORED) == {path.stem.removeprefix("names-") for path in names}
+
+
+@each_model
 def test_predicts_as_it_did(name, load, device1):
     model, expected = load(name)
     policy = "allow" if name in ("fallback", "subclass on JAX") else "raise"
@@ -34,21 +51,23 @@ def test_predicts_as_it_did(name, load, device1):
         assert_same(sdf.move_estimator_to(HOST, model).predict(X), expected, HOST)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_exports_what_it_predicted_or_refuses(name, load):
+@each_model
+def test_exports_what_it_predicted_or_refuses(release, name, load):
     model, expected = load(name)
-    if name in ("third party", "subclass on JAX"):
+    if release == "52ea1dd" and name in ("third party", "subclass on JAX"):
         with pytest.raises(ValueError, match="fitted on integer codes"):
             sdf.to_sklearn(model)
     else:
         assert_same(sdf.to_sklearn(model).predict(X), expected, HOST)
 
 
+@each_release
 def test_training_goes_on(load, switch):
     model, _ = load("labels as values")
     model[-1].partial_fit(X, CODES * 2 - 1)
     assert_same(model[-1].class_count_, 2.0 * np.bincount(CODES), tol=0)
 
 
+@each_release
 def test_placement(load):
     assert load("placement") is need("strict-device1")
