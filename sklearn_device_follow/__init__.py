@@ -5,14 +5,14 @@ from ._arrays._backends import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
+from ._composition._report import Report
 from ._estimators._explain import explain
 from ._estimators._export import to_sklearn
+from ._estimators._move_estimator import move_estimator_to
 from ._estimators._move_step import MoveTo
 from ._estimators._pickling import _load
-from ._estimators._relocation import move_estimator_to
 from ._estimators._validation import decode_labels, validate_fit, validate_predict
 from ._estimators._wrapper import FollowXTransformer
-from ._execution._report import Report
 from ._policy._registry import register_estimator
 from ._settings import config_context, get_config, set_config
 from ._transfers._log import TransferLog

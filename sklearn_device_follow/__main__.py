@@ -2,7 +2,7 @@
 
 import sys
 
-from ._check._command import main
+from ._cli._command import main
 
 if __name__ == "__main__":
     sys.exit(main())

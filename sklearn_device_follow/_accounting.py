@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ._arrays._watch import observing
+from ._composition._report import Report, Row
 from ._config import check_flag
-from ._execution._report import Report, Row
 from ._patching._joblib import JOBLIB
 from ._transfers._log import TransferLog
 from ._transfers._observers import Observer

@@ -25,7 +25,7 @@ from ._containers import read_container
 from ._dtypes import DTYPES, dtype_name
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
 from ._placement import HOST, Placement, locate, place, placement_of
-from ._routes import PLANS, Plan, make_plan
+from ._routes import PLANS, MovePlan, make_plan
 from ._sparse import is_sparse, move_as_dense, move_sparse
 from ._stacking import stack
 
@@ -289,7 +289,7 @@ def _move_sparse(
     return move_sparse(matrix, target, dtype, copy, move_part)
 
 
-def _check_sharing(plan: Plan) -> None:
+def _check_sharing(plan: MovePlan) -> None:
     memories = {plan.source._memory, plan.target._memory}
     if plan.casts:
         raise needs_copy(f"the values must be cast to {plan.dtype}")
@@ -299,7 +299,7 @@ def _check_sharing(plan: Plan) -> None:
 
 def _cast_and_cross(
     array: Array,
-    plan: Plan,
+    plan: MovePlan,
     copy: bool | None,
     private: bool,
     losses: list[str],
@@ -340,7 +340,7 @@ def _cast_and_cross(
 
 def _cross(
     array: Array,
-    plan: Plan,
+    plan: MovePlan,
     copy: bool | None,
     private: bool,
     losses: list[str],

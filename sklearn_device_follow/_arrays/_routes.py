@@ -14,11 +14,11 @@ from ._placement import HOST, Placement, locate
 
 # A route takes the array, its plan, `copy`, whether the array is ours alone, and a
 # list in which to note rounding.
-Route = Callable[[Array, "Plan", bool | None, bool, list[str]], Array]
+Route = Callable[[Array, "MovePlan", bool | None, bool, list[str]], Array]
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class MovePlan:
     """How one dtype gets from one place to another."""
 
     source: Placement
@@ -32,12 +32,12 @@ class Plan:
     device: Any  # the target's, or a layout over it
 
 
-PLANS: dict[tuple[Placement, str, Placement, str | None, Hashable], Plan] = {}
+PLANS: dict[tuple[Placement, str, Placement, str | None, Hashable], MovePlan] = {}
 
 
 def make_plan(
     source: Placement, have: str, target: Placement, requested: str | None
-) -> Plan:
+) -> MovePlan:
     """Choose the result's dtype, the side that casts, and the routes to try."""
     origin, goal = source._backend, target._backend
     if have not in DTYPES:
@@ -75,7 +75,7 @@ def make_plan(
             if len(memories) == 1 or None in memories:
                 routes.append(("from_dlpack", _by_dlpack))
         routes.append(("host", _through_host))
-    return Plan(
+    return MovePlan(
         source,
         target,
         want,
@@ -89,7 +89,7 @@ def make_plan(
 
 
 def _within_library(
-    array: Array, plan: Plan, copy: bool | None, private: bool, losses: list[str]
+    array: Array, plan: MovePlan, copy: bool | None, private: bool, losses: list[str]
 ) -> Array:
     backend = plan.target._backend
     result = backend.to_device(array, plan.device, None if private else copy)
@@ -97,7 +97,7 @@ def _within_library(
 
 
 def _by_dlpack(
-    array: Array, plan: Plan, copy: bool | None, private: bool, losses: list[str]
+    array: Array, plan: MovePlan, copy: bool | None, private: bool, losses: list[str]
 ) -> Array:
     origin, goal = plan.source._backend, plan.target._backend
     exported, copied = origin.export(array)
@@ -113,7 +113,7 @@ def _by_dlpack(
 
 
 def _through_host(
-    array: Array, plan: Plan, copy: bool | None, private: bool, losses: list[str]
+    array: Array, plan: MovePlan, copy: bool | None, private: bool, losses: list[str]
 ) -> Array:
     source, target = plan.source, plan.target
     if source is not HOST:
@@ -171,7 +171,7 @@ def _obstacle(
     return None
 
 
-def _verified(result: Array, array: Array, plan: Plan) -> Array:
+def _verified(result: Array, array: Array, plan: MovePlan) -> Array:
     found = locate(result)
     traced = found.device is None or plan.target.device is None
     if found is not plan.target and not (traced and found.xp is plan.target.xp):

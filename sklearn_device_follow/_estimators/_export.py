@@ -20,7 +20,7 @@ from .._execution._relocation import OPAQUE, relocated
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, traits_of
 from .._sklearn_compat.classes import GRID_PARAMETERS
-from .._sklearn_compat.shipping import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
+from .._sklearn_compat.export import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
 from .._transfers._callers import warn_user
 from ._move_step import MoveTo
 from ._wrapper import FollowXTransformer

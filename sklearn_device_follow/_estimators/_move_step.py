@@ -13,8 +13,8 @@ from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._arrays._sparse import is_sparse
+from .._composition._pipelines import send
 from .._config import check_flag
-from .._execution._pipelines import send
 from .._policy._kinds import Kind, state_of
 from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR

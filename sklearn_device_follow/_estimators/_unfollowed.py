@@ -16,7 +16,7 @@ from .._policy._kinds import (
     traits_of,
 )
 from .._policy._third_party import code_of
-from .._sklearn_compat.shipping import steps_to_come
+from .._sklearn_compat.export import steps_to_come
 from .._transfers._callers import warn_user
 
 

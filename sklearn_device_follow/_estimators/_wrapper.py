@@ -15,8 +15,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._placement import HOST
+from .._composition._entry import WRAPPED
 from .._execution._context import CONTEXT, CallContext, OutputDevice, PipelineState
-from .._execution._entry import WRAPPED
 from .._execution._outputs import move_output
 from .._execution._relocation import ABSENT
 from .._patching._joblib import JOBLIB

@@ -13,9 +13,9 @@ from .._policy._kinds import Kind, Traits, tags_of
 from .._policy._third_party import code_of
 from .._sklearn_compat.classes import is_selector
 from ._call import Call
-from ._containers import placed
 from ._gradients import detached, has_graph
-from ._labels import Labels
+from ._label_codes import Labels
+from ._nested import placed
 
 
 def arguments_at(

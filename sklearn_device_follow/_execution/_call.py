@@ -16,9 +16,9 @@ from .._policy._facts import Data, Decision
 from .._policy._kinds import is_third_party
 from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
-from ._containers import placed
 from ._context import CallContext, DeferredMove, OutputDevice
 from ._facts import describe
+from ._nested import placed
 from ._rows import Rows
 from ._shared import SharedX, fetch
 

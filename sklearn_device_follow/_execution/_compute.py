@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import _inference
+from .. import _kernels
 from .._arrays._frames import library_of
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
@@ -26,14 +26,14 @@ from .._policy._third_party import code_of
 from .._sklearn_compat.runtime import drop_namespace, is_glm_score
 from ._arguments import arguments_at
 from ._call import Call
+from ._casts import MethodDtypes, promoted
 from ._codes import representation
-from ._containers import all_on_host, device_arrays, on_host
-from ._dtypes import MethodDtypes, promoted
 from ._executor import Task, execute
 from ._facts import continues, facts_of
 from ._gradients import detach_fitted, has_graph
-from ._labels import Labels
+from ._label_codes import Labels
 from ._model import apply_beside_X, recomputation, run_parts, score_glm, with_gradient
+from ._nested import all_on_host, device_arrays, on_host
 from ._outputs import move_result, move_transformed
 from ._relocation import relocated
 from ._snapshot import Snapshot
@@ -286,7 +286,7 @@ class MethodTask(Task):
     ) -> Any:
         place, state = decision.place, state_of(estimator)
         third_party = self.call.method.third_party
-        _inference.forget(estimator)
+        _kernels.forget(estimator)
         if not (third_party and self.continues):  # its super() call will want it
             state.pop(FIT_INFO, None)
         before = {name: state[name] for name in changes}

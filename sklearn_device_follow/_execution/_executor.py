@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from sklearn.exceptions import NotFittedError
 
-from .. import _inference
+from .. import _kernels
 from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
 from .._arrays._placement import HOST, Placement
 from .._config import setting
+from .._kernels._precision import PrecisionError
 from .._policy._decision import fallback
-from .._policy._dtypes import PrecisionError
 from .._policy._facts import Decision
 from .._sklearn_compat.runtime import is_bad_input
 from ..exceptions import DeviceTransferError
@@ -142,7 +142,7 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
                     raise _not_retried(task, error) from error
                 return _Failure(error)
             # What we keep for reuse or for a retry must not be the cause.
-            held += _inference.forget_all()
+            held += _kernels.forget_all()
             if on_host or not ((release(task.shared) or held > _NEGLIGIBLE) and exact):
                 raise
         snapshot = Snapshot(keeps_input=snapshot.keeps_input, may_copy=False)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _inference
+from .. import _kernels
 from .._arrays._backends import backend_of
 from .._arrays._frames import library_of
 from .._arrays._placement import HOST, Placement, locate
@@ -95,4 +95,4 @@ def _is_covered(
         return False
     if any(locate(value) is not HOST for key, value in arguments.items() if key != "y"):
         return False
-    return _inference.supports(estimator, method, arguments)
+    return _kernels.supports(estimator, method, arguments)

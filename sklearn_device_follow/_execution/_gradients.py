@@ -8,7 +8,7 @@ from .._arrays._backends import backend_of
 from .._arrays._placement import locate
 from .._policy._kinds import learnt_state, state_of
 from .._reversible import NOTHING
-from ._containers import device_arrays, mapped
+from ._nested import device_arrays, mapped
 
 
 def has_graph(value: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from .. import _inference
+from .. import _kernels
 from .._arrays._backends import backend_of
 from .._arrays._errors import is_final
 from .._arrays._placement import HOST, Placement, locate
@@ -19,10 +19,10 @@ from .._sklearn_compat.patch_targets import FRAME_MAKER, resolve
 from .._sklearn_compat.runtime import glm_score
 from ._call import Call
 from ._codes import is_dense_numeric
-from ._containers import on_host
 from ._context import CONTEXT, CallContext
 from ._gradients import has_graph, with_gradient_of
-from ._labels import labels_at
+from ._label_codes import labels_at
+from ._nested import on_host
 from ._outputs import move_output, move_result
 from ._shared import SharedX, can_share
 
@@ -89,7 +89,7 @@ def _apply(estimator: Any, method: str, X: Any, arguments: Mapping[str, Any]) ->
         backend.exact_arithmetic(device),
         np.errstate(all="ignore"),
     ):
-        return _inference.run(estimator, method, X, arguments)
+        return _kernels.run(estimator, method, X, arguments)
 
 
 def with_gradient(call: Call, output: Any) -> Any:
@@ -102,11 +102,9 @@ def with_gradient(call: Call, output: Any) -> Any:
     if has_graph(output) or outputs_frames(estimator):
         return output
     if call.decision.place is HOST:
-        if not (
-            is_dense_numeric(output) and _inference.supports(estimator, "transform")
-        ):
+        if not (is_dense_numeric(output) and _kernels.supports(estimator, "transform")):
             return output
-        if _inference.transform_equals_fit_transform(estimator):
+        if _kernels.transform_equals_fit_transform(estimator):
             output = None  # which need not be uploaded
     elif traits_of(type(estimator)).kind is not Kind.COMPUTES:
         return output
@@ -128,11 +126,11 @@ def recomputation(call: Call) -> Callable[[], Any] | None:
     estimator, method = call.estimator, call.method.name
     if call.origin in (None, HOST) or call.method.third_party:
         return None
-    covered = method in ("transform", "fit_transform") and _inference.supports(
+    covered = method in ("transform", "fit_transform") and _kernels.supports(
         estimator, "transform"
     )
     if not covered or (
-        call.fits and not _inference.transform_equals_fit_transform(estimator)
+        call.fits and not _kernels.transform_equals_fit_transform(estimator)
     ):
         return None
     earlier = call.deferred.recompute if call.deferred else None

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._arrays._placement import HOST, locate
-from .._execution import _functions as handlers
+from .._composition import _workflows as handlers
+from .._composition._entry import WRAPPED, is_wrapped, run
+from .._composition._pipelines import join_blocks
 from .._execution._call import Call, Method
-from .._execution._containers import all_on_host, on_host
 from .._execution._context import CONTEXT, SUSPENDED, is_following
-from .._execution._entry import WRAPPED, is_wrapped, run
-from .._execution._pipelines import join_blocks
+from .._execution._nested import all_on_host, on_host
 from .._policy._kinds import is_estimator
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets

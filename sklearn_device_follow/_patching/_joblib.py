@@ -23,8 +23,8 @@ from .._sklearn_compat.runtime import SCIPY_FLAG, uses_processes
 from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
 from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer, open_observers
 from ._descriptors import MethodPatch
-from ._shipping import Packer, WorkerMemory
 from ._table import SKLEARN, applied
+from ._workers import Packer, WorkerMemory
 
 _REPORT = "_device_follow_report"  # the attribute that carries it on an exception
 _MACHINE = uuid.uuid4().hex

@@ -11,8 +11,8 @@ from typing import Any
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
+from .._composition._entry import applies, follow
 from .._execution._call import Method
-from .._execution._entry import applies, follow
 from .._policy._kinds import (
     PLAIN_CLASSES,
     Kind,

@@ -8,7 +8,7 @@ from typing import Any
 import sklearn
 
 from .._arrays._errors import summary
-from .._execution import _functions as handlers
+from .._composition import _workflows as handlers
 from .._reversible import SharedPatch
 from .._sklearn_compat import patch_targets as targets
 from .._transfers._callers import warn_user

@@ -10,9 +10,9 @@ from typing import Any
 
 from .._arrays._placement import HOST, Placement, locate
 from .._sklearn_compat import classes, limits
+from .._sklearn_compat.arithmetic import arithmetic_of
 from .._sklearn_compat.classes import FITS, TRANSFORMS
-from .._sklearn_compat.dtypes import arithmetic_of
-from ._dtypes import dtypes_for
+from ._arithmetic import dtypes_for
 from ._facts import Data, Decision, Facts, Route
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import Kind, is_third_party, owner_of, state_of, tags_of, traits_of

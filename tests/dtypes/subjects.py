@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow import _inference
+from sklearn_device_follow import _kernels
 from sklearn_device_follow._policy._kinds import Kind, tags_of, traits_of
 from sklearn_device_follow._sklearn_compat import limits
 from tests.dtypes.data import latent, values_of
@@ -136,7 +136,7 @@ class Estimator:
                 method in _ROUNDED and is_classifier(model)
             ):
                 continue
-            if self.fits or _inference.supports(model, method):
+            if self.fits or _kernels.supports(model, method):
                 targets = [data["y"]] if method == "score" else []
                 results[method] = getattr(model, method)(first, *targets)
         if "kneighbors" in results:  # whose indices may tie
@@ -239,7 +239,7 @@ def _estimators():
         computes = traits_of(type(estimator)).kind is Kind.COMPUTES
         if name in _META or (computes and tags_of(estimator).array_api_support):
             yield Estimator(name, fits=True)
-        follows_X = any(_inference.supports(estimator, method) for method in METHODS)
+        follows_X = any(_kernels.supports(estimator, method) for method in METHODS)
         if follows_X and name not in _VARIANTS:
             yield Estimator(name, fits=False)
 

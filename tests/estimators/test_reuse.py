@@ -183,11 +183,11 @@ def test_workers_get_X_once_and_in_plain_sight(moved_inside, torch, switch):
 
 
 def test_a_worker_lets_go_of_X_when_idle(monkeypatch, device1):
-    from sklearn_device_follow._patching import _shipping
+    from sklearn_device_follow._patching import _workers
 
-    monkeypatch.setattr(_shipping, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(_workers, "_IDLE_SECONDS", 0)
     memory = type(_joblib._MEMORY)()
-    parcel = _shipping.Packer(()).pack(sdf.move_to(device1, X))
+    parcel = _workers.Packer(()).pack(sdf.move_to(device1, X))
     assert memory.unpack(parcel, []) is memory.unpack(parcel, [])
     memory.rest()
     memory._timer.join()

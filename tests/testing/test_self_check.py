@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sklearn_device_follow._check._command import main
+from sklearn_device_follow._cli._command import main
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import ROOT, need, run_python
 

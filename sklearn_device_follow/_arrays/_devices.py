@@ -1,0 +1,62 @@
+"""What the higher layers ask of a place. Its back end answers."""
+
+from collections.abc import Hashable, Set
+from contextlib import AbstractContextManager
+from typing import Any
+
+from ._placement import Placement
+
+
+def dtypes_at(place: Placement) -> Set[str]:
+    """Name the dtypes that a place has."""
+    return place._backend.dtypes(place.device)
+
+
+def has_float64(place: Placement) -> bool:
+    """Tell whether a place has float64."""
+    return "float64" in place._backend.dtypes(place.device)
+
+
+def nearest_dtype(place: Placement, name: str) -> str:
+    """Return a dtype if a place has it, and else its widest of that kind."""
+    return place._backend.nearest_dtype(place.device, name)
+
+
+def dtype_mode(place: Placement) -> Hashable:
+    """Return the state on which a place's dtypes depend, to key a cache with."""
+    return place._backend.mode()
+
+
+def is_lazy(place: Placement) -> bool:
+    """Tell whether the arrays of a place are plans, as Dask's are."""
+    return place._backend.lazy
+
+
+def is_immutable(place: Placement) -> bool:
+    """Tell whether the arrays of a place cannot be written to, as JAX's cannot."""
+    return place._backend.immutable
+
+
+def missing_operations(place: Placement) -> frozenset[str]:
+    """Name the functions of ``linalg`` that raise in a place."""
+    return place._backend.missing_operations(place.device)
+
+
+def host_operations(place: Placement) -> frozenset[str]:
+    """Name the functions of ``linalg`` that a place leaves to the CPU."""
+    return place._backend.host_operations(place.device)
+
+
+def made_current(place: Placement) -> AbstractContextManager[Any]:
+    """Return a block in which the library makes new arrays in this place."""
+    return place._backend.entered(place.device)
+
+
+def exact_arithmetic(place: Placement) -> AbstractContextManager[Any]:
+    """Return a block in which no mode, such as autocast, changes a result."""
+    return place._backend.exact_arithmetic(place.device)
+
+
+def wait_for(place: Placement, result: Any = None) -> None:
+    """Wait for the work queued in a place, or at least for ``result``'s arrays."""
+    place._backend.synchronize(place.device, result)

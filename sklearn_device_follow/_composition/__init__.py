@@ -1,0 +1,1 @@
+"""Run and foretell the calls that hand X on: pipelines, unions and searches."""

@@ -1,0 +1,137 @@
+"""Time a call and count its bytes, for the profiles that are open."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from .._arrays._placement import HOST, Placement
+from .._execution._call import Call
+from .._policy._decision import ON_HOST
+from .._policy._facts import Decision
+from .._policy._kinds import Kind, is_estimator, learnt_state
+from .._reversible import assigned
+from .._transfers._observers import OBSERVERS, Observer, open_observers
+from ._plan import plan, plan_folds
+from ._report import Row
+
+_COMPUTING = (Kind.COMPUTES, Kind.FUNCTION, Kind.MOVER)
+
+
+def is_profiling() -> bool:
+    """Tell whether a ``profile`` block is open."""
+    return any(o.rows is not None for o in open_observers())
+
+
+def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> Any:
+    """Run a call, and add its row and those of the calls inside it to the profiles."""
+    parent = call.parent.call if call.parent else None
+    if parent is not None and kind in _COMPUTING and parent.estimator is call.estimator:
+        result = handler(call)  # super(), or a part of a mixin's method: one row
+        _pass_decision_up(call, parent)
+        return result
+
+    observers = open_observers()
+    profiles = [o for o in observers if o.rows is not None]
+    inner: list[Row] = []
+    own = Observer(rows=inner)
+    result = None
+    _wait(call.origin, call.X)  # so that earlier work is not put down to this call
+    start = time.perf_counter()
+    try:
+        with assigned(OBSERVERS, (*(o for o in observers if o.rows is None), own)):
+            result = handler(call)
+            place = call.decision.place if call.decision else call.origin
+            _wait(place, [result, *learnt_state(call.estimator).values()])
+        return result
+    finally:
+        seconds = time.perf_counter() - start
+        rows = _rows(call, kind, inner, seconds, sum(t.nbytes for t in own.transfers))
+        for profile in profiles:
+            assert profile.rows is not None
+            profile.rows.extend(rows)
+
+
+def _wait(place: Placement | None, result: Any) -> None:
+    if place is not None and place is not HOST:
+        place._backend.synchronize(place.device, result)
+
+
+def _pass_decision_up(call: Call, parent: Call) -> None:
+    """Let a row show where the real work was done: on the host, if any of it was."""
+    inner, outer = _shown(call), parent.inner_decision
+    if inner is not None and (outer is None or (inner.fallback and not outer.fallback)):
+        parent.inner_decision = inner
+
+
+def _shown(call: Call) -> Decision | None:
+    if call.decision is not None and call.decision.fallback:
+        return call.decision
+    return call.inner_decision or call.decision
+
+
+def _rows(
+    call: Call, kind: Kind | None, inner: list[Row], seconds: float, nbytes: int
+) -> list[Row]:
+    decision = _shown(call)
+    hands_on = kind not in _COMPUTING and (decision is None or bool(inner))
+    if kind is Kind.COMPUTES and decision is not None and decision.place is HOST:
+        inner = [row for row in inner if not _is_idle(row)]  # the trees of a forest
+    elif kind is Kind.META or (kind is None and inner):
+        inner = _as_planned(call, inner)
+    if hands_on and not nbytes:
+        return inner
+    if decision is None:
+        reason = "it hands X to other estimators" if hands_on else "it has no X to move"
+        decision = Decision(call.origin or HOST, reason)
+    seconds = max(0.0, seconds - sum(row.seconds or 0 for row in inner))
+    own = Row(_name(call, kind), call.method.name, *decision[:3], seconds, nbytes)
+    return [*inner, own]
+
+
+def _is_idle(row: Row) -> bool:
+    return row.reason == ON_HOST.reason and not row.nbytes
+
+
+def _as_planned(call: Call, rows: list[Row]) -> list[Row]:
+    """Give the steps that a meta-estimator ran on host data their real reasons.
+
+    Its own helpers, such as a label encoder, are left out.
+    """
+    data, estimator = call.data(), call.values.get("estimator")
+    if data is None or not any(map(_is_idle, rows)):
+        return rows
+    if is_estimator(call.estimator):
+        steps = plan(call.estimator, "fit", data)
+    elif is_estimator(estimator):
+        steps = plan_folds(estimator, [], data)
+    else:
+        return rows
+    planned: dict[str, Decision] = {}
+    for step in steps:
+        if step.name not in planned or step.decision.place is HOST:
+            planned[step.name] = step.decision
+    found = []
+    for row in rows:
+        decision = planned.get(row.step)
+        if _is_idle(row) and decision is not None and decision.place is HOST:
+            row = replace(row, reason=decision.reason, remedy=decision.remedy)
+        if decision is not None or not _is_idle(row):
+            found.append(row)
+    return found
+
+
+def _name(call: Call, kind: Kind | None) -> str:
+    estimator = call.estimator
+    if kind is None:
+        return call.method.function.__qualname__.partition(".")[0]
+    steps = call.pipeline.steps if call.pipeline else []
+    alike = [(name, step) for name, step in steps if type(step) is type(estimator)]
+    for name, step in alike:
+        if step is estimator:
+            return name
+    if call.pipeline is not None and not call.pipeline.defers:  # a cache fits clones
+        for name, step in alike:
+            if repr(step) == repr(estimator):
+                return name
+    return type(estimator).__name__

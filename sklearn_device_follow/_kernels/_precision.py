@@ -1,0 +1,189 @@
+"""Tell whether float32 can stand in for float64 on these values.
+
+Each check makes the host wait for the device once. They are made only where NumPy would
+compute in float64 and the device does not.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._arrays._backends import Array
+from .._arrays._dtypes import DTYPES
+from .._arrays._placement import locate
+from .._sklearn_compat.arithmetic import Loss, degree_of, gamma_of
+
+_WIDER = "or use float64 on a device that has it."
+RESCALE = f"Rescale the data first, {_WIDER}"
+CENTRE = f"Subtract each column's offset first, {_WIDER}"
+FEWER_COMPONENTS = f"Use fewer components, {_WIDER}"
+
+
+class Dtypes(NamedTuple):
+    """How a device stands in for NumPy's arithmetic."""
+
+    compute: str | None = None  # None leaves the data as they are
+    result: str | None = None  # None leaves the result as it is
+    narrowed: bool = False  # NumPy would use float64, and the device float32
+
+
+class PrecisionError(ArithmeticError):
+    """The device's arithmetic cannot give NumPy's answer for these values.
+
+    The message and the remedy become those of a fallback.
+    """
+
+    def __init__(self, reason: str, remedy: str = RESCALE) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+_ROUNDING = 2.0**-24  # of float32
+_TOLERANCE = 1e-3  # of the scale of a result
+# The columns' standard deviations are not computed, but taken as this share of a range.
+_DEVIATION = 0.25
+_SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
+_RATIO = 2000  # of two columns' spreads, from which a covariance loses the smaller
+_UNLIKE = "the scales of {}'s columns differ too much for float32"
+_LINEAR = (Loss.CENTRES, Loss.FOURTH_POWERS, Loss.SCALES)
+_PROBLEMS = (
+    ("the products of {}'s values do not fit in float32", RESCALE),
+    ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
+    ("{} is too large or too small for this solver to converge in float32", RESCALE),
+    (_UNLIKE, RESCALE),
+)
+
+
+def require_precision(
+    groups: Mapping[str, tuple[list[Array], Loss]], parameters: Mapping[str, Any]
+) -> None:
+    """Raise unless float32 will do for each named group of arrays.
+
+    The arrays of a group have the same columns, and are not yet cast.
+    """
+    names, flags = [], []
+    for name, (arrays, loss) in groups.items():
+        widths = {array.shape[1:] for array in arrays}
+        if len(widths) > 1 or any(0 in a.shape or not a.ndim for a in arrays):
+            continue  # for scikit-learn to refuse
+        if extremes := [found for found in map(_extremes, arrays) if found]:
+            xp = locate(arrays[0]).xp
+            names.append(name)
+            flags += _flags(xp, extremes, arrays[0].shape[0], loss, parameters)
+    if flags and xp.any(raised := xp.stack(flags)):
+        group, problem = divmod(int(xp.nonzero(raised)[0][0]), len(_PROBLEMS))
+        text, remedy = _PROBLEMS[problem]
+        raise PrecisionError(text.format(names[group]), remedy)
+
+
+def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
+    """Return each column's least and greatest values, and whether float32 rounds it."""
+    place = locate(array)
+    backend, xp = place._backend, place.xp
+    kind = DTYPES[backend.dtype_name(array.dtype)].kind
+    if kind == "b" or not backend.has_values(array):
+        return None
+    array = backend.detach(array)
+    if kind == "u":  # for which torch has no min
+        array = backend.astype(array, "float32")
+    if kind == "f":  # what is not finite is for scikit-learn to judge
+        is_finite = xp.isfinite(array)
+        low = xp.min(xp.where(is_finite, array, math.inf), axis=0)
+        high = xp.max(xp.where(is_finite, array, -math.inf), axis=0)
+        low, high = xp.where(low > high, 0.0, low), xp.where(low > high, 0.0, high)
+    else:
+        low, high = xp.min(array, axis=0), xp.max(array, axis=0)
+    varies = (low < high) | (kind == "u")
+    low, high = backend.astype(low, "float32"), backend.astype(high, "float32")
+    is_large = xp.maximum(-low, high) >= 1 / _ROUNDING
+    return low, high, is_large & varies & (kind != "f")
+
+
+def _flags(
+    xp: Any,
+    extremes: list[tuple[Array, Array, Array]],
+    n_rows: int,
+    loss: Loss,
+    parameters: Mapping[str, Any],
+) -> list[Array]:
+    """Return whether each of the problems arises."""
+    lows, highs, rounded = (xp.stack(part) for part in zip(*extremes, strict=True))
+    low, high = xp.min(lows, axis=0), xp.max(highs, axis=0)
+    size = xp.maximum(-low, high)
+    largest = xp.max(size)
+    spread = _DEVIATION * (high - low)
+    is_rounded = xp.any(rounded, axis=0)
+    varies = (spread > 0) | is_rounded
+    if loss in (*_LINEAR, Loss.SQUARES, Loss.STEPS):
+        too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
+    else:
+        too_small = (largest > 0) & (largest < _SMALLEST)
+        n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
+    degree = 2 if loss is Loss.FOURTH_POWERS else degree_of(parameters)
+    too_large = largest > _LARGEST ** (1 / degree) / math.sqrt(n_terms)
+
+    allowed = _TOLERANCE / _ROUNDING
+    if loss in _LINEAR:
+        lost = varies & (size > allowed * spread)
+    elif loss in (Loss.SQUARES, Loss.STEPS):
+        lost = varies & (size > math.sqrt(allowed) * spread)
+    elif loss is Loss.DIFFERENCES:
+        error = xp.sum(xp.where(is_rounded, size, 0.0))
+        lost = error > allowed * xp.sum(spread)
+    elif loss is Loss.DISTANCES:
+        lost = xp.any(varies) & (xp.sum(size**2) > allowed * xp.sum(spread**2))
+    elif loss is Loss.GAUSSIAN:
+        lost = gamma_of(parameters, math.prod(size.shape)) * xp.sum(size**2) > allowed
+    else:
+        is_large = xp.any(is_rounded) | xp.any(rounded)
+        lost = is_large & (loss is Loss.EXACT)
+    stalls = (largest > math.sqrt(allowed)) | ((largest > 0) & (largest < _TOLERANCE))
+    return [
+        too_small | too_large,
+        xp.any(lost),
+        stalls & (loss is Loss.STEPS),
+        _are_unlike(xp, spread) & (loss is Loss.SCALES),
+    ]
+
+
+def _are_unlike(xp: Any, spread: Array) -> Array:
+    return xp.any((spread > 0) & (spread * _RATIO < xp.max(spread)))
+
+
+def require_finite(arrays: Iterable[Array]) -> None:
+    """Raise if float32 has overflowed in some results."""
+    flags = []
+    for array in arrays:
+        place = locate(array)
+        backend, xp = place._backend, place.xp
+        if backend.dtype_name(array.dtype) == "float32" and backend.has_values(array):
+            flags.append(xp.any(xp.isinf(array)))
+    if flags and xp.any(xp.stack(flags)):
+        raise PrecisionError("the result overflows float32")
+
+
+def require_conditioning(inverse_root: Array) -> None:
+    """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
+    xp = locate(inverse_root).xp
+    values = xp.linalg.svdvals(inverse_root)
+    if not xp.max(values) * _ROUNDING < _TOLERANCE * xp.min(values):
+        reason = "the kernel of the components is too near singular for float32"
+        raise PrecisionError(reason, FEWER_COMPONENTS)
+
+
+def require_little_cancellation(ratios: Array) -> None:
+    """Raise if some variances are differences of sums that are this much larger."""
+    if locate(ratios).xp.max(ratios) * _ROUNDING > _TOLERANCE / 10:  # sums round often
+        reason = "a component is too narrow, for its distance from zero, for float32"
+        raise PrecisionError(reason, CENTRE)
+
+
+def require_like_scales(eigenvalues: Array, X: Array) -> None:
+    """Raise if the columns' scales have put some eigenvalues below float32's rounding.
+
+    A covariance that is simply singular has such eigenvalues in float64 too.
+    """
+    xp = locate(X).xp
+    has_small = eigenvalues.shape[0] and eigenvalues[-1] < 1e-6 * eigenvalues[0]
+    if has_small and _are_unlike(xp, xp.max(X, axis=0) - xp.min(X, axis=0)):
+        raise PrecisionError(_UNLIKE.format("X"))
