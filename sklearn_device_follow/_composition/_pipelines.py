@@ -11,18 +11,18 @@ from .._arrays._dtypes import DTYPES, NUMPY, in_numpy
 from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._placement import HOST, locate
+from .._execution._attempt._casts import side_by_side
 from .._execution._call import Call
-from .._execution._casts import side_by_side
-from .._execution._codes import is_dense_numeric
 from .._execution._context import CONTEXT, CallContext, DeferredMove, PipelineState
 from .._execution._executor import run_on_host
-from .._execution._facts import describe
 from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import move_output, move_result, move_transformed
 from .._execution._shared import SharedX, can_share, fetch
+from .._policy._codes import is_dense_numeric
 from .._policy._decision import decide_move
 from .._policy._facts import Data
 from .._policy._fit_info import FIT_INFO
+from .._policy._gathering import describe
 from .._policy._kinds import is_estimator, state_of
 from .._sklearn_compat.patch_targets import Function
 from ._plan import starts_on_host, step_method

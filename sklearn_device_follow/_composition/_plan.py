@@ -9,9 +9,9 @@ from sklearn.base import clone
 
 from .. import _kernels
 from .._arrays._placement import HOST
-from .._execution._facts import facts_of
 from .._policy._decision import decide, decide_move
 from .._policy._facts import Data, Decision, Route
+from .._policy._gathering import facts_of
 from .._policy._kinds import (
     Kind,
     calls_super,

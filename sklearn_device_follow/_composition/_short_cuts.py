@@ -16,7 +16,6 @@ from .._arrays._errors import is_final, is_out_of_memory, note_device_loss
 from .._arrays._placement import HOST, Placement, locate
 from .._execution._call import Method
 from .._execution._context import CONTEXT, SUSPENDED, CallContext, PipelineState
-from .._execution._facts import describe, facts_of, overwrites
 from .._execution._fallback import LOGGER
 from .._execution._gradients import has_graph
 from .._execution._nested import all_on_host
@@ -24,6 +23,7 @@ from .._execution._outputs import move_output
 from .._policy._decision import decide
 from .._policy._facts import Route
 from .._policy._fit_info import FIT_INFO
+from .._policy._gathering import describe, facts_of, overwrites
 from .._policy._kinds import Kind, Traits, state_of
 from .._policy._registry import DECLARATIONS
 from .._sklearn_compat.classes import PREDICTIONS

@@ -9,8 +9,8 @@ import numpy as np
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._stacking import stacked
+from .._execution._attempt._casts import FunctionDtypes
 from .._execution._call import Call
-from .._execution._casts import FunctionDtypes
 from .._execution._context import users_dispatch
 from .._execution._executor import Task, execute, run_on_host
 from .._execution._gradients import has_graph, passing_gradients

@@ -15,10 +15,10 @@ from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
 from .._arrays._sparse import is_sparse
 from .._config import check_flag
-from .._execution._codes import fits_exactly
+from .._execution._attempt._label_codes import labels_at
 from .._execution._context import CONTEXT, CallContext
-from .._execution._label_codes import labels_at
 from .._policy._arithmetic import compute_dtype
+from .._policy._codes import fits_exactly
 from .._policy._kinds import is_estimator, tags_of
 from .._sklearn_compat.export import checked_weights
 

@@ -13,11 +13,11 @@ from .._arrays._move import bring, move
 from .._arrays._placement import HOST, Placement, locate, locate_items
 from .._arrays._stacking import stacked
 from .._policy._facts import Data, Decision
+from .._policy._gathering import describe
 from .._policy._kinds import is_third_party
 from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
 from ._context import CallContext, DeferredMove, OutputDevice
-from ._facts import describe
 from ._nested import placed
 from ._rows import Rows
 from ._shared import SharedX, fetch

@@ -11,6 +11,7 @@ from .. import _kernels
 from .._arrays._frames import library_of
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
+from .._policy._codes import representation
 from .._policy._decision import WANTS_FRAME, after_failure, decide, last_resorts
 from .._policy._facts import Decision, Route
 from .._policy._fit_info import (
@@ -20,18 +21,17 @@ from .._policy._fit_info import (
     own_settings,
     record_fit,
 )
+from .._policy._gathering import continues, facts_of
 from .._policy._kinds import Kind, state_of, tags_of, traits_of, with_state
 from .._policy._support import parameters_of
 from .._policy._third_party import code_of
 from .._sklearn_compat.runtime import drop_namespace, is_glm_score
-from ._arguments import arguments_at
+from ._attempt._arguments import arguments_at
+from ._attempt._casts import MethodDtypes, promoted
+from ._attempt._label_codes import Labels
 from ._call import Call
-from ._casts import MethodDtypes, promoted
-from ._codes import representation
 from ._executor import Task, execute
-from ._facts import continues, facts_of
 from ._gradients import detach_fitted, has_graph
-from ._label_codes import Labels
 from ._model import apply_beside_X, recomputation, run_parts, score_glm, with_gradient
 from ._nested import all_on_host, device_arrays, on_host
 from ._outputs import move_result, move_transformed

@@ -12,16 +12,16 @@ from .. import _kernels
 from .._arrays._backends import backend_of
 from .._arrays._errors import is_final
 from .._arrays._placement import HOST, Placement, locate
+from .._policy._codes import is_dense_numeric
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, traits_of
 from .._sklearn_compat.classes import outputs_frames
 from .._sklearn_compat.patch_targets import FRAME_MAKER, resolve
 from .._sklearn_compat.runtime import glm_score
+from ._attempt._label_codes import labels_at
 from ._call import Call
-from ._codes import is_dense_numeric
 from ._context import CONTEXT, CallContext
 from ._gradients import has_graph, with_gradient_of
-from ._label_codes import labels_at
 from ._nested import on_host
 from ._outputs import move_output, move_result
 from ._shared import SharedX, can_share

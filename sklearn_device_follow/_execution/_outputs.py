@@ -10,10 +10,10 @@ import numpy as np
 from .._arrays._errors import is_final
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
+from .._policy._codes import fits_exactly, is_dense_numeric
 from .._policy._kinds import tags_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
-from ._codes import fits_exactly, is_dense_numeric
 from ._context import DeferredMove, OutputDevice
 
 

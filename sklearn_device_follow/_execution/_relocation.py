@@ -12,6 +12,7 @@ from .._arrays._backends import is_model
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
+from .._policy._codes import is_dense_numeric, representation
 from .._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
 from .._policy._kinds import (
     Kind,
@@ -25,7 +26,6 @@ from .._policy._support import stays_on_host
 from .._reversible import assigned
 from .._sklearn_compat.classes import TARGET_HELPERS
 from .._transfers._observers import ESTIMATOR
-from ._codes import is_dense_numeric, representation
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from .._composition import _workflows as handlers
 from .._reversible import SharedPatch
 from .._sklearn_compat import patch_targets as targets
 from .._transfers._callers import warn_user
-from . import _functions, _hashing, _methods
+from . import _function_patches, _hashing, _methods
 
 Table = Mapping[str, Callable[[], AbstractContextManager[Any]]]
 
@@ -23,26 +23,37 @@ _FUNCTIONS = {
     **dict.fromkeys(targets.INSPECTORS, handlers.run_inspection),
 }
 SKLEARN_PATCHES: Table = {
-    "the metrics": partial(_functions.module_functions, "metrics", handlers.run_metric),
+    "the metrics": partial(
+        _function_patches.module_functions, "metrics", handlers.run_metric
+    ),
     **{
         f"the functions of {path}": partial(
-            _functions.module_functions, path, handlers.run_function_of_X
+            _function_patches.module_functions, path, handlers.run_function_of_X
         )
         for path in targets.MODULES_OF_FUNCTIONS
     },
-    **{path: partial(_functions.function, path, h) for path, h in _FUNCTIONS.items()},
     **{
-        f"the displays of {path}": partial(_functions.displays, path)
+        path: partial(_function_patches.function, path, h)
+        for path, h in _FUNCTIONS.items()
+    },
+    **{
+        f"the displays of {path}": partial(_function_patches.displays, path)
         for path in targets.MODULES_OF_DISPLAYS
     },
-    "the splitters": _functions.splitters,
-    "PredefinedSplit": _functions.predefined_split,
-    "the scorers": _functions.scorers,
-    **{path: partial(_functions.joiner, path) for path in targets.JOINERS},
-    **{p: partial(_functions.importance_reader, p) for p in targets.IMPORTANCE_READERS},
-    **{path: partial(_functions.fold_maker, path) for path in targets.FOLD_MAKERS},
-    targets.FRAME_MAKER: _functions.frame_maker,
-    targets.DISPATCH_CHECK: _functions.dispatch_check,
+    "the splitters": _function_patches.splitters,
+    "PredefinedSplit": _function_patches.predefined_split,
+    "the scorers": _function_patches.scorers,
+    **{path: partial(_function_patches.joiner, path) for path in targets.JOINERS},
+    **{
+        p: partial(_function_patches.importance_reader, p)
+        for p in targets.IMPORTANCE_READERS
+    },
+    **{
+        path: partial(_function_patches.fold_maker, path)
+        for path in targets.FOLD_MAKERS
+    },
+    targets.FRAME_MAKER: _function_patches.frame_maker,
+    targets.DISPATCH_CHECK: _function_patches.dispatch_check,
     "joblib's hashing": _hashing.device_arrays_by_value,
     # Last, since the others import modules that define estimators.
     "the methods of estimators": _methods.estimator_methods,

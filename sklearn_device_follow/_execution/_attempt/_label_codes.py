@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._arrays._backends import Array
-from .._arrays._labels import encode, labels_on_host
-from .._arrays._move import bring, move
-from .._arrays._placement import HOST, Placement, locate
-from .._policy._kinds import learnt_state, state_of
-from .._policy._third_party import names_a_label
-from .._sklearn_compat.classes import KEYED_BY_LABEL
-from ._call import Call
-from ._codes import fits_exactly, is_usable_on_device, representation
-from ._context import OutputDevice
+from ..._arrays._backends import Array
+from ..._arrays._labels import encode, labels_on_host
+from ..._arrays._move import bring, move
+from ..._arrays._placement import HOST, Placement, locate
+from ..._policy._codes import fits_exactly, is_usable_on_device, representation
+from ..._policy._kinds import learnt_state, state_of
+from ..._policy._third_party import names_a_label
+from ..._sklearn_compat.classes import KEYED_BY_LABEL
+from .._call import Call
+from .._context import OutputDevice
 
 _NOT_INDEXED = ("uint16", "uint32", "uint64")  # by torch
 

@@ -8,11 +8,11 @@ from .._arrays._backends import backend_of
 from .._arrays._frames import library_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
-from .._policy._facts import Data, Facts
-from .._policy._fit_info import FIT_INFO, fitted_device, recorded_place
-from .._policy._kinds import Kind, state_of, tags_of, traits_of
 from .._sklearn_compat.classes import COPY_FLAGS, FITS
 from ._codes import needs_codes
+from ._facts import Data, Facts
+from ._fit_info import FIT_INFO, fitted_device, recorded_place
+from ._kinds import Kind, state_of, tags_of, traits_of
 
 
 def describe(

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._containers import read_container
-from .._arrays._errors import Refusal
-from .._arrays._frames import library_of
-from .._arrays._placement import HOST, locate
-from .._policy._facts import Decision
-from .._policy._kinds import Kind, Traits, tags_of
-from .._policy._third_party import code_of
-from .._sklearn_compat.classes import is_selector
-from ._call import Call
-from ._gradients import detached, has_graph
+from ..._arrays._containers import read_container
+from ..._arrays._errors import Refusal
+from ..._arrays._frames import library_of
+from ..._arrays._placement import HOST, locate
+from ..._policy._facts import Decision
+from ..._policy._kinds import Kind, Traits, tags_of
+from ..._policy._third_party import code_of
+from ..._sklearn_compat.classes import is_selector
+from .._call import Call
+from .._gradients import detached, has_graph
+from .._nested import placed
 from ._label_codes import Labels
-from ._nested import placed
 
 
 def arguments_at(

@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from .._arrays._backends import Array, backend_of
-from .._arrays._dtypes import DTYPES, in_numpy
-from .._arrays._errors import is_final
-from .._arrays._move import move
-from .._arrays._placement import HOST, Placement, locate
-from .._kernels._precision import (
+from ..._arrays._backends import Array, backend_of
+from ..._arrays._dtypes import DTYPES, in_numpy
+from ..._arrays._errors import is_final
+from ..._arrays._move import move
+from ..._arrays._placement import HOST, Placement, locate
+from ..._kernels._precision import (
     require_conditioning,
     require_finite,
     require_like_scales,
     require_little_cancellation,
     require_precision,
 )
-from .._policy._arithmetic import Dtypes, dtypes_for
-from .._policy._kinds import learnt_state, state_of, tags_of, traits_of
-from .._sklearn_compat import arithmetic as known
-from .._sklearn_compat.arithmetic import Keeps, Loss
-from ..exceptions import DeviceTransferError
-from ._call import Call
-from ._context import CallContext
-from ._gradients import passing_gradients
-from ._nested import device_arrays, mapped
+from ..._policy._arithmetic import Dtypes, dtypes_for
+from ..._policy._kinds import learnt_state, state_of, tags_of, traits_of
+from ..._sklearn_compat import arithmetic as known
+from ..._sklearn_compat.arithmetic import Keeps, Loss
+from ...exceptions import DeviceTransferError
+from .._call import Call
+from .._context import CallContext
+from .._gradients import passing_gradients
+from .._nested import device_arrays, mapped
 
 _WIDE = ("float32", "float64")
 _LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")  # which float32 may round
