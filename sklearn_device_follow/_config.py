@@ -13,6 +13,9 @@ DEFAULTS: Mapping[str, Any] = MappingProxyType(
         "warn_on_move": False,
         "host_fallback": "warn",
         "fitted_attributes": "device",
+        "offload_to": None,  # a Placement other than the host, or None
+        "offload_as_given": None,  # what get_config reports for offload_to
+        "offload_min_bytes": None,  # None leaves it to the cost model
     }
 )
 CHOICES: Mapping[str, tuple[Any, ...]] = MappingProxyType(
@@ -40,6 +43,19 @@ def setting(key: str) -> Any:
 def settings() -> dict[str, Any]:
     """Return every value that holds in this thread or task."""
     return {**PROCESS, **OVERRIDES.get()}
+
+
+def is_switched_on() -> bool:
+    """Tell whether every estimator is followed: by the switch, or to offload it."""
+    overrides = OVERRIDES.get()
+    if not overrides:
+        return PROCESS["y_follows_X"] or PROCESS["offload_to"] is not None
+    return setting("y_follows_X") or setting("offload_to") is not None
+
+
+def switches_on(values: Mapping[str, Any]) -> bool:
+    """Tell whether some settings need the patches of scikit-learn."""
+    return bool(values.get("y_follows_X") or values.get("offload_to"))
 
 
 def check_flag(name: str, value: Any) -> None:

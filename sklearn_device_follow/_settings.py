@@ -1,6 +1,9 @@
 """The public settings, which also pass scikit-learn's own through."""
 
 import difflib
+import enum
+import functools
+import numbers
 import os
 import threading
 from collections.abc import Iterator
@@ -10,15 +13,37 @@ from typing import Any, Literal
 import numpy as np
 import sklearn
 
-from ._config import CHOICES, DEFAULTS, OVERRIDES, PROCESS, check_flag, settings
+from ._arrays._names import ACCELERATORS, best_of, device_named
+from ._arrays._placement import HOST, Placement
+from ._config import (
+    CHOICES,
+    DEFAULTS,
+    OVERRIDES,
+    PROCESS,
+    check_flag,
+    settings,
+    switches_on,
+)
 from ._execution._context import CONTEXT, ENVIRONMENT
 from ._patching._joblib import JOBLIB
 from ._patching._table import SKLEARN
 from ._reversible import assigned
+from ._transfers._callers import warn_user
 
 HostFallback = Literal["warn", "allow", "raise"]
 FittedAttributes = Literal["device", "host"]
 
+
+class _Unchanged(enum.Enum):
+    """The default of a setting for which None is a value."""
+
+    UNCHANGED = "unchanged"
+
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+_UNCHANGED = _Unchanged.UNCHANGED
 _LOCK = threading.Lock()
 _HOLDER = "set_config"
 # What PROCESS is made of: set_config's settings, and then each block's for all threads.
@@ -48,7 +73,9 @@ def get_config() -> dict[str, Any]:
     >>> get_config()["y_follows_X"], get_config()["assume_finite"]
     (False, False)
     """
-    return {**sklearn.get_config(), **settings()}
+    ours = settings()
+    ours["offload_to"] = ours.pop("offload_as_given")
+    return {**sklearn.get_config(), **ours}
 
 
 def set_config(
@@ -57,11 +84,14 @@ def set_config(
     host_fallback: HostFallback | None = None,
     *,
     fitted_attributes: FittedAttributes | None = None,
+    offload_to: str | Placement | _Unchanged | None = _UNCHANGED,
+    offload_min_bytes: float | _Unchanged | None = _UNCHANGED,
     **sklearn_config: Any,
 ) -> None:
     """Change settings for the whole process and its joblib workers.
 
-    A setting that is left out, or ``None``, stays as it is.
+    A setting that is left out stays as it is. So does one of the first four that is
+    ``None``.
 
     Parameters
     ----------
@@ -78,6 +108,14 @@ def set_config(
         Where a fit on a device leaves ``coef_`` and the like. With ``"host"`` they are
         NumPy arrays, and a copy follows X when the model is used. It starts as
         ``"device"``.
+    offload_to : str, Placement or None, default=<unchanged>
+        The device to which calls on host data are sent, where that pays. Results are
+        what scikit-learn would return. ``"auto"`` is the best accelerator present.
+        Other names are those of :func:`~sklearn_device_follow.testing.get_device`, or
+        like ``"torch/cuda:1"``. It starts as ``None``, which sends nothing.
+    offload_min_bytes : int or None, default=<unchanged>
+        A smaller X stays on the host, and 0 sends all that can go. It starts as
+        ``None``, which weighs each call's work against its upload.
     **sklearn_config
         Passed to :func:`sklearn.set_config`, which holds for this thread only.
         ``array_api_dispatch=True`` needs no environment variable here.
@@ -91,7 +129,7 @@ def set_config(
     >>> set_config(y_follows_X=False)
     """
     given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
-    ours = _checked(given, sklearn_config)
+    ours = _checked(given, sklearn_config) | _offloading(offload_to, offload_min_bytes)
     with _LOCK:
         if sklearn_config.get("array_api_dispatch"):
             # For good, since dispatch is per thread and any thread may still have it.
@@ -104,7 +142,7 @@ def _publish(layers: dict[object, dict[str, Any]]) -> None:
     """Put settings in force for the process, with the patches that they need."""
     global _LAYERS
     new = {key: value for layer in layers.values() for key, value in layer.items()}
-    needs = (SKLEARN, new["y_follows_X"]), (JOBLIB, new != DEFAULTS)
+    needs = (SKLEARN, switches_on(new)), (JOBLIB, new != DEFAULTS)
     for patch, needed in needs:
         if needed:
             patch.hold(_HOLDER)
@@ -134,6 +172,8 @@ def config_context(
     warn_on_move: bool | None = None,
     host_fallback: HostFallback | None = None,
     fitted_attributes: FittedAttributes | None = None,
+    offload_to: str | Placement | _Unchanged | None = _UNCHANGED,
+    offload_min_bytes: float | _Unchanged | None = _UNCHANGED,
     all_threads: bool = False,
     **sklearn_config: Any,
 ) -> Iterator[None]:
@@ -150,6 +190,10 @@ def config_context(
     host_fallback : {"warn", "allow", "raise"}, default=None
         See :func:`set_config`.
     fitted_attributes : {"device", "host"}, default=None
+        See :func:`set_config`.
+    offload_to : str, Placement or None, default=<unchanged>
+        See :func:`set_config`.
+    offload_min_bytes : int or None, default=<unchanged>
         See :func:`set_config`.
     all_threads : bool, default=False
         Whether the block also covers every other thread of the process, such as those
@@ -169,7 +213,7 @@ def config_context(
     array_api_strict.Device('device1')
     """
     given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
-    ours = _checked(given, sklearn_config)
+    ours = _checked(given, sklearn_config) | _offloading(offload_to, offload_min_bytes)
     check_flag("all_threads", all_threads)
     if all_threads and sklearn_config:
         raise ValueError(
@@ -185,7 +229,7 @@ def config_context(
         if sklearn_config:
             stack.enter_context(sklearn.config_context(**sklearn_config))
         stack.enter_context(JOBLIB.held())
-        if ours.get("y_follows_X"):
+        if switches_on(ours):
             stack.enter_context(SKLEARN.held())
         elif "y_follows_X" in ours:  # even inside a call that is being followed
             stack.enter_context(assigned(CONTEXT, None))
@@ -201,10 +245,61 @@ def _checked(given: tuple[Any, ...], others: dict[str, Any]) -> dict[str, Any]:
         remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of {known}."
         raise TypeError(f"{key!r} is not a setting of ours or scikit-learn's. {remedy}")
     ours = {}
-    for key, value in zip(DEFAULTS, given, strict=True):
+    for key, value in zip(CHOICES, given, strict=True):
         if value is None:
             continue
         if not isinstance(value, str | bool | np.bool) or value not in CHOICES[key]:
             raise ValueError(f"{key} must be one of {CHOICES[key]}, not {value!r}.")
         ours[key] = type(DEFAULTS[key])(value)
     return ours
+
+
+def _offloading(device: Any, min_bytes: Any) -> dict[str, Any]:
+    """Return the settings of offloading that were given, with the device found."""
+    ours = {}
+    if min_bytes is not _UNCHANGED:
+        is_number = not isinstance(min_bytes, bool) and isinstance(
+            min_bytes, numbers.Real
+        )
+        if min_bytes is not None and not (is_number and min_bytes >= 0):
+            raise ValueError(
+                "offload_min_bytes must be a number of bytes, 0 or more, or None for "
+                f"the default, not {min_bytes!r}."
+            )
+        ours["offload_min_bytes"] = min_bytes
+    if device is not _UNCHANGED:
+        ours |= {"offload_to": _offload_place(device), "offload_as_given": device}
+    return ours
+
+
+def _offload_place(device: Any) -> Placement | None:
+    if not isinstance(device, str | Placement | None):
+        raise ValueError(
+            "offload_to must be 'auto', a device's name such as 'cuda' or "
+            f"'torch/cuda:1', a Placement or None, not {device!r:.60}."
+        )
+    if device == "auto":
+        return _best_accelerator()
+    try:
+        place = device_named(device) if isinstance(device, str) else device
+    except ValueError as error:
+        raise ValueError(f"offload_to: {error}") from None
+    if str(place) in ("torch/meta", "jax/traced"):
+        raise ValueError(f"offload_to: {place} holds no values. Name a real device.")
+    return None if place is HOST else place
+
+
+@functools.cache  # so that it warns once
+def _best_accelerator() -> Placement | None:
+    answers = []
+    for library in ACCELERATORS:
+        place, said = best_of(library)
+        if place is not None:
+            return place
+        answers.append(f"{library}: {said}")
+    warn_user(
+        f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so all work "
+        "stays on the host. `python -m sklearn_device_follow check` says more.",
+        UserWarning,
+    )
+    return None

@@ -1,9 +1,12 @@
 """What the higher layers ask of a place. Its back end answers."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import AbstractContextManager
+from functools import partial
+from types import ModuleType
 from typing import Any
 
+from ._backends import backend_named
 from ._placement import Placement
 
 
@@ -60,3 +63,54 @@ def exact_arithmetic(place: Placement) -> AbstractContextManager[Any]:
 def wait_for(place: Placement, result: Any = None) -> None:
     """Wait for the work queued in a place, or at least for ``result``'s arrays."""
     place._backend.synchronize(place.device, result)
+
+
+def outside_trace(place: Placement) -> AbstractContextManager[Any]:
+    """Return a block for work on constants, whose results outlive any trace."""
+    return place._backend.outside_trace()
+
+
+def compiles_shapes(place: Placement) -> bool:
+    """Tell whether each new shape costs a compilation, as it does in JAX."""
+    return place._backend.compiles_shapes
+
+
+def free_memory(place: Placement) -> int | None:
+    """Return the bytes that can still be allocated, or None if that is unknown."""
+    free = place._backend.free_memory(place.device)
+    return None if free is None else max(free, 0)
+
+
+def prefetches(place: Placement) -> bool:
+    """Tell whether ``prefetched`` holds the next batch as well as this one."""
+    return place._backend.upload_queue(place.device) is not None
+
+
+def prefetched(
+    place: Placement, batches: Iterable[Any], upload: Callable[[Any], Any]
+) -> Iterator[Any]:
+    """Yield ``upload(batch)`` for each batch, starting the next early if that helps.
+
+    ``upload`` returns an array, or a tuple, list or dict that holds arrays.
+    """
+    queue = place._backend.upload_queue(place.device)
+    if queue is None:
+        yield from map(upload, batches)
+        return
+    started = []
+    for batch in batches:
+        started.append(queue(partial(upload, batch)))
+        if len(started) == 2:
+            yield started.pop(0)()
+    if started:
+        yield started.pop()()
+
+
+def library_name(namespace: str | ModuleType) -> str:
+    """Return the name that a ``Placement`` has for a library."""
+    return backend_named(namespace).name
+
+
+def same_library(place: Placement, namespace: str | ModuleType) -> bool:
+    """Tell whether a place belongs to a library, given by name or as a module."""
+    return place._backend is backend_named(namespace)

@@ -153,6 +153,11 @@ def move(
             backend, private = backend_of(array), array is not value
         if backend is not None and backend is not _NUMPY:
             source = place(backend, backend.device_of(array))
+            if target._backend is not backend and backend.is_traced(array):
+                raise Refusal(
+                    f"{backend.name} is tracing it, so it has no values yet. Move it "
+                    "outside the jit, vmap, export or trace."
+                )
             # Within its own library, a sparse tensor moves like any other.
             leaves = densify or target._backend is not backend
             if leaves and backend.is_sparse(array):

@@ -1,11 +1,14 @@
 """What the higher layers do to an array beyond the standard. Its back end does it."""
 
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from ._backends import Array, backend_of
-from ._placement import locate
+from ._backends import Array, backend_of, backends_in_use, is_model
+from ._backends._guard import JointGuard, WriteGuard
+from ._placement import HOST, locate
 
-__all__ = ["Array"]
+__all__ = ["Array", "WriteGuard", "is_model"]
 
 
 def is_array(value: Any) -> bool:
@@ -43,6 +46,29 @@ def has_values(array: Array) -> bool:
     return locate(array)._backend.has_values(array)
 
 
+def is_traced(value: Any) -> bool:
+    """Tell whether a value stands for any input, as under ``jit`` or ``vmap``."""
+    backend = backend_of(value)
+    return backend is not None and backend.is_traced(value)
+
+
+def is_sparse_array(value: Any) -> bool:
+    """Tell whether a value is an array with a sparse layout, as a tensor can be."""
+    backend = backend_of(value)
+    return backend is not None and backend.is_sparse(value)
+
+
+def layout_of(value: Any) -> Any:
+    """Return how an array's rows are split over devices, for ``move``, or None."""
+    backend = backend_of(value)
+    return None if backend is None else backend.layout_of(value)
+
+
+def smallest(array: Array, k: int) -> Array:
+    """Return the columns of the k smallest values of each row, in any order."""
+    return locate(array)._backend.smallest(array, k)
+
+
 def detach(value: Any) -> Any:
     """Return an array without its autograd graph, or the value if it has none."""
     backend = backend_of(value)
@@ -52,3 +78,37 @@ def detach(value: Any) -> Any:
 def has_graph(value: Any) -> bool:
     """Tell whether a value is an array for which autograd records operations."""
     return detach(value) is not value
+
+
+def is_result(array: Array) -> bool:
+    """Tell whether an array comes from an operation that autograd has recorded."""
+    return locate(array)._backend.is_result(array)
+
+
+def differentiable_writes(array: Array) -> AbstractContextManager[Any]:
+    """Return a block in which writes in this array's library spoil no gradient."""
+    return locate(array)._backend.differentiable_writes()
+
+
+def guard_writes(arrays: Iterable[Array], copy: bool = True) -> WriteGuard:
+    """Return a block whose writes to these arrays its ``restore()`` can undo.
+
+    Without ``copy``, or without memory for one, ``restore()`` only tells whether the
+    arrays are sure to be unchanged.
+    """
+    groups: dict[Any, list[Array]] = {}
+    for array in arrays:
+        groups.setdefault(backend_of(array), []).append(array)
+    return JointGuard([b.guard_writes(group, copy) for b, group in groups.items()])
+
+
+def save_randomness(every_library: bool) -> Callable[[], None]:
+    """Return a function that resets NumPy's global generator, or every library's."""
+    backends = backends_in_use() if every_library else [HOST._backend]
+    resets = [backend.save_randomness() for backend in backends]
+
+    def undo() -> None:
+        for reset in resets:
+            reset()
+
+    return undo

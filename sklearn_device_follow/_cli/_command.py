@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import DeviceTransferError, config_context
 from .._arrays._errors import is_sticky, note_device_loss
+from .._arrays._names import device_named, is_accelerator
 from .._arrays._placement import HOST, Placement
-from ..testing import DeviceUnavailableError, assert_close
+from ..testing import assert_close
 from . import _machine, _speed
 from ._cases import CASES, Case
 
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     verdicts = {}
     for place in named or found:
         print(f"\n{place}", *_machine.describe(place), sep="\n  ")
-        verdicts[place] = _check(place, _LARGE if _machine.is_real(place) else _SMALL)
+        verdicts[place] = _check(place, _LARGE if is_accelerator(place) else _SMALL)
     print()
     for place, (_, verdict) in verdicts.items():
         print(f"{place}: {verdict}")
@@ -63,8 +64,8 @@ def _devices_named(arguments: Sequence[str] | None) -> list[Placement]:
         "default, the best accelerator of each library",
     )
     try:
-        return list(map(_machine.device_named, parser.parse_args(arguments).device))
-    except (ValueError, ImportError, DeviceUnavailableError) as error:
+        return list(map(device_named, parser.parse_args(arguments).device))
+    except ValueError as error:
         check.error(f"--device: {error}")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 
 from .._arrays._watch import observing
-from .._config import DEFAULTS, OVERRIDES, settings
+from .._config import DEFAULTS, OVERRIDES, settings, switches_on
 from .._execution._context import CONTEXT, ENVIRONMENT, CallContext, Job
 from .._execution._fallback import LOGGER
 from .._policy._registry import DECLARATIONS
@@ -145,7 +145,7 @@ class _Task:
     def _hold_patches(self, stack: ExitStack) -> None:
         briefing = self.briefing
         stack.enter_context(JOBLIB.held())
-        if briefing.context is not None or briefing.settings["y_follows_X"]:
+        if briefing.context is not None or switches_on(briefing.settings):
             if briefing.process != _process():
                 SKLEARN.hold("worker")  # spares the next task the installation
             stack.enter_context(SKLEARN.held())

@@ -1,6 +1,5 @@
 """The devices to test on, by name."""
 
-import functools
 import sys
 from collections import UserDict
 from collections.abc import Iterable, Mapping
@@ -8,40 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from .._arrays._backends import backend_named
+from .._arrays._names import CATALOGUE, find_device, full_name
 from .._arrays._placement import Placement
-
-_CATALOGUE: dict[str, tuple[str, Any]] = {
-    "numpy": ("numpy", None),
-    "strict-cpu": ("array_api_strict", "CPU_DEVICE"),
-    "strict-device1": ("array_api_strict", "device1"),
-    "strict-device2": ("array_api_strict", "device2"),
-    "strict-no_float64": ("array_api_strict", "no_float64"),
-    "strict-no_x64": ("array_api_strict", "no_x64"),
-    "torch-cpu": ("torch", "cpu"),
-    "torch-lazy": ("torch", "lazy"),
-    "torch-cuda": ("torch", "cuda"),
-    "torch-mps": ("torch", "mps"),
-    "sim-0": ("torch", "sim:0"),
-    "sim-1": ("torch", "sim:1"),
-    "sim-no_float64": ("torch", "sim:2"),
-    "jax-cpu0": ("jax", "cpu:0"),
-    "jax-cpu1": ("jax", "cpu:1"),
-    "jax-mesh": ("jax", "cpu:0+cpu:1"),
-    "jax-gpu": ("jax", "gpu"),
-    "cupy": ("cupy", None),
-    "dpnp": ("dpnp", None),
-    "dask": ("dask", None),
-}
-# Known by name, but not in the list of all: a meta tensor has no values to compare.
-_EXTRA = {"torch-meta": ("torch", "meta")}
-_ALIASES = {"cuda": "torch-cuda", "mps": "torch-mps", "device1": "strict-device1"}
 
 # Why each device that a test has wanted is absent, for pytest's report.
 ABSENT: dict[str, str] = {}
 _NOT_ASKED_FOR = "it is simulated only on request, as by --require-device"
 
 #: The name of every device that the fixtures and checks use where it is present.
-DEVICES: tuple[str, ...] = tuple(_CATALOGUE)
+DEVICES: tuple[str, ...] = tuple(CATALOGUE)
 
 
 class DeviceUnavailableError(RuntimeError):
@@ -85,30 +59,11 @@ def get_device(name: str) -> Placement:
     >>> get_device("strict-device1")
     Placement('array_api_strict', 'device1')
     """
-    name = _full_name(name)
-    found = _find(*(_CATALOGUE | _EXTRA)[name])
+    name = full_name(name)
+    found = find_device(name)
     if isinstance(found, str):
         raise DeviceUnavailableError(f"{name} is missing: {found}")
     return found
-
-
-def _full_name(name: str) -> str:
-    known = _CATALOGUE | _EXTRA
-    name = _ALIASES.get(name, name)
-    if name not in known:
-        raise ValueError(f"{name!r} is not a test device. Use one of {list(known)}.")
-    return name
-
-
-@functools.cache
-def _find(namespace: str, device: str | None) -> Placement | str:
-    try:
-        backend = backend_named(namespace)
-        backend.simulate_devices(device or "")
-        backend.start_for_tests()
-        return Placement(namespace, device)
-    except Exception as error:  # drivers fail in ways of their own
-        return str(error)
 
 
 def _is_dormant(name: str) -> bool:
@@ -141,9 +96,9 @@ def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
     """
     present = []
     for name in names:
-        full = _full_name(name)
+        full = full_name(name)
         dormant = _is_dormant(full)
-        found = _NOT_ASKED_FOR if dormant else _find(*(_CATALOGUE | _EXTRA)[full])
+        found = _NOT_ASKED_FOR if dormant else find_device(full)
         if isinstance(found, str):
             ABSENT[full] = found
         else:
@@ -181,7 +136,7 @@ def available_devices() -> Mapping[str, Placement]:
     Placement('numpy', 'cpu')
     """
     present = _Devices()
-    for name, (namespace, device) in _CATALOGUE.items():
+    for name, (namespace, device) in CATALOGUE.items():
         if _is_dormant(name):
             continue
         with suppress(Exception):  # a library that is missing, or its driver

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._config import is_switched_on, setting
 from tests.helpers import regression, run_python
 
 X, y, _ = regression()
@@ -21,6 +22,7 @@ def test_defaults_and_round_trip():
     config = sdf.get_config()
     ours = {"y_follows_X": False, "warn_on_move": False, "host_fallback": "warn"}
     ours["fitted_attributes"] = "device"
+    ours |= {"offload_to": None, "offload_min_bytes": None}
     assert config == {**sklearn.get_config(), **ours}
     sdf.set_config(**config)
     assert sdf.get_config() == config
@@ -56,6 +58,11 @@ def test_a_context_outranks_set_config_and_ends_on_error():
         ({"zzz": 1}, TypeError, "'zzz' is not a setting.*Use one of"),
         ({"host_fallback": "no"}, ValueError, "host_fallback must be one of"),
         ({"y_follows_X": "yes"}, ValueError, "y_follows_X must be one of"),
+        ({"offload_to": "gpu7"}, ValueError, "offload_to: 'gpu7' is no device's name"),
+        ({"offload_to": "numpy/7"}, ValueError, "offload_to: numpy/7 is missing"),
+        ({"offload_to": True}, ValueError, "offload_to must be 'auto'"),
+        ({"offload_min_bytes": -1}, ValueError, "offload_min_bytes must be a number"),
+        ({"offload_min_bytes": "1"}, ValueError, "offload_min_bytes must be a number"),
     ],
 )
 def test_a_bad_setting_changes_none(apply, bad, error, message):
@@ -63,6 +70,34 @@ def test_a_bad_setting_changes_none(apply, bad, error, message):
     with pytest.raises(error, match=message):
         apply(warn_on_move=True, assume_finite=True, **bad)
     assert sdf.get_config() == before
+
+
+@pytest.mark.parametrize("name", ["strict-device1", "array_api_strict/device1", None])
+def test_offloading_is_kept_until_it_is_turned_off(device1, name):
+    given = name or device1
+    with sdf.config_context(offload_to=given, offload_min_bytes=0):
+        with sdf.config_context(host_fallback="allow"):
+            assert sdf.get_config()["offload_to"] == given
+            assert (setting("offload_to"), setting("offload_min_bytes")) == (device1, 0)
+            assert is_switched_on()
+        with sdf.config_context(offload_to=None, offload_min_bytes=None):
+            assert setting("offload_to") is setting("offload_min_bytes") is None
+            assert not is_switched_on()
+    assert not is_switched_on()
+
+
+def test_auto_says_once_that_there_is_no_accelerator():
+    run_python("""
+        import sys, warnings, sklearn_device_follow as sdf
+        from sklearn_device_follow._config import is_switched_on
+        sys.modules.update(dict.fromkeys(["torch", "cupy", "jax", "dpnp"]))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            sdf.set_config(offload_to="auto")
+            sdf.set_config(offload_to="auto")
+        (warning,) = caught
+        assert "found no accelerator (torch: not installed" in str(warning.message)
+        assert not is_switched_on()
+    """)
 
 
 def test_turning_it_off_puts_back_every_object():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._arrays._devices import free_memory
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import HOST, host, need, run_python
 
@@ -203,3 +204,16 @@ def test_another_package_has_taken_the_slot(torch):
             print(error)
     """)
     assert "another package has taken it for its 'npu'" in message
+
+
+def test_free_memory_is_what_the_tightest_limit_leaves():
+    place = need("sim-0")
+    assert free_memory(place) is None
+    with (
+        SimulatedAccelerator(memory_limit=1000),
+        SimulatedAccelerator(memory_limit=900),
+    ):
+        held = sdf.move_to(place, np.ones(10))
+        assert free_memory(place) == 820
+        del held
+        assert free_memory(place) == 900

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..._reversible import NOTHING, SharedPatch
 from .._dtypes import DTYPES, STANDARD, dtype_name, dtype_on
-from .._errors import is_final, summary
+from .._errors import Refusal, is_final, summary
 from ._guard import CopyingGuard, WriteGuard
 
 Array: TypeAlias = Any
+# Starts a function that uploads arrays, and returns one that gives its result.
+UploadQueue: TypeAlias = Callable[[Callable[[], Any]], Callable[[], Any]]
 
 HOST_MEMORY = "host"
 _DLPACK_CPU = 1
@@ -46,6 +48,8 @@ class Backend:
         Whether its arrays are plans that DLPack cannot carry, like Dask's.
     plain_device : bool
         Whether two arrays with equal ``device`` attributes are in the same place.
+    compiles_shapes : bool
+        Whether it compiles each operation for each new shape, like JAX.
 
     Examples
     --------
@@ -62,6 +66,7 @@ class Backend:
     immutable = False
     lazy = False
     plain_device = False
+    compiles_shapes = False
     watchable = False  # `watch_process` or `watch_thread` sees its transfers
 
     def __init__(self, name: str, xp: Any) -> None:
@@ -139,6 +144,10 @@ class Backend:
         """
         return None
 
+    def free_memory(self, device: Any) -> int | None:
+        """Return the bytes that can still be allocated, or None if that is unknown."""
+        return None
+
     def simulate_devices(self, name: str) -> None:
         """Enable an off-host device that this library offers without a GPU."""
 
@@ -168,6 +177,14 @@ class Backend:
     def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
         """Return a block in which no mode, such as autocast, changes a result."""
         return NOTHING
+
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        """Return a block in which constants are real arrays, even during a trace."""
+        return NOTHING
+
+    def upload_queue(self, device: Any) -> UploadQueue | None:
+        """Return a way to upload while the device computes, if there is one."""
+        return None
 
     def missing_operations(self, device: Any) -> frozenset[str]:
         """Name the functions of ``linalg`` that raise on a device, such as "eigh"."""
@@ -234,9 +251,19 @@ class Backend:
         """Return an array's shape, as integers."""
         return tuple(int(length or 0) for length in array.shape)
 
+    def is_traced(self, array: Array) -> bool:
+        """Tell whether an array stands for any input, as under ``jit`` or ``vmap``."""
+        return False
+
     def has_values(self, array: Array, exact: bool = False) -> bool:
         """Tell whether values can be read. Refuse if they must be, for ``exact``."""
-        return True
+        traced = self.is_traced(array)
+        if traced and exact:
+            raise Refusal(
+                "its values are being traced, so the cast cannot be shown to keep "
+                "them. Cast it before the jit, or with .astype or .to."
+            )
+        return not traced
 
     def inspectable(self, array: Array) -> tuple[Any, Array]:
         """Return a namespace, and the values in a form that it can do arithmetic on."""

@@ -1,6 +1,7 @@
 """Put back the values of arrays that a failed attempt may have overwritten."""
 
 import math
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from ..._reversible import assigned
@@ -29,6 +30,31 @@ class WriteGuard:
     def restore(self) -> bool:
         """Put back the values of the block's start, and tell if that could be done."""
         return True
+
+
+class JointGuard(WriteGuard):
+    """The guards of several libraries, as one."""
+
+    def __init__(self, guards: list[WriteGuard]) -> None:
+        self._guards = guards
+
+    @property
+    def nbytes(self) -> int:
+        return sum(guard.nbytes for guard in self._guards)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            for guard in self._guards:
+                stack.enter_context(guard)
+            self._open = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._open.__exit__(*exception)
+
+    def restore(self) -> bool:
+        restored = [guard.restore() for guard in self._guards]  # even if one fails
+        return all(restored)
 
 
 class CopyingGuard(WriteGuard):

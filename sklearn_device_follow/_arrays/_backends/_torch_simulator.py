@@ -6,6 +6,7 @@ Each operator is checked as a GPU would check it, then run on CPU views of the v
 """
 
 import functools
+import math
 import threading
 import weakref
 from collections.abc import Iterator
@@ -138,6 +139,13 @@ def missing_linalg() -> frozenset[str]:
     """Name the functions of ``linalg`` whose operators have been removed."""
     missing = _missing_operators()
     return frozenset(name for name, op in OPERATORS.items() if op in missing)
+
+
+def free_memory() -> int | None:
+    """Return the bytes left under the tightest limit, or None if there is none."""
+    limited = [b for b in _simulation.OPEN if b.memory_limit not in (None, math.inf)]
+    left = [int(block.memory_limit or 0) - block.memory_used for block in limited]
+    return min(left, default=None)
 
 
 def _missing_operators() -> set[str]:

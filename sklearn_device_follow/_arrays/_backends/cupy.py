@@ -52,6 +52,13 @@ class CuPy(Backend):
     def memory(self, device: Any) -> Hashable:
         return "cuda", device.id
 
+    def free_memory(self, device: Any) -> int | None:
+        pool = cupy.get_default_memory_pool()
+        with self.entered(device):  # the pool answers for the current device
+            free = int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes())
+            limit = pool.get_limit()
+            return min(free, int(limit - pool.used_bytes())) if limit else free
+
     def entered(self, device: Any) -> AbstractContextManager[Any]:
         if cupy.cuda.runtime.getDevice() == device.id:
             return NOTHING

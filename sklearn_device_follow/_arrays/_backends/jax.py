@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..._reversible import NOTHING
 from .._dtypes import NUMPY, STANDARD
-from .._errors import Refusal, needs_copy
+from .._errors import needs_copy
 from .._nesting import first_leaf
 from ._base import HOST_MEMORY, Array, Backend
 from ._watching import ON_HOST, SCALAR_READS, Sighting, spot_read, watched, where
@@ -36,6 +36,7 @@ class Jax(Backend):
     """JAX. A place is one device, a mesh to replicate over, or None under a trace."""
 
     immutable = True
+    compiles_shapes = True
     watchable = True
 
     def device_of(self, array: Array) -> Any:
@@ -110,6 +111,13 @@ class Jax(Backend):
             return HOST_MEMORY
         return {"gpu": "cuda"}.get(device.platform, device.platform), device.id
 
+    def free_memory(self, device: Any) -> int | None:
+        devices = device.device_set if isinstance(device, NamedSharding) else [device]
+        stats = [(one.memory_stats() if one else None) or {} for one in devices]
+        if not all("bytes_limit" in one for one in stats):  # as on the CPU
+            return None
+        return int(min(one["bytes_limit"] - one["bytes_in_use"] for one in stats))
+
     def simulate_devices(self, name: str) -> None:
         with suppress(RuntimeError):  # too late once JAX has made an array
             if jax.config.jax_num_cpu_devices < 2:
@@ -157,6 +165,10 @@ class Jax(Backend):
         block: AbstractContextManager[Any] = jax.default_matmul_precision("highest")
         return block
 
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        block: AbstractContextManager[Any] = jax.ensure_compile_time_eval()
+        return block
+
     def mode(self) -> Hashable:
         return bool(jax.config.jax_enable_x64)
 
@@ -166,14 +178,8 @@ class Jax(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)
 
-    def has_values(self, array: Array, exact: bool = False) -> bool:
-        traced = isinstance(array, jax.core.Tracer)
-        if traced and exact:
-            raise Refusal(
-                "its values are being traced, so the cast cannot be shown to keep "
-                "them. Cast it before the jit, or with .astype."
-            )
-        return not traced
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
 
     def inspectable(self, array: Array) -> tuple[Any, Array]:
         if self.memory(self.device_of(array)) == HOST_MEMORY:
@@ -211,10 +217,6 @@ class Jax(Backend):
         return jax.device_put(array, device)
 
     def to_host(self, array: Array) -> tuple[Array, bool]:
-        if isinstance(array, jax.core.Tracer):
-            raise Refusal(
-                "JAX is tracing it, so it has no values yet. Move it outside the jit."
-            )
         values = np.asarray(array)  # read-only: JAX's buffer, or its cached download
         if self.dtype_name(values.dtype) not in NUMPY:
             return values.astype(np.float32), True

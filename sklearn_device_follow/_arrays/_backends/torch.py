@@ -15,8 +15,8 @@ from ..._reversible import NOTHING, SharedPatch
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
-from . import _torch_linalg, _torch_simulator
-from ._base import HOST_MEMORY, Array, Backend
+from . import _torch_linalg, _torch_memory, _torch_simulator, _torch_tracing
+from ._base import HOST_MEMORY, Array, Backend, UploadQueue
 from ._guard import WriteGuard
 from ._torch_arithmetic import differentiable_writes, exact_arithmetic
 from ._torch_guard import TorchGuard
@@ -89,6 +89,11 @@ class Torch(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device.type == "cpu" else (device.type, device.index)
 
+    def free_memory(self, device: Any) -> int | None:
+        if device.type == _torch_simulator.KIND:
+            return _torch_simulator.free_memory()
+        return _torch_memory.free_memory(device)
+
     def simulate_devices(self, name: str) -> None:
         if name.startswith(_torch_simulator.KIND):
             _torch_simulator.register()
@@ -123,6 +128,14 @@ class Torch(Backend):
     def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
         return exact_arithmetic(device)
 
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        return _torch_tracing.outside_trace()
+
+    def upload_queue(self, device: Any) -> UploadQueue | None:
+        if device.type != "cuda":
+            return None
+        return functools.partial(_torch_memory.start_upload, device)
+
     def missing_operations(self, device: Any) -> frozenset[str]:
         if device.type == "mps":
             return _torch_linalg.without_mps_kernel() - self.host_operations(device)
@@ -142,7 +155,8 @@ class Torch(Backend):
         found = set()
         for name in STANDARD | {"float16", "bfloat16"}:
             try:  # MPS has no float64, and old systems lack more
-                torch.empty(0, dtype=getattr(torch, name), device=device)
+                with self.outside_trace():
+                    torch.empty(0, dtype=getattr(torch, name), device=device)
             except (TypeError, RuntimeError) as error:
                 if is_final(error):
                     raise
@@ -153,8 +167,11 @@ class Torch(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype), copy=True)
 
+    def is_traced(self, array: Array) -> bool:
+        return _torch_tracing.is_traced(array)
+
     def has_values(self, array: Array, exact: bool = False) -> bool:
-        return not array.is_meta
+        return super().has_values(array, exact) and not array.is_meta
 
     def inspectable(self, array: Array) -> tuple[Any, Array]:
         array = array.detach()
@@ -187,11 +204,12 @@ class Torch(Backend):
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
         if array.dtype.char in "qQ":  # long long, which torch knows only as long
             array = array.view(array.dtype.name)
-        if device == _CPU:
-            return torch.from_numpy(array)
-        if array.flags.writeable:
-            return torch.from_numpy(array).to(device)
-        return torch.tensor(array, device=device)  # from_numpy would warn
+        with self.outside_trace():
+            if device == _CPU:
+                return torch.from_numpy(array)
+            if array.flags.writeable:
+                return _torch_memory.upload(torch.from_numpy(array), device)
+            return torch.tensor(array, device=device)  # from_numpy would warn
 
     def to_host(self, array: Array) -> tuple[Array, bool]:
         if array.is_cpu:
