@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ._backends import backend_named
-from ._placement import Placement
+from ._placement import HOST, Placement
 
 
 def dtypes_at(place: Placement) -> Set[str]:
@@ -114,3 +114,8 @@ def library_name(namespace: str | ModuleType) -> str:
 def same_library(place: Placement, namespace: str | ModuleType) -> bool:
     """Tell whether a place belongs to a library, given by name or as a module."""
     return place._backend is backend_named(namespace)
+
+
+def shares_host_memory(place: Placement) -> bool:
+    """Tell whether the arrays of a place are in the host's own memory."""
+    return place._memory == HOST._memory

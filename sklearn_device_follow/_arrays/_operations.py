@@ -112,3 +112,17 @@ def save_randomness(every_library: bool) -> Callable[[], None]:
             reset()
 
     return undo
+
+
+def is_sharded(array: Array) -> bool:
+    """Tell whether an array is divided among several devices."""
+    device = locate(array).device
+    return device is not None and getattr(array, "device", device) != device
+
+
+def replicated(array: Array) -> Array:
+    """Give each device all rows of a sharded array, so that any can be selected."""
+    place = locate(array)
+    if not is_sharded(array):
+        return array
+    return place._backend.to_device(array, place.device, None)

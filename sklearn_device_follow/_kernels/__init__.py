@@ -1,35 +1,33 @@
-"""Apply a model whose fitted arrays are in NumPy to an X on a device.
+"""Array code that runs beside X, in place of scikit-learn's.
 
-Each family of models has a file, which registers a function for each method. The
-functions never write to an array that they did not make, so one path serves immutable
-arrays and automatic differentiation too.
+A kernel does a method of a fitted model in two halves. *Prepare* turns the model into a
+few NumPy arrays and constants, once. *Apply* is a pure function of those arrays, on the
+device, and of X. So one path serves immutable arrays, gradients and tracing too.
 """
 
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
-from . import (  # noqa: F401 - importing a family registers it
-    _cluster,
-    _covariance,
-    _decomposition,
-    _impute,
-    _kernel_approximation,
-    _linear,
-    _mixture,
-    _naive_bayes,
-    _neighbors,
-    _preprocessing,
-    _selection,
-    _svm,
-)
+from .._arrays._dtypes import in_numpy
+from .._arrays._operations import dtype_of
+from .._arrays._placement import Placement, locate
 from ._cache import forget, forget_all
-from ._call import Call
-from ._table import covered_class, find, overrides
+from ._families._decomposition import is_exact
+from ._precision import Dtypes
+from ._promotion import kernel_dtypes
+from ._run import run_kernel
+from ._table import METHODS, covered_class, find, overrides
+from ._validation import refuse_complex
 
-__all__ = ["forget", "forget_all", "run", "supports", "transform_equals_fit_transform"]
+__all__ = [
+    "dtypes_for_kernel",
+    "forget",
+    "forget_all",
+    "run",
+    "supports",
+    "transform_equals_fit_transform",
+]
 
 _NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
 # Their fit_transform does not call fit.
@@ -46,23 +44,47 @@ def supports(
     return find(estimator, method, arguments) is not None
 
 
+def dtypes_for_kernel(
+    estimator: Any, method: str, given: str, place: Placement
+) -> Dtypes:
+    """Return the dtypes for a supported call, if X would be ``given`` in NumPy.
+
+    An unfitted estimator is taken to be fitted on such an X.
+    """
+    cls = covered_class(type(estimator))
+    assert cls is not None
+    kernel = METHODS[cls.__name__][method]
+    return kernel_dtypes(kernel, estimator, in_numpy(given), place)
+
+
 def run(
-    estimator: Any, method: str, X: Any, arguments: Mapping[str, Any] = _NO_ARGUMENTS
+    estimator: Any,
+    method: str,
+    X: Any,
+    arguments: Mapping[str, Any] = _NO_ARGUMENTS,
+    dtypes: Dtypes | None = None,
 ) -> Any:
     """Do what scikit-learn's version of a method does, on the device of X.
 
     A classifier's ``predict`` returns positions in ``classes_``. Invalid X raises from
     scikit-learn's validation. Any other error means that the host must do the call.
     """
-    function = find(estimator, method, arguments)
-    if function is None:
+    kernel = find(estimator, method, arguments)
+    if kernel is None:
         raise NotImplementedError(
             f"{type(estimator).__name__}.{method} cannot run on a device with these "
             "parameters and arguments."
         )
-    call = Call(estimator, method, X, arguments)
-    with np.errstate(all="ignore"):  # some libraries compute with NumPy
-        return call.finish(function(call))
+    dtype = str(dtype_of(X))
+    refuse_complex(dtype)
+    if dtypes is None:
+        dtypes = kernel_dtypes(kernel, estimator, in_numpy(dtype), locate(X))
+    result = run_kernel(kernel, estimator, method, X, arguments, dtypes)
+    if kernel.then is None:
+        return result
+    inner = kernel.then(estimator)
+    dtypes = dtypes_for_kernel(inner, method, str(dtypes.in_numpy), locate(X))
+    return run(inner, method, result, arguments, dtypes)
 
 
 def transform_equals_fit_transform(estimator: Any) -> bool:
@@ -77,4 +99,4 @@ def transform_equals_fit_transform(estimator: Any) -> bool:
         return False
     if cls.__name__ in ("PCA", "IncrementalPCA") and not estimator.copy:
         return False  # fit overwrites X
-    return cls.__name__ != "PCA" or _decomposition.is_exact(estimator)
+    return cls.__name__ != "PCA" or is_exact(estimator)

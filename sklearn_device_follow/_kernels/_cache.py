@@ -2,9 +2,11 @@
 
 The copies live here, not on the estimator, so pickling and cloning never meet them.
 NumPy does not count writes to an array. To notice one, we keep the bytes that a copy
-was made from, and compare them on each use.
+was made from, and compare them on each use. Of a large training set we compare only a
+sample, since the whole can take longer than the search on a GPU.
 """
 
+import math
 import threading
 import weakref
 from collections.abc import Hashable, Mapping
@@ -12,6 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from .._sklearn_compat.fitted import TRAINING_X
+
+_LARGE = 1 << 24  # bytes. A training set up to this size is compared whole.
+_SAMPLE = 1 << 14  # about as many entries of a larger one are compared
 _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.
 
 
@@ -24,13 +30,19 @@ class Copies:
         self._snapshots: dict[str, tuple[Any, Any]] = {}
         self.lock = threading.RLock()
         self.values: dict[Hashable, Any] = {}
+        self.nbytes = 0
 
     def drop_if_changed(self, sources: Mapping[str, Any]) -> None:
         """Drop every copy if one of these attributes is not as it was last seen."""
         seen = self._snapshots
+        rows = sources.get(TRAINING_X)
+        if isinstance(rows, np.ndarray) and rows.nbytes > _LARGE:
+            where = rows.ctypes.data, rows.shape
+            sources = {**sources, TRAINING_X: _sample(rows), "address": where}
         for name, value in sources.items():
             if name in seen and not _matches(value, *seen[name]):
                 self.values.clear()
+                self.nbytes = 0
                 seen.clear()
         for name in sources.keys() - seen.keys():
             seen[name] = _snapshot(sources[name])
@@ -51,10 +63,18 @@ def forget(estimator: Any) -> None:
 
 
 def forget_all() -> int:
-    """Drop the device copies of every estimator, and return about how many bytes."""
+    """Drop the device copies of every estimator, and return how many bytes."""
     dropped = list(_COPIES.values())
     _COPIES.clear()
-    return sum(len(seen[1]) for c in dropped for seen in list(c._snapshots.values()))
+    return sum(copies.nbytes for copies in dropped)
+
+
+def _sample(rows: Any) -> Any:
+    """Return evenly spaced entries of a matrix, from each of its columns in turn."""
+    step = max(1, rows.size // max(_SAMPLE, rows.shape[1]))
+    while math.gcd(step, rows.shape[1]) > 1:
+        step -= 1
+    return rows.flat[::step]
 
 
 def _layout(array: Any) -> Hashable:

@@ -1,40 +1,158 @@
 """Arithmetic that several families share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays._backends import Array
-from ._call import Call, Split
+from .._arrays._devices import is_immutable, nearest_dtype, shares_host_memory
+from .._arrays._dtypes import DTYPES
+from .._arrays._operations import Array, astype, dtype_of, has_values, replicated
+from .._arrays._placement import locate
+from .._sklearn_compat.runtime import thread_config
+from ._precision import TOLERANCE, Dtypes
+from ._table import Answer
+from ._upload import Split
+
+_CACHED = 32 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.
+_HUGE = 1e3
+
+
+def eps_of(array: Array) -> float:
+    """Return the gap between 1 and the next float of an array's dtype."""
+    return 2.0 ** (1 - DTYPES[str(dtype_of(array))].digits)
+
+
+def tie_tolerance(array: Array) -> float:
+    """Return the relative difference up to which computed values may be equal."""
+    return max(8 * eps_of(array), 1e-10)
+
+
+def as_positions(flags: Array) -> Array:
+    """Turn booleans into 0 and 1, in the dtype of indices."""
+    return astype(flags, nearest_dtype(locate(flags), "int64"))
+
+
+def gather(xp: Any, values: Array, indices: Array) -> Array:
+    """Return ``values[indices]``."""
+    rows = xp.take(values, xp.reshape(indices, (-1,)), axis=0)
+    return xp.reshape(rows, (*indices.shape, *values.shape[1:]))
+
+
+class Selection:
+    """The rows that a mask picks, of which there must be some."""
+
+    def __init__(self, mask: Array) -> None:
+        place, mask = locate(mask), replicated(mask)
+        xp = place.xp
+        self._xp, self._mask = xp, mask
+        self.count = size = int(xp.count_nonzero(mask))
+        if is_immutable(place):  # JAX compiles for each shape, so few shapes are used
+            size = min(1 << (size - 1).bit_length(), mask.shape[0])
+        slots = xp.arange(size, device=place.device)
+        first = xp.argsort(as_positions(~mask), stable=True)
+        self.rows = xp.take(first, xp.where(slots < self.count, slots, 0))
+
+    def take(self, array: Array) -> Array:
+        """Return those rows of an array. Repeats of the first may follow them."""
+        return self._xp.take(array, self.rows, axis=0)
+
+    def put(self, values: Array, array: Array) -> Array:
+        """Return an array with those rows replaced, by values in ``take``'s order."""
+        xp = self._xp
+        rank = xp.clip(xp.cumulative_sum(as_positions(self._mask)) - 1, 0, None)
+        mask = xp.reshape(self._mask, (-1,) + (1,) * (array.ndim - 1))
+        return xp.where(mask, xp.take(values, rank, axis=0), array)
+
+
+def rows_that_fit(X: Array, width: float, streams: bool = False) -> int:
+    """Return for how many rows there is memory, if each needs ``width`` numbers.
+
+    ``streams`` says that the work is one pass over them, with no matrix product.
+    """
+    place, budget = locate(X), thread_config()["working_memory"] * 2**20
+    if streams and shares_host_memory(place):
+        budget = min(budget, _CACHED)
+    return max(1, int(budget // (width * DTYPES[str(dtype_of(X))].size)))
+
+
+def in_chunks(
+    function: Callable[..., tuple[Array, ...]], step: int, *arrays: Array
+) -> tuple[Array, ...]:
+    """Apply a function to ``step`` rows of some arrays at a time."""
+    n_rows = arrays[0].shape[0]
+    # A trace may stand for any number of rows, and its compiler plans the memory.
+    if not has_values(arrays[0]) or step >= n_rows:
+        return function(*arrays)
+    arrays = tuple(map(replicated, arrays))
+    parts = [
+        function(*(array[i : min(i + step, n_rows), ...] for array in arrays))
+        for i in range(0, n_rows, step)
+    ]
+    xp = locate(arrays[0]).xp
+    return tuple(xp.concat(pieces) for pieces in zip(*parts, strict=True))
 
 
 class Affine(NamedTuple):
     """The map ``(X - center) @ weights + offset``."""
 
     weights: Array
-    offset: Array | None = None
-    center: Split | None = None
+    offset: Array | None
+    center: Split | None
+    dtypes: Dtypes
+    largest_weight: float
+    largest_offset: float  # of the finite ones
 
     def __call__(self, X: Array) -> Array:
-        if self.center is not None:
-            X = self.center.subtracted_from(X)
-        product = X @ self.weights
+        product = self._centred(X) @ self.weights
         return product if self.offset is None else product + self.offset
 
+    def _centred(self, X: Array) -> Array:
+        return X if self.center is None else self.center.subtracted_from(X)
 
-def affine(call: Call, coef: Any, intercept: Any = None, center: Any = None) -> Affine:
-    """Upload the map ``X @ coef.T + intercept``.
+    def terms(self, xp: Any, X: Array) -> Array:
+        """Bound the sum of the sizes of the terms in each row's results."""
+        sizes = xp.abs(self.weights)
+        sizes = sizes if sizes.ndim == 1 else xp.max(sizes, axis=1)
+        return xp.abs(self._centred(X)) @ sizes + self.largest_offset
 
-    ``center`` is any point near the data. It changes nothing but the rounding error,
-    which would otherwise grow with the distance of the data from the origin.
+    def checked(self, xp: Any, X: Array) -> Answer:
+        """Apply the map, and tell whether terms cancel that float32 has rounded."""
+        result = self(X)
+        if not self.dtypes.narrowed or 0 in self.weights.shape:
+            return Answer(result)
+        terms = xp.max(self.terms(xp, X))
+        scale = xp.max(xp.where(xp.isinf(result), 0.0, xp.abs(result)))
+        # Small terms cancel only by chance, when a result happens to be near zero.
+        is_large = terms > _HUGE * min(1.0, self.largest_weight)
+        is_lost = terms * eps_of(X) > TOLERANCE * scale
+        return Answer(result, imprecise=is_large & is_lost)
+
+
+def affine(
+    dtypes: Dtypes, weights: Any, offset: Any = None, center: Any = None
+) -> Affine:
+    """Prepare the map ``(X - center) @ weights + offset``."""
+    sizes = np.abs(0.0 if offset is None else offset)
+    return Affine(
+        weights,
+        None if offset is None else np.asarray(offset),
+        None if center is None else Split.of(center, dtypes),
+        dtypes,
+        float(np.max(np.abs(weights), initial=0)),
+        float(np.max(sizes, where=np.isfinite(sizes), initial=0)),
+    )
+
+
+def affine_around(dtypes: Dtypes, coef: Any, intercept: Any, center: Any) -> Affine:
+    """Prepare the map ``X @ coef.T + intercept``, given any point near the data.
+
+    The point changes nothing but the rounding error, which would otherwise grow with
+    the distance of the data from the origin.
     """
-    if center is None:
-        offset = None if intercept is None else call.upload(intercept)
-        return Affine(call.upload(coef.T), offset)
-    center = center.astype(call.dtype)
+    center = center.astype(dtypes.compute)
     offset = intercept + center.astype(np.float64) @ coef.T
-    return Affine(call.upload(coef.T), call.upload(offset), call.upload_split(center))
+    return affine(dtypes, coef.T, offset, center)
 
 
 def differences(X: Array, centers: Split) -> Iterator[Array]:
@@ -55,10 +173,14 @@ def sqrt(xp: Any, squares: Array) -> Array:
     return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, squares)))
 
 
-def divide_by_norms(call: Call, X: Array, norms: Array) -> Array:
-    """Scale each row, except those that scikit-learn takes for zero."""
-    tiny = 10 * float(np.finfo(call.result_dtype).eps)
-    return X / call.xp.where(norms < tiny, 1.0, norms)[:, None]
+def tiny_norm(dtypes: Dtypes) -> float:
+    """Return the norm below which scikit-learn takes a row for zero."""
+    return 10 * float(np.finfo(str(dtypes.in_numpy)).eps)
+
+
+def divide_by_norms(xp: Any, X: Array, norms: Array, tiny: float) -> Array:
+    """Scale each row, except those whose norms are tiny."""
+    return X / xp.where(norms < tiny, 1.0, norms)[:, None]
 
 
 def log_expit(xp: Any, scores: Array) -> Array:
@@ -78,19 +200,22 @@ def log_softmax(xp: Any, scores: Array) -> Array:
     return scores - xp.log(xp.sum(xp.exp(scores), axis=1, keepdims=True))
 
 
-def classify(call: Call, scores: Array) -> Array:
-    """Answer a classifier's method, given unnormalized log probabilities."""
-    if call.method == "predict":
-        return call.xp.argmax(scores, axis=1)
-    logs = log_softmax(call.xp, scores)
-    return logs if call.method == "predict_log_proba" else call.xp.exp(logs)
+def choose(xp: Any, scores: Array, terms: Array) -> Answer:
+    """Pick each row's highest score. ``terms`` is the size of what was summed in it."""
+    least = xp.max(scores, axis=1) - tie_tolerance(scores) * terms
+    n_close = xp.sum(as_positions(scores >= least[:, None]), axis=1)
+    return Answer(xp.argmax(scores, axis=1), tied=n_close != 1)  # none, if one is NaN
 
 
-def mean(call: Call, values: Array) -> float:
-    """Return the mean as a Python number."""
-    return scalar(call.xp.mean(values))
+def classify(xp: Any, scores: Array, method: str, constants: Array) -> Any:
+    """Answer a classifier's method, given ``constants`` minus squared distances."""
+    if method != "predict":
+        return probabilities(xp, scores, method)
+    sizes = xp.where(xp.isinf(constants), 0.0, xp.abs(constants))
+    return choose(xp, scores, xp.abs(xp.max(scores, axis=1)) + 2 * xp.max(sizes))
 
 
-def scalar(value: Array) -> float:
-    """Read one number, leaving its gradient behind."""
-    return float(value.item() if hasattr(value, "item") else value)
+def probabilities(xp: Any, scores: Array, method: str) -> Array:
+    """Return the softmax of scores, or for ``predict_log_proba`` its logarithm."""
+    logs = log_softmax(xp, scores)
+    return logs if method == "predict_log_proba" else xp.exp(logs)

@@ -1,17 +1,19 @@
-"""Tell whether float32 can stand in for float64 on these values.
+"""The dtypes that stand in for NumPy's, and whether they will do for some values.
 
 Each check makes the host wait for the device once. They are made only where NumPy would
 compute in float64 and the device does not.
 """
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._arrays._backends import Array
+from .._arrays._devices import dtype_mode, has_float64, nearest_dtype
 from .._arrays._dtypes import DTYPES
-from .._arrays._placement import locate
-from .._sklearn_compat.arithmetic import Loss, degree_of, gamma_of
+from .._arrays._operations import Array, astype, detach, dtype_of, has_values
+from .._arrays._placement import Placement, locate
+from .._sklearn_compat.arithmetic import Sensitivity, degree_of, gamma_of
 
 _WIDER = "or use float64 on a device that has it."
 RESCALE = f"Rescale the data first, {_WIDER}"
@@ -25,6 +27,41 @@ class Dtypes(NamedTuple):
     compute: str | None = None  # None leaves the data as they are
     result: str | None = None  # None leaves the result as it is
     narrowed: bool = False  # NumPy would use float64, and the device float32
+    # For a kernel: the dtypes that X and the arithmetic would have on NumPy.
+    given: str | None = None
+    in_numpy: str | None = None
+
+
+def dtypes_on(
+    place: Placement,
+    compute: str,
+    result: str | None = None,
+    sums_in_float64: bool = False,
+    only_on_numpy: bool = False,
+) -> Dtypes:
+    """Return what stands in for NumPy's dtypes of the arithmetic and of its result.
+
+    The last two parameters are those of ``Arithmetic``.
+    """
+    mode = dtype_mode(place)
+    return _dtypes_on(place, mode, compute, result, sums_in_float64, only_on_numpy)
+
+
+@functools.cache
+def _dtypes_on(
+    place: Placement,
+    mode: Hashable,
+    wanted: str,
+    result: str | None,
+    sums_in_float64: bool,
+    only_on_numpy: bool,
+) -> Dtypes:
+    compute = nearest_dtype(place, wanted)
+    result = result and nearest_dtype(place, result)
+    needs_float64 = wanted == "float64" or sums_in_float64
+    uses_float64 = has_float64(place) and (compute == "float64" or not only_on_numpy)
+    narrowed = needs_float64 and not uses_float64
+    return Dtypes(compute, None if result == compute else result, narrowed)
 
 
 class PrecisionError(ArithmeticError):
@@ -39,13 +76,13 @@ class PrecisionError(ArithmeticError):
 
 
 _ROUNDING = 2.0**-24  # of float32
-_TOLERANCE = 1e-3  # of the scale of a result
+TOLERANCE = 1e-3  # of the scale of a result
 # The columns' standard deviations are not computed, but taken as this share of a range.
 _DEVIATION = 0.25
 _SMALLEST, _LARGEST = 1e-17, 1e19  # the squares of these just fit in float32
 _RATIO = 2000  # of two columns' spreads, from which a covariance loses the smaller
 _UNLIKE = "the scales of {}'s columns differ too much for float32"
-_LINEAR = (Loss.CENTRES, Loss.FOURTH_POWERS, Loss.SCALES)
+_LINEAR = (Sensitivity.CENTRES, Sensitivity.FOURTH_POWERS, Sensitivity.SCALES)
 _PROBLEMS = (
     ("the products of {}'s values do not fit in float32", RESCALE),
     ("{} is too far from zero, for its spread, to compute in float32", CENTRE),
@@ -55,21 +92,21 @@ _PROBLEMS = (
 
 
 def require_precision(
-    groups: Mapping[str, tuple[list[Array], Loss]], parameters: Mapping[str, Any]
+    groups: Mapping[str, tuple[list[Array], Sensitivity]], parameters: Mapping[str, Any]
 ) -> None:
     """Raise unless float32 will do for each named group of arrays.
 
     The arrays of a group have the same columns, and are not yet cast.
     """
     names, flags = [], []
-    for name, (arrays, loss) in groups.items():
+    for name, (arrays, sensitivity) in groups.items():
         widths = {array.shape[1:] for array in arrays}
         if len(widths) > 1 or any(0 in a.shape or not a.ndim for a in arrays):
             continue  # for scikit-learn to refuse
         if extremes := [found for found in map(_extremes, arrays) if found]:
             xp = locate(arrays[0]).xp
             names.append(name)
-            flags += _flags(xp, extremes, arrays[0].shape[0], loss, parameters)
+            flags += _flags(xp, extremes, arrays[0].shape[0], sensitivity, parameters)
     if flags and xp.any(raised := xp.stack(flags)):
         group, problem = divmod(int(xp.nonzero(raised)[0][0]), len(_PROBLEMS))
         text, remedy = _PROBLEMS[problem]
@@ -78,14 +115,12 @@ def require_precision(
 
 def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
     """Return each column's least and greatest values, and whether float32 rounds it."""
-    place = locate(array)
-    backend, xp = place._backend, place.xp
-    kind = DTYPES[backend.dtype_name(array.dtype)].kind
-    if kind == "b" or not backend.has_values(array):
+    xp, kind = locate(array).xp, DTYPES[str(dtype_of(array))].kind
+    if kind == "b" or not has_values(array):
         return None
-    array = backend.detach(array)
+    array = detach(array)
     if kind == "u":  # for which torch has no min
-        array = backend.astype(array, "float32")
+        array = astype(array, "float32")
     if kind == "f":  # what is not finite is for scikit-learn to judge
         is_finite = xp.isfinite(array)
         low = xp.min(xp.where(is_finite, array, math.inf), axis=0)
@@ -94,7 +129,7 @@ def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
     else:
         low, high = xp.min(array, axis=0), xp.max(array, axis=0)
     varies = (low < high) | (kind == "u")
-    low, high = backend.astype(low, "float32"), backend.astype(high, "float32")
+    low, high = astype(low, "float32"), astype(high, "float32")
     is_large = xp.maximum(-low, high) >= 1 / _ROUNDING
     return low, high, is_large & varies & (kind != "f")
 
@@ -103,7 +138,7 @@ def _flags(
     xp: Any,
     extremes: list[tuple[Array, Array, Array]],
     n_rows: int,
-    loss: Loss,
+    sensitivity: Sensitivity,
     parameters: Mapping[str, Any],
 ) -> list[Array]:
     """Return whether each of the problems arises."""
@@ -114,35 +149,35 @@ def _flags(
     spread = _DEVIATION * (high - low)
     is_rounded = xp.any(rounded, axis=0)
     varies = (spread > 0) | is_rounded
-    if loss in (*_LINEAR, Loss.SQUARES, Loss.STEPS):
+    if sensitivity in (*_LINEAR, Sensitivity.SQUARES, Sensitivity.STEPS):
         too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
     else:
         too_small = (largest > 0) & (largest < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
-    degree = 2 if loss is Loss.FOURTH_POWERS else degree_of(parameters)
+    degree = 2 if sensitivity is Sensitivity.FOURTH_POWERS else degree_of(parameters)
     too_large = largest > _LARGEST ** (1 / degree) / math.sqrt(n_terms)
 
-    allowed = _TOLERANCE / _ROUNDING
-    if loss in _LINEAR:
+    allowed = TOLERANCE / _ROUNDING
+    if sensitivity in _LINEAR:
         lost = varies & (size > allowed * spread)
-    elif loss in (Loss.SQUARES, Loss.STEPS):
+    elif sensitivity in (Sensitivity.SQUARES, Sensitivity.STEPS):
         lost = varies & (size > math.sqrt(allowed) * spread)
-    elif loss is Loss.DIFFERENCES:
+    elif sensitivity is Sensitivity.DIFFERENCES:
         error = xp.sum(xp.where(is_rounded, size, 0.0))
         lost = error > allowed * xp.sum(spread)
-    elif loss is Loss.DISTANCES:
+    elif sensitivity is Sensitivity.DISTANCES:
         lost = xp.any(varies) & (xp.sum(size**2) > allowed * xp.sum(spread**2))
-    elif loss is Loss.GAUSSIAN:
+    elif sensitivity is Sensitivity.GAUSSIAN:
         lost = gamma_of(parameters, math.prod(size.shape)) * xp.sum(size**2) > allowed
     else:
         is_large = xp.any(is_rounded) | xp.any(rounded)
-        lost = is_large & (loss is Loss.EXACT)
-    stalls = (largest > math.sqrt(allowed)) | ((largest > 0) & (largest < _TOLERANCE))
+        lost = is_large & (sensitivity is Sensitivity.EXACT)
+    stalls = (largest > math.sqrt(allowed)) | ((largest > 0) & (largest < TOLERANCE))
     return [
         too_small | too_large,
         xp.any(lost),
-        stalls & (loss is Loss.STEPS),
-        _are_unlike(xp, spread) & (loss is Loss.SCALES),
+        stalls & (sensitivity is Sensitivity.STEPS),
+        _are_unlike(xp, spread) & (sensitivity is Sensitivity.SCALES),
     ]
 
 
@@ -154,9 +189,8 @@ def require_finite(arrays: Iterable[Array]) -> None:
     """Raise if float32 has overflowed in some results."""
     flags = []
     for array in arrays:
-        place = locate(array)
-        backend, xp = place._backend, place.xp
-        if backend.dtype_name(array.dtype) == "float32" and backend.has_values(array):
+        xp = locate(array).xp
+        if dtype_of(array) == "float32" and has_values(array):
             flags.append(xp.any(xp.isinf(array)))
     if flags and xp.any(xp.stack(flags)):
         raise PrecisionError("the result overflows float32")
@@ -166,14 +200,14 @@ def require_conditioning(inverse_root: Array) -> None:
     """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
     xp = locate(inverse_root).xp
     values = xp.linalg.svdvals(inverse_root)
-    if not xp.max(values) * _ROUNDING < _TOLERANCE * xp.min(values):
+    if not xp.max(values) * _ROUNDING < TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
 
 
 def require_little_cancellation(ratios: Array) -> None:
     """Raise if some variances are differences of sums that are this much larger."""
-    if locate(ratios).xp.max(ratios) * _ROUNDING > _TOLERANCE / 10:  # sums round often
+    if locate(ratios).xp.max(ratios) * _ROUNDING > TOLERANCE / 10:  # sums round often
         reason = "a component is too narrow, for its distance from zero, for float32"
         raise PrecisionError(reason, CENTRE)
 

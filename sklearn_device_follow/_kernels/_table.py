@@ -1,56 +1,146 @@
-"""Which function stands for which method, and when it may."""
+"""Which kernel stands for which method, and when it may."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Set
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._arrays._operations import Array
 from .._sklearn_compat.fitted import attributes_used, is_sklearn_class
-from ._call import Call
+from .._sklearn_compat.parameters import unknown_parameter
+from ._precision import Dtypes
 
-Function = Callable[[Call], Any]
-Condition = Callable[[Any, Mapping[str, Any]], bool]
+Apply = TypeVar("Apply", bound=Callable[..., Any])
+Prepare = Callable[[Any, Dtypes], Any]
+# Given an estimator, which may be unfitted, and the dtype of X, it returns a dtype.
+DtypeRule = Callable[[Any, np.dtype[Any]], np.dtype[Any]]
 
 
-class _Entry(NamedTuple):
-    function: Function
+class Preparation(NamedTuple):
+    """The first half of a kernel. See ``prepares``."""
+
+    function: Prepare
     arrays: tuple[str, ...]
-    accepts: frozenset[str]
-    when: Condition | None
+    constants: tuple[str, ...]
+    derived: Mapping[str, Callable[[Any], Any]]
+
+
+class Kernel(NamedTuple):
+    """A way to do a method of a fitted model on the device of X.
+
+    Attributes
+    ----------
+    apply : callable
+        ``apply(xp, model, X)`` is given what ``preparation`` made, on the device, and a
+        valid X in the dtype to compute in. It returns arrays, or an ``Answer``. If it
+        stands for several methods, it is given ``method`` too.
+    preparation : Preparation
+        Kernels that have the same one share their arrays.
+    dtype : callable
+        The dtype in which NumPy computes.
+    result : callable or None
+        The dtype of the floats that NumPy returns, if that is another.
+    accepts : frozenset of str
+        The arguments besides X that are covered. ``apply`` is given them by name,
+        except ``y`` and ``copy``.
+    when : callable or None
+        Given the estimator, which may be unfitted, and the arguments, it tells whether
+        they are covered.
+    finite : bool, "allow-nan" or callable
+        scikit-learn's ``ensure_all_finite``, or a function of the estimator for it.
+    width : callable or None
+        Given the estimator, it returns the width of an X that is not made of the
+        features seen in ``fit``, as in ``inverse_transform``.
+    in_place : bool
+        Whether scikit-learn overwrites X under ``copy=False``.
+    then : callable or None
+        Given the estimator, it returns another whose method is run on the result.
+    """
+
+    apply: Callable[..., Any]
+    preparation: Preparation
+    dtype: DtypeRule
+    result: DtypeRule | None = None
+    accepts: frozenset[str] = frozenset()
+    when: Callable[[Any, Mapping[str, Any]], bool] | None = None
+    finite: bool | str | Callable[[Any], bool | str] = True
+    width: Callable[[Any], int] | None = None
+    in_place: bool = False
+    then: Callable[[Any], Any] | None = None
+
+
+class Answer(NamedTuple):
+    """What ``apply`` returns if it has more to say than its result.
+
+    Attributes
+    ----------
+    result : array or tuple of arrays
+    tied : array of bool, or None
+        The rows in which a choice was made among values that are equal, or too close
+        to tell apart. scikit-learn's own method answers these, on the host. Of a tuple
+        of results, it gives the last only.
+    imprecise : 0-d array of bool, or None
+        Whether float32 has lost digits that NumPy would have kept.
+    warning : str or None
+        What scikit-learn's method would warn of.
+    """
+
+    result: Any
+    tied: Array | None = None
+    imprecise: Array | None = None
+    warning: str | None = None
 
 
 # Classes go by name, so that importing us imports none of scikit-learn's estimators.
-METHODS: dict[str, dict[str, _Entry]] = {}
+METHODS: dict[str, dict[str, Kernel]] = {}
+
+
+def prepares(
+    arrays: str = "", constants: str = "", **derived: Callable[[Any], Any]
+) -> Callable[[Prepare], Preparation]:
+    """Declare that a function turns a fitted model into arrays and constants.
+
+    It is given a copy of the model that has only the attributes named here, and the
+    dtypes of the call. It returns NumPy arrays and constants, in tuples if there are
+    several. They are uploaded once, and kept until one of those attributes changes.
+
+    Parameters
+    ----------
+    arrays : str
+        The attributes that must be dense numbers in NumPy, separated by spaces.
+    constants : str
+        The other attributes and parameters that it reads.
+    **derived : callable
+        Further attributes for the copy, as functions of the model itself.
+    """
+    names = tuple(arrays.split()), tuple(constants.split())
+    return lambda function: Preparation(function, *names, derived)
 
 
 def register(
     classes: str,
     methods: str,
-    arrays: Iterable[str] = (),
+    preparation: Preparation,
+    dtype: DtypeRule,
     accepts: Iterable[str] = (),
-    when: Condition | None = None,
-) -> Callable[[Function], Function]:
-    """Declare that a function stands for some methods of some classes.
+    **options: Any,
+) -> Callable[[Apply], Apply]:
+    """Declare that a function is the ``apply`` of a ``Kernel``.
 
-    Parameters
-    ----------
-    classes, methods : str
-        Names, separated by spaces.
-    arrays : iterable of str
-        The fitted attributes that must be dense numbers in NumPy.
-    accepts : iterable of str
-        The arguments besides X that are covered.
-    when : callable, default=None
-        Given the estimator, which may be unfitted, and the arguments, it tells whether
-        they are covered.
+    ``classes`` and ``methods`` are names, separated by spaces.
     """
 
-    def decorate(function: Function) -> Function:
-        entry = _Entry(function, tuple(arrays), frozenset(accepts), when)
-        for name in classes.split():
-            METHODS.setdefault(name, {}).update(dict.fromkeys(methods.split(), entry))
-        return function
+    def decorate(apply: Apply) -> Apply:
+        names = methods.split()
+        for method in names:
+            bound = functools.partial(apply, method=method) if names[1:] else apply
+            kernel = Kernel(
+                bound, preparation, dtype, accepts=frozenset(accepts), **options
+            )
+            for name in classes.split():
+                METHODS.setdefault(name, {})[method] = kernel
+        return apply
 
     return decorate
 
@@ -63,18 +153,23 @@ def covered_class(cls: type) -> type | None:
     return None
 
 
-def find(estimator: Any, method: str, arguments: Mapping[str, Any]) -> Function | None:
-    """Return the function that does this call on a device, if there is one."""
+def find(estimator: Any, method: str, arguments: Mapping[str, Any]) -> Kernel | None:
+    """Return the kernel that does this call on a device, if there is one."""
     cls = covered_class(type(estimator))
-    if cls is None or (entry := METHODS[cls.__name__].get(method)) is None:
+    if cls is None or (kernel := METHODS[cls.__name__].get(method)) is None:
         return None
-    if not entry.accepts.issuperset(arguments) or is_customized(estimator, cls, method):
+    if not kernel.accepts.issuperset(arguments) or is_customized(
+        estimator, cls, method
+    ):
         return None
-    if not all(_is_on_host(getattr(estimator, name, None)) for name in entry.arrays):
+    if unknown_parameter(estimator, cls):
         return None
-    if entry.when is not None and not entry.when(estimator, arguments):
+    arrays = kernel.preparation.arrays
+    if not all(_is_on_host(getattr(estimator, name, None)) for name in arrays):
         return None
-    return entry.function
+    if kernel.when is not None and not kernel.when(estimator, arguments):
+        return None
+    return kernel
 
 
 def overrides(estimator: Any, cls: type, names: Set[str]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from .._arrays._dtypes import DTYPES, dtype_on, in_numpy
 from .._arrays._placement import Placement
 from .._kernels._precision import Dtypes
-from .._sklearn_compat.arithmetic import Arithmetic, Keeps
+from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes
 
 
 def dtypes_for(
@@ -24,21 +24,21 @@ def dtypes_for(
 def _dtypes_for(
     arithmetic: Arithmetic, given: tuple[str, ...], place: Placement, mode: Hashable
 ) -> Dtypes:
-    keeps = arithmetic.keeps
-    if keeps is Keeps.LABELS or not (given and set(given) <= set(DTYPES)):
+    keeps = arithmetic.kept
+    if keeps is KeptDtypes.LABELS or not (given and set(given) <= set(DTYPES)):
         return Dtypes()
     names = [in_numpy(name) for name in given]
     floats = [name for name in names if DTYPES[name].kind == "f"]
     wanted = max(floats, key=lambda name: DTYPES[name].size, default="float64")
     if (
-        keeps is Keeps.FLOAT64
-        or (keeps is Keeps.WIDE_FLOATS and set(names) != {"float32"})
-        or (keeps is Keeps.WIDE_RESULTS and wanted == "float16")
+        keeps is KeptDtypes.FLOAT64
+        or (keeps is KeptDtypes.WIDE_FLOATS and set(names) != {"float32"})
+        or (keeps is KeptDtypes.WIDE_RESULTS and wanted == "float16")
     ):
         wanted = "float64"
     available = place._backend.dtypes(place.device)
-    result = dtype_on(available, names[0]) if keeps is Keeps.RESULTS else None
-    if keeps is Keeps.FLOAT_RESULTS and wanted == "float16":
+    result = dtype_on(available, names[0]) if keeps is KeptDtypes.RESULTS else None
+    if keeps is KeptDtypes.FLOAT_RESULTS and wanted == "float16":
         wanted, result = "float32", dtype_on(available, wanted)
     compute = dtype_on(available, wanted)
     needs_float64 = wanted == "float64" or arithmetic.sums_in_float64

@@ -13,7 +13,7 @@ import numpy as np
 from .limits import kernel_of, pca_uses_covariance
 
 
-class Keeps(enum.Enum):
+class KeptDtypes(enum.Enum):
     """The dtypes that are kept. All others become float64."""
 
     FLOAT64 = enum.auto()
@@ -25,8 +25,8 @@ class Keeps(enum.Enum):
     LABELS = enum.auto()  # the values are only compared
 
 
-class Loss(enum.Enum):
-    """What rounding does to a result when the data are far from zero."""
+class Sensitivity(enum.Enum):
+    """How a result depends on rounding when the data are far from zero."""
 
     NONE = enum.auto()
     EXACT = enum.auto()  # the last digit of a value can matter
@@ -43,47 +43,56 @@ class Loss(enum.Enum):
 class Arithmetic(NamedTuple):
     """How a class or function computes on NumPy."""
 
-    keeps: Keeps = Keeps.WIDE_FLOATS
-    loss: Loss = Loss.CENTRES
+    kept: KeptDtypes = KeptDtypes.WIDE_FLOATS
+    sensitivity: Sensitivity = Sensitivity.CENTRES
     sums_in_float64: bool = False  # whatever the dtype of X
     only_on_numpy: bool = False  # its code for devices does not, even if they could
 
 
-_PRODUCTS = Arithmetic(loss=Loss.NONE)
-_METRIC = Arithmetic(Keeps.FLOAT_RESULTS, Loss.EXACT)
+_PRODUCTS = Arithmetic(sensitivity=Sensitivity.NONE)
+_METRIC = Arithmetic(KeptDtypes.FLOAT_RESULTS, Sensitivity.EXACT)
 _ARITHMETIC = {
     **dict.fromkeys(
         ("LabelBinarizer", "LabelEncoder", "accuracy_score", "label_binarize"),
-        Arithmetic(Keeps.LABELS),
+        Arithmetic(KeptDtypes.LABELS),
     ),
-    **dict.fromkeys(("Binarizer", "binarize"), Arithmetic(Keeps.RESULTS, Loss.EXACT)),
     **dict.fromkeys(
-        ("Normalizer", "normalize"), Arithmetic(Keeps.FLOAT_RESULTS, Loss.NONE)
+        ("Binarizer", "binarize"), Arithmetic(KeptDtypes.RESULTS, Sensitivity.EXACT)
     ),
-    **dict.fromkeys(("LedoitWolf", "OAS"), Arithmetic(loss=Loss.FOURTH_POWERS)),
-    "GaussianMixture": Arithmetic(loss=Loss.SQUARES),
-    "GaussianNB": Arithmetic(Keeps.FLOATS),
-    "KernelCenterer": Arithmetic(Keeps.FLOATS),
-    "LogisticRegression": Arithmetic(loss=Loss.STEPS),
-    "LogisticRegressionCV": Arithmetic(loss=Loss.STEPS),
-    "MaxAbsScaler": Arithmetic(Keeps.FLOATS, Loss.NONE),
-    "MinMaxScaler": Arithmetic(Keeps.FLOATS),
-    "PoissonRegressor": Arithmetic(loss=Loss.STEPS),
-    "PolynomialFeatures": Arithmetic(Keeps.FLOATS, Loss.NONE),
-    "StandardScaler": Arithmetic(Keeps.FLOATS, sums_in_float64=True),
-    "additive_chi2_kernel": Arithmetic(Keeps.WIDE_FLOATS, Loss.DIFFERENCES, True, True),
-    "chi2_kernel": Arithmetic(loss=Loss.EXACT),
-    "cosine_distances": Arithmetic(loss=Loss.DISTANCES),
+    **dict.fromkeys(
+        ("Normalizer", "normalize"),
+        Arithmetic(KeptDtypes.FLOAT_RESULTS, Sensitivity.NONE),
+    ),
+    **dict.fromkeys(
+        ("LedoitWolf", "OAS"), Arithmetic(sensitivity=Sensitivity.FOURTH_POWERS)
+    ),
+    "GaussianMixture": Arithmetic(sensitivity=Sensitivity.SQUARES),
+    "GaussianNB": Arithmetic(KeptDtypes.FLOATS),
+    "KernelCenterer": Arithmetic(KeptDtypes.FLOATS),
+    "LogisticRegression": Arithmetic(sensitivity=Sensitivity.STEPS),
+    "LogisticRegressionCV": Arithmetic(sensitivity=Sensitivity.STEPS),
+    "MaxAbsScaler": Arithmetic(KeptDtypes.FLOATS, Sensitivity.NONE),
+    "MinMaxScaler": Arithmetic(KeptDtypes.FLOATS),
+    "PoissonRegressor": Arithmetic(sensitivity=Sensitivity.STEPS),
+    "PolynomialFeatures": Arithmetic(KeptDtypes.FLOATS, Sensitivity.NONE),
+    "StandardScaler": Arithmetic(KeptDtypes.FLOATS, sums_in_float64=True),
+    "additive_chi2_kernel": Arithmetic(
+        KeptDtypes.WIDE_FLOATS, Sensitivity.DIFFERENCES, True, True
+    ),
+    "chi2_kernel": Arithmetic(sensitivity=Sensitivity.EXACT),
+    "cosine_distances": Arithmetic(sensitivity=Sensitivity.DISTANCES),
     "cosine_similarity": _PRODUCTS,
-    "euclidean_distances": Arithmetic(loss=Loss.DISTANCES, sums_in_float64=True),
-    "laplacian_kernel": Arithmetic(Keeps.FLOAT64, Loss.EXACT),
+    "euclidean_distances": Arithmetic(
+        sensitivity=Sensitivity.DISTANCES, sums_in_float64=True
+    ),
+    "laplacian_kernel": Arithmetic(KeptDtypes.FLOAT64, Sensitivity.EXACT),
     "linear_kernel": _PRODUCTS,
-    "manhattan_distances": Arithmetic(Keeps.FLOAT64, Loss.DIFFERENCES),
+    "manhattan_distances": Arithmetic(KeptDtypes.FLOAT64, Sensitivity.DIFFERENCES),
     "mean_absolute_error": _METRIC,
     "mean_squared_error": _METRIC,
     "polynomial_kernel": _PRODUCTS,
     "r2_score": _METRIC,
-    "rbf_kernel": Arithmetic(loss=Loss.GAUSSIAN, sums_in_float64=True),
+    "rbf_kernel": Arithmetic(sensitivity=Sensitivity.GAUSSIAN, sums_in_float64=True),
     "root_mean_squared_error": _METRIC,
     "sigmoid_kernel": _PRODUCTS,
 }
@@ -103,15 +112,19 @@ def arithmetic_of(
 ) -> Arithmetic:
     """Tell how a class or function computes, given its parameters and X's shape."""
     if name == "PCA" and pca_uses_covariance(parameters, shape):
-        return Arithmetic(loss=Loss.SQUARES)
+        return Arithmetic(sensitivity=Sensitivity.SQUARES)
     if name in ("RidgeCV", "RidgeClassifierCV") and parameters.get("cv") is None:
-        loss = Loss.CENTRES if parameters.get("gcv_mode") == "svd" else Loss.SCALES
-        return Arithmetic(Keeps.FLOATS, loss, sums_in_float64=True)
+        sensitivity = (
+            Sensitivity.CENTRES
+            if parameters.get("gcv_mode") == "svd"
+            else Sensitivity.SCALES
+        )
+        return Arithmetic(KeptDtypes.FLOATS, sensitivity, sums_in_float64=True)
     found = _ARITHMETIC.get(kernel_of(name, parameters), _DEFAULT)
     if name == "Nystroem" and found is _PRODUCTS:  # an offset makes its kernel singular
-        return found._replace(loss=Loss.SQUARES)
+        return found._replace(sensitivity=Sensitivity.SQUARES)
     if found is _METRIC and parameters.get("sample_weight") is not None:
-        return found._replace(keeps=Keeps.WIDE_RESULTS)
+        return found._replace(kept=KeptDtypes.WIDE_RESULTS)
     return found
 
 

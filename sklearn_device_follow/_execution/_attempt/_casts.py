@@ -22,7 +22,7 @@ from ..._kernels._precision import (
 from ..._policy._arithmetic import Dtypes, dtypes_for
 from ..._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from ..._sklearn_compat import arithmetic as known
-from ..._sklearn_compat.arithmetic import Keeps, Loss
+from ..._sklearn_compat.arithmetic import KeptDtypes, Sensitivity
 from ...exceptions import DeviceTransferError
 from .._call import Call
 from .._context import CallContext
@@ -80,7 +80,7 @@ class MethodDtypes:
         state = state_of(call.estimator)
         self._arithmetic = known.arithmetic_of(self._class, state, shape)
         if call.method.name in known.FLOAT64_METHODS:
-            self._arithmetic = self._arithmetic._replace(keeps=Keeps.FLOAT64)
+            self._arithmetic = self._arithmetic._replace(kept=KeptDtypes.FLOAT64)
         self._dtypes = dtypes_for(self._arithmetic, (self._given,), place)
 
     def prepare(self, values: dict[str, Any]) -> None:
@@ -94,15 +94,17 @@ class MethodDtypes:
         _refuse_complex(_name(values[name], place) for name in targets)
         reads_X = call.transforms if self._class in known.STATELESS else call.fits
         if dtypes.narrowed and reads_X:
-            groups = {call.X_key: ([values[call.X_key]], self._arithmetic.loss)}
+            groups = {call.X_key: ([values[call.X_key]], self._arithmetic.sensitivity)}
             if call.y_key in targets:
-                groups[call.y_key] = [values[call.y_key]], Loss.CENTRES
+                groups[call.y_key] = [values[call.y_key]], Sensitivity.CENTRES
             require_precision(groups, state)
         elif dtypes.narrowed and not call.fits and self._given in _LONG_INTEGERS:
-            require_precision({call.X_key: ([self._X], Loss.DIFFERENCES)}, state)
+            require_precision({call.X_key: ([self._X], Sensitivity.DIFFERENCES)}, state)
         elif call.y_key in targets and _is_rounded(values[call.y_key], place):
             # X may be float32 only because an earlier step had nothing wider.
-            require_precision({call.y_key: ([values[call.y_key]], Loss.CENTRES)}, state)
+            require_precision(
+                {call.y_key: ([values[call.y_key]], Sensitivity.CENTRES)}, state
+            )
         if dtypes.compute is None:
             return
         if call.fits or not known.multiplies_as_given(self._class, state):
@@ -114,7 +116,7 @@ class MethodDtypes:
     def run(self, values: dict[str, Any], context: CallContext) -> Any:
         """Run the method, mend or check what it gives, and give that NumPy's dtype."""
         call, dtypes = self._call, self._dtypes
-        if call.transforms and self._arithmetic.keeps is Keeps.FLOATS:
+        if call.transforms and self._arithmetic.kept is KeptDtypes.FLOATS:
             # Its work in place keeps the dtype of X, except on immutable arrays.
             immutable = self._place._backend.immutable
             dtypes = dtypes._replace(result=dtypes.compute) if immutable else dtypes
@@ -259,7 +261,7 @@ class FunctionDtypes:
         _refuse_complex(self._given.values())
         data = [key for key in self._given if key != "sample_weight"]
         if dtypes.narrowed and data:
-            group = [values[key] for key in data], self._arithmetic.loss
+            group = [values[key] for key in data], self._arithmetic.sensitivity
             require_precision({data[0]: group}, values)
         if known.averages_in_default_float(self._function) and data:
             self._weigh(values, values[data[0]])

@@ -1,0 +1,236 @@
+"""Nearest neighbours by brute force, whichever algorithm the model was fitted with."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._arrays._dtypes import DTYPES
+from ..._arrays._operations import Array, astype, dtype_of
+from ..._arrays._placement import locate
+from ..._sklearn_compat.fitted import (
+    TRAINING_X,
+    TRAINING_Y,
+    WEIGHTED_NEIGHBORS_KEEP_FLOAT32,
+    training_rows,
+)
+from .._distances import Points, prepare_points
+from .._math import (
+    choose,
+    eps_of,
+    gather,
+    in_chunks,
+    rows_that_fit,
+    sqrt,
+    squared_norms,
+    tiny_norm,
+)
+from .._precision import Dtypes
+from .._promotion import FLOAT64, any_float, float64, pairwise
+from .._search import Nearest, nearest
+from .._table import Answer, prepares, register
+from .._upload import Typed, positions
+
+_DTYPE = pairwise(TRAINING_X)
+_METRICS = {
+    **dict.fromkeys(["euclidean", "l2"], "euclidean"),
+    **dict.fromkeys(["manhattan", "l1", "cityblock"], "manhattan"),
+    "cosine": "cosine",
+}
+_MINKOWSKI = {1: "manhattan", 2: "euclidean"}
+
+
+def _metric(model: Any) -> str | None:
+    """Return "euclidean", "manhattan" or "cosine", or None for any other metric."""
+    asked = _canonical(model.metric, model.metric_params, model.p)
+    if not hasattr(model, "effective_metric_"):
+        return asked
+    fitted = _canonical(model.effective_metric_, model.effective_metric_params_, None)
+    return asked if asked == fitted else None  # they differ after set_params
+
+
+def _canonical(name: Any, options: Any, p: Any) -> str | None:
+    options = dict(options or {})
+    if not isinstance(name, str):
+        return None
+    if name == "minkowski":
+        p, weights = options.pop("p", p), options.pop("w", None)
+        return None if options or weights is not None else _MINKOWSKI.get(p)
+    return None if options else _METRICS.get(name)
+
+
+def _n_neighbors(model: Any, arguments: Mapping[str, Any]) -> Any:
+    k = arguments.get("n_neighbors")
+    return model.n_neighbors if k is None else k
+
+
+def _can_search(model: Any, arguments: Mapping[str, Any]) -> bool:
+    k = _n_neighbors(model, arguments)
+    n_points = getattr(model, "n_samples_fit_", k)
+    fits = isinstance(k, Integral) and 0 < int(k) <= n_points
+    return fits and _metric(model) is not None
+
+
+def _can_predict(model: Any, arguments: Mapping[str, Any]) -> bool:
+    return (
+        model.weights in (None, "uniform", "distance")
+        and not getattr(model, "outputs_2d_", False)  # a classifier's
+        and _can_search(model, arguments)
+    )
+
+
+def _directions(xp: Any, rows: Array, tiny: float, is_query: bool) -> Array:
+    """Scale rows to unit length. Half their squared distance is the cosine distance.
+
+    A zero row is at distance 1 from all others. So it points along a further axis, of
+    which the queries and the training rows have one each.
+    """
+    norms = sqrt(xp, squared_norms(xp, rows))[:, None]
+    is_zero = norms < tiny
+    own_axis = xp.astype(is_zero, rows.dtype)
+    axes = [own_axis, xp.zeros_like(own_axis)][:: 1 if is_query else -1]
+    return xp.concat([rows / xp.where(is_zero, 1.0, norms), *axes], axis=1)
+
+
+class _Index(NamedTuple):
+    """A training set, ready to be searched."""
+
+    points: Points
+    metric: str
+    tiny: float
+    n_neighbors: int
+    targets: Array | None  # positions in classes_, or a regressor's values
+    n_classes: int
+    by_distance: bool  # whether the neighbours are weighted
+    result: str
+
+
+@prepares(
+    f"{TRAINING_X} {TRAINING_Y}",
+    "n_neighbors weights",
+    **{TRAINING_X: training_rows},
+    kind=_metric,
+    n_classes=lambda model: len(getattr(model, "classes_", ())),
+)
+def _index(model: Any, dtypes: Dtypes) -> _Index:
+    rows, tiny = getattr(model, TRAINING_X), tiny_norm(dtypes)
+    if model.kind == "cosine":
+        rows = _directions(np, rows.astype(np.float64), tiny, is_query=False)
+    result = str(dtypes.result or dtypes.compute)
+    targets = getattr(model, TRAINING_Y, None)
+    if targets is not None:
+        is_wide = DTYPES[result].size > DTYPES[str(dtypes.compute)].size
+        dtype = result if is_wide else str(dtypes.compute)
+        targets = positions(targets) if model.n_classes else Typed(targets, dtype)
+    return _Index(
+        prepare_points(rows, dtypes),
+        model.kind,
+        tiny,
+        model.n_neighbors,
+        targets,
+        model.n_classes,
+        getattr(model, "weights", None) == "distance",
+        result,
+    )
+
+
+def _search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
+    if model.metric == "cosine":
+        X = _directions(xp, X, model.tiny, is_query=True)
+    found = nearest(xp, X, model.points, int(k), model.metric == "manhattan")
+    if model.metric == "euclidean":
+        return found._replace(distances=sqrt(xp, found.distances))
+    if model.metric == "manhattan":
+        return found
+    # Rounding in the scaling must not part a row from its duplicate.
+    is_same = found.distances < (4 * eps_of(X)) ** 2
+    return found._replace(distances=xp.where(is_same, 0.0, found.distances / 2))
+
+
+def _distance_dtype(model: Any, given: Any) -> Any:
+    return _DTYPE(model, given) if _metric(model) == "cosine" else FLOAT64
+
+
+@register(
+    "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors",
+    "kneighbors",
+    _index,
+    _DTYPE,
+    result=_distance_dtype,
+    accepts=["n_neighbors", "return_distance"],
+    when=_can_search,
+)
+def _kneighbors(
+    xp: Any,
+    model: _Index,
+    X: Array,
+    n_neighbors: int | None = None,
+    return_distance: bool = True,
+) -> Answer:
+    distances, indices, ties = _search(xp, model, X, n_neighbors or model.n_neighbors)
+    result = (distances, indices) if return_distance else indices
+    return Answer(result, tied=xp.any(ties, axis=1))
+
+
+def _weights(xp: Any, model: _Index, distances: Array) -> Array:
+    """Return the weight of each neighbour. Those at distance zero share all of it."""
+    if not model.by_distance:
+        return xp.ones_like(distances)
+    is_zero = distances == 0
+    inverse = 1 / xp.where(is_zero, 1.0, distances)
+    return xp.where(is_zero[:, :1], xp.astype(is_zero, inverse.dtype), inverse)
+
+
+@register(
+    "KNeighborsClassifier",
+    "predict predict_proba",
+    _index,
+    _DTYPE,
+    result=float64,
+    when=_can_predict,
+)
+def _vote(xp: Any, model: _Index, X: Array, method: str) -> Answer:
+    distances, indices, ties = _search(xp, model, X, model.n_neighbors)
+    classes = xp.arange(model.n_classes, device=locate(X).device)
+
+    def count(labels: Array, weights: Array, tied: Array) -> tuple[Array, Array]:
+        matches = labels[:, :, None] == classes
+        votes = xp.sum(xp.where(matches, weights[:, :, None], 0.0), axis=1)
+        if method == "predict_proba":
+            return votes / xp.sum(votes, axis=1, keepdims=True), tied
+        if not model.by_distance:  # the counts are exact, and the first class wins
+            return xp.argmax(votes, axis=1), tied
+        best = choose(xp, astype(votes, dtype_of(X)), xp.sum(weights, axis=1))
+        return best.result, tied | best.tied
+
+    labels = gather(xp, model.targets, indices)
+    weights = _weights(xp, model, astype(distances, model.result))
+    step = rows_that_fit(weights, 2 * labels.shape[1] * model.n_classes)
+    return Answer(*in_chunks(count, step, labels, weights, ties[:, -1]))
+
+
+def _mean_dtype(model: Any, given: Any) -> Any:
+    y = np.dtype(dtype_of(getattr(model, TRAINING_Y, None)) or given)
+    if model.weights != "distance":
+        return any_float(model, y)
+    if WEIGHTED_NEIGHBORS_KEEP_FLOAT32:
+        return np.result_type(y, _distance_dtype(model, given))
+    return FLOAT64
+
+
+@register(
+    "KNeighborsRegressor",
+    "predict",
+    _index,
+    _DTYPE,
+    result=_mean_dtype,
+    when=_can_predict,
+)
+def _average(xp: Any, model: _Index, X: Array) -> Answer:
+    distances, indices, ties = _search(xp, model, X, model.n_neighbors)
+    targets = gather(xp, model.targets, indices)
+    weights = _weights(xp, model, astype(distances, dtype_of(targets)))
+    weights = weights if targets.ndim == 2 else weights[:, :, None]
+    means = xp.sum(targets * weights, axis=1) / xp.sum(weights, axis=1)
+    return Answer(means, tied=ties[:, -1])
