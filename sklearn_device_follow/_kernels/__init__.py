@@ -63,11 +63,13 @@ def run(
     X: Any,
     arguments: Mapping[str, Any] = _NO_ARGUMENTS,
     dtypes: Dtypes | None = None,
+    names_checked: bool = False,
 ) -> Any:
     """Do what scikit-learn's version of a method does, on the device of X.
 
     A classifier's ``predict`` returns positions in ``classes_``. Invalid X raises from
     scikit-learn's validation. Any other error means that the host must do the call.
+    ``names_checked`` says that X stands for a data frame with the right columns.
     """
     kernel = find(estimator, method, arguments)
     if kernel is None:
@@ -79,7 +81,7 @@ def run(
     refuse_complex(dtype)
     if dtypes is None:
         dtypes = kernel_dtypes(kernel, estimator, in_numpy(dtype), locate(X))
-    result = run_kernel(kernel, estimator, method, X, arguments, dtypes)
+    result = run_kernel(kernel, estimator, method, X, arguments, dtypes, names_checked)
     if kernel.then is None:
         return result
     inner = kernel.then(estimator)
@@ -87,8 +89,13 @@ def run(
     return run(inner, method, result, arguments, dtypes)
 
 
-def transform_equals_fit_transform(estimator: Any) -> bool:
-    """Tell whether ``fit(X).transform(X)`` is ``fit_transform(X)``, to rounding."""
+def transform_equals_fit_transform(
+    estimator: Any, shape: tuple[int, ...] | None = None
+) -> bool:
+    """Tell whether ``fit(X).transform(X)`` is ``fit_transform(X)``, to rounding.
+
+    Without the shape of X, that must hold for any.
+    """
     cls = covered_class(type(estimator))
     if cls is None or not supports(estimator, "transform"):
         return False
@@ -99,4 +106,4 @@ def transform_equals_fit_transform(estimator: Any) -> bool:
         return False
     if cls.__name__ in ("PCA", "IncrementalPCA") and not estimator.copy:
         return False  # fit overwrites X
-    return cls.__name__ != "PCA" or is_exact(estimator)
+    return cls.__name__ != "PCA" or is_exact(estimator, shape)

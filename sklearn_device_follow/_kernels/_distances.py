@@ -76,7 +76,8 @@ def _reduced(xp: Any, offsets: Array, manhattan: bool) -> Array:
 def from_differences(xp: Any, X: Array, rows: Split, manhattan: bool) -> Array:
     """Return all Manhattan or squared Euclidean distances, the slow and exact way."""
     n_points, n_features = rows.high.shape
-    width = (2 if rows.low is None else 3) * n_features
+    # Half of the memory is left for what the caller does with the distances.
+    width = 2 * (2 if rows.low is None else 3) * n_features
     step = min(n_points, rows_that_fit(X, width, streams=True))
 
     def to_block(X: Array, start: int) -> Array:

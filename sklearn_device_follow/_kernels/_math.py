@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays._devices import is_immutable, nearest_dtype, shares_host_memory
+from .._arrays._devices import compiles_shapes, nearest_dtype, shares_host_memory
 from .._arrays._dtypes import DTYPES
 from .._arrays._operations import Array, astype, dtype_of, has_values, replicated
 from .._arrays._placement import locate
@@ -47,7 +47,7 @@ class Selection:
         xp = place.xp
         self._xp, self._mask = xp, mask
         self.count = size = int(xp.count_nonzero(mask))
-        if is_immutable(place):  # JAX compiles for each shape, so few shapes are used
+        if compiles_shapes(place):
             size = min(1 << (size - 1).bit_length(), mask.shape[0])
         slots = xp.arange(size, device=place.device)
         first = xp.argsort(as_positions(~mask), stable=True)

@@ -40,12 +40,15 @@ def run_kernel(
     X: Array,
     arguments: Mapping[str, Any],
     dtypes: Dtypes,
+    names_checked: bool,
 ) -> Any:
     """Validate X, apply the prepared model to it, and return what NumPy would."""
     finite = kernel.finite(estimator) if callable(kernel.finite) else kernel.finite
     width = kernel.width(estimator) if kernel.width else None
     cast = cast_X(X, dtypes)
-    validate_X(estimator, cast, finite=finite, n_features=width)
+    validate_X(
+        estimator, cast, finite=finite, n_features=width, names_checked=names_checked
+    )
     model = prepared(kernel.preparation, estimator, X, dtypes)
     options = {k: v for k, v in arguments.items() if k not in ("y", "copy")}
     answer = kernel.apply(locate(X).xp, model, cast, **options)
@@ -54,7 +57,7 @@ def run_kernel(
 
     is_pair = isinstance(answer.result, tuple)
     results = list(answer.result) if is_pair else [answer.result]
-    if has_values(X) and _review(answer, results[0], method, dtypes, finite):
+    if has_values(results[0]) and _review(answer, results[0], method, dtypes, finite):
         results[-1] = settle_ties(
             estimator, method, X, arguments, dtypes, results[-1], answer.tied
         )

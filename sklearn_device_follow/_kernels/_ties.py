@@ -18,6 +18,7 @@ from .._sklearn_compat.fitted import rows_for_same_ties
 from ._math import Selection
 from ._precision import Dtypes
 from ._table import covered_class
+from ._validation import without_names
 
 
 def settle_ties(
@@ -44,10 +45,7 @@ def settle_ties(
 
 def _on_host(estimator: Any, method: str, X: Any, arguments: Mapping[str, Any]) -> Any:
     """Call scikit-learn's method, and not an override, which has run already."""
-    cls: Any = covered_class(type(estimator))
-    model = object.__new__(cls)
-    vars(model).update(vars(estimator))
-    vars(model).pop("feature_names_in_", None)  # validation has warned of them
+    model = without_names(estimator, covered_class(type(estimator)))
     with config_context(array_api_dispatch=False):
         answers = getattr(model, method)(X, **arguments)
     if method == "predict" and is_classifier(model):

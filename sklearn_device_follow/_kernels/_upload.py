@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays._devices import dtype_mode
+from .._arrays._devices import dtype_mode, outside_trace
 from .._arrays._move import move
 from .._arrays._operations import Array, has_values
 from .._arrays._placement import Placement, locate
@@ -74,11 +74,12 @@ def prepared(preparation: Preparation, estimator: Any, X: Array, dtypes: Dtypes)
         label = f"{type(estimator).__name__}.{next(iter(state), '')}"
         sent: list[Array] = []
         # A tensor made in torch's inference mode could never serve a gradient.
-        with getattr(place.xp, "inference_mode", nullcontext)(False):
+        ordinary = getattr(place.xp, "inference_mode", nullcontext)(False)
+        with outside_trace(place), ordinary:
             on_host = preparation.function(model, dtypes)
             found = upload(on_host, place, str(dtypes.compute), label, sent)
-        # What is made during a trace must not outlive it.
-        if all(map(has_values, (X, *sent))):
+        # `outside_trace` cannot stop every tracer, and nothing may outlive its trace.
+        if all(map(has_values, sent)):
             copies.values[key] = found
             copies.nbytes += sum(getattr(array, "nbytes", 0) for array in sent)
         return found

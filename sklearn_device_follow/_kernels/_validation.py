@@ -32,6 +32,7 @@ def validate_X(
     finite: bool | str = True,
     reset: bool = False,
     n_features: int | None = None,
+    names_checked: bool = False,
 ) -> None:
     """Raise or warn as ``validate_data`` would, waiting once for the device at most.
 
@@ -49,6 +50,8 @@ def validate_X(
     n_features : int, default=None
         The width of an X that is not made of the features seen in ``fit``. The
         estimator is then ignored.
+    names_checked : bool, default=False
+        Whether X came from a data frame whose column names have been checked.
     """
     refuse_complex(dtype_of(X))
     faulty = _with_same_fault(X, finite)
@@ -58,6 +61,8 @@ def validate_X(
         if int(X.shape[1]) != n_features:
             raise ValueError(f"X has {X.shape[1]} columns, not {n_features}.")
         return
+    if names_checked and not reset:
+        estimator = without_names(estimator)
     if faulty is not None:
         validate_data(estimator, faulty, reset=reset, ensure_all_finite=finite)
     width = int(X.shape[1])
@@ -65,6 +70,14 @@ def validate_X(
     if reset or differs or hasattr(estimator, "feature_names_in_"):
         row = np.empty((1, width))
         validate_data(estimator, row, reset=reset, skip_check_array=True)
+
+
+def without_names(estimator: Any, cls: type | None = None) -> Any:
+    """Return a shallow copy of an estimator, which will not warn of feature names."""
+    copy: Any = object.__new__(cls or type(estimator))
+    vars(copy).update(vars(estimator))
+    vars(copy).pop("feature_names_in_", None)
+    return copy
 
 
 def refuse_complex(dtype: str | None) -> None:

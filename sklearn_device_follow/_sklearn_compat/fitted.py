@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
+
+from .limits import pca_uses_covariance
 
 # Names of private attributes.
 TRAINING_X = "_fit_X"  # of nearest neighbours
@@ -45,6 +48,22 @@ def rows_for_same_ties(estimator: Any, n_rows: int) -> int:
     chunk = sklearn.get_config()["pairwise_dist_chunk_size"]
     few = min(estimator.n_samples_fit_, 4 * chunk * _openmp_effective_n_threads())
     return int(few) + 1 if n_rows > few else 0
+
+
+def pca_may_approximate(
+    parameters: Mapping[str, Any], shape: tuple[int, ...] | None
+) -> bool:
+    """Tell whether a PCA takes an iterative solver for this shape, or else for some."""
+    solver, n_components = parameters["svd_solver"], parameters["n_components"]
+    if solver != "auto":
+        return solver not in ("full", "covariance_eigh")
+    if not isinstance(n_components, Integral):
+        return False
+    if shape is None or len(shape) != 2:
+        return True
+    if pca_uses_covariance(parameters, shape) or max(shape) <= 500:
+        return False
+    return 1 <= int(n_components) < 0.8 * min(shape)
 
 
 def link_name(glm: Any) -> str | None:

@@ -1,12 +1,12 @@
 """Linear projections: PCA, truncated SVD and random projection."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from ..._arrays._operations import Array
+from ..._sklearn_compat.fitted import pca_may_approximate
 from .._math import Affine, affine
 from .._precision import Dtypes
 from .._promotion import promoted, wide_float
@@ -19,17 +19,15 @@ _RANDOM = "GaussianRandomProjection"
 _AS_GIVEN, _WIDE = promoted("components_"), promoted("components_", wide_float)
 
 
-def is_exact(pca: Any) -> bool:
-    """Tell whether ``fit_transform`` projects X, whatever X the PCA is fitted on.
+def is_exact(pca: Any, shape: tuple[int, ...] | None) -> bool:
+    """Tell whether ``fit_transform`` projects an X of this shape, or else of any.
 
     It returns the solver's own factors, which the randomized solver approximates. It
     also whitens components without variance differently from ``transform``.
     """
     if pca.whiten:
         return False
-    if pca.svd_solver == "auto":
-        return not isinstance(pca.n_components, Integral)
-    return pca.svd_solver in ("full", "covariance_eigh")
+    return not pca_may_approximate(vars(pca), shape)
 
 
 def _width(model: Any) -> int:
