@@ -54,7 +54,8 @@ def nearest(
         raise PrecisionError(f"the distances overflow {dtype_of(X)}")
     ties = _ties(xp, distances, k)
     if dtype_of(X) == "float32" and has_values(X) and xp.any(ties):
-        indices, ties = _in_float64(xp, X, points, Nearest(*found, ties), manhattan)
+        close = Nearest(distances, indices, ties)
+        indices, ties = _in_float64(xp, X, points, close, manhattan)
     return Nearest(distances[:, :k], indices[:, :k], ties)
 
 

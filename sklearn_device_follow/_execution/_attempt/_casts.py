@@ -13,13 +13,14 @@ from ..._arrays._errors import is_final
 from ..._arrays._move import move
 from ..._arrays._placement import HOST, Placement, locate
 from ..._kernels._precision import (
+    Dtypes,
     require_conditioning,
     require_finite,
     require_like_scales,
     require_little_cancellation,
     require_precision,
 )
-from ..._policy._arithmetic import Dtypes, dtypes_for
+from ..._policy._arithmetic import dtypes_for
 from ..._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from ..._sklearn_compat import arithmetic as known
 from ..._sklearn_compat.arithmetic import KeptDtypes, Sensitivity
