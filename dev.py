@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TORCH = "torch==2.13.0"
+TORCH_FOR_CUDA_12 = "torch==2.10.0"  # later releases on PyPI need a CUDA 13 driver
 
 # For each task: what to install, and the arguments to Python.
 TASKS = {
@@ -41,7 +42,7 @@ def install_torch():
     if not python("-c", "import torch", capture_output=True):
         return True
     if sys.platform != "linux" or shutil.which("nvidia-smi"):
-        return install(TORCH)
+        return install(TORCH_FOR_CUDA_12 if cuda_version() == 12 else TORCH)
     if install(f"{TORCH}+cpu", capture_output=True):
         return True
     # pip has not been told where PyTorch publishes its CPU build, but uv knows.
@@ -49,17 +50,22 @@ def install_torch():
     return install("uv") and not python(*uv, TORCH)
 
 
-def gpu_requirements():
-    """Return the CUDA builds of CuPy and JAX for this machine's driver, if any."""
+def cuda_version():
+    """Return the newest major version of CUDA that this machine's driver runs, or 0."""
     if not shutil.which("nvidia-smi"):
-        return []
+        return 0
     report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False)
     driver = re.search(r"CUDA (?:UMD )?Version: *(\d+)", report.stdout)
-    if driver is None or int(driver[1]) < 12:
+    return int(driver[1]) if driver else 0
+
+
+def gpu_requirements():
+    """Return the builds of CuPy and JAX for the same CUDA as torch's, if any."""
+    major = min(cuda_version(), 13)
+    if major < 12:
         return []
-    major = min(int(driver[1]), 13)
     jax = [f"jax[cuda{major}]"] if sys.platform == "linux" else []  # its only platform
-    return [f"cupy-cuda{major}x", *jax]
+    return [f"cupy-cuda{major}x[ctk]", *jax]  # ctk stands in for a CUDA toolkit
 
 
 def main():

@@ -1,7 +1,7 @@
 """Make ``y`` and ``sample_weight`` follow ``X`` to any array API device."""
 
 from ._accounting import forbid_transfers, profile, record_transfers
-from ._arrays._backends import Backend
+from ._arrays._devices import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import sklearn
 
-from ._arrays._names import ACCELERATORS, best_of, device_named
+from ._arrays._names import ACCELERATORS, device_named, survey
 from ._arrays._placement import HOST, Placement
 from ._config import (
     CHOICES,
@@ -293,10 +293,10 @@ def _offload_place(device: Any) -> Placement | None:
 def _best_accelerator() -> Placement | None:
     answers = []
     for library in ACCELERATORS:
-        place, said = best_of(library)
-        if place is not None:
-            return place
-        answers.append(f"{library}: {said}")
+        found = survey(library)
+        if found.accelerator is not None:
+            return found.accelerator
+        answers.append(f"{library}: {found.text}")
     warn_user(
         f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so all work "
         "stays on the host. `python -m sklearn_device_follow check` says more.",

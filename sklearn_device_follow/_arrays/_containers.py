@@ -1,4 +1,7 @@
-"""Turn whatever holds values on the host into a NumPy array, without changing one."""
+"""Make one array of a container, without changing a value.
+
+Host data gives a NumPy array. A list of device arrays is stacked on their device.
+"""
 
 import datetime
 import numbers
@@ -8,14 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._reversible import assigned
+from .._transfers._observers import OBSERVERS
+from ..exceptions import DeviceTransferError
 from . import _frames
-from ._backends import Array
-from ._casting import check_integers
-from ._dtypes import DTYPES, dtype_name
+from ._backends import Array, backend_of
+from ._casting import cast, check_integers
+from ._dtypes import DTYPES, dtype_name, in_numpy
 from ._errors import Refusal, is_final
 from ._frames import Column
 from ._nesting import first_leaf, leaves
-from ._placement import locate
+from ._placement import HOST, locate, locate_items
 
 _RAGGED = "its rows differ in length. Pad them, or move each row by itself."
 
@@ -227,3 +233,42 @@ def _refuse(values: Array) -> HostData:
         f"it holds {item.__name__} objects, and a device holds only numbers. Convert "
         "them to numbers first."
     )
+
+
+def stacked(value: Any) -> Any:
+    """Stack nested lists of arrays of one shape and device. Return all else as is."""
+    try:
+        return stack(value)
+    except Refusal as refusal:
+        raise DeviceTransferError(
+            f"Cannot make an array of this {type(value).__name__}: {refusal}"
+        ) from None
+
+
+def stack(value: Any) -> Any:
+    """Do as ``stacked``, and leave it to the caller to name the value in a refusal."""
+    if not isinstance(value, list | tuple) or (place := locate_items(value)) is HOST:
+        return value
+    first, lengths = first_leaf(value)
+    arrays: list[Any] = [value]
+    for length in lengths:
+        if any(not isinstance(a, list | tuple) or len(a) != length for a in arrays):
+            return value
+        arrays = [item for items in arrays for item in items]
+    backend = place._backend
+    if any(backend_of(a) is not backend or a.shape != first.shape for a in arrays):
+        return value
+    with (
+        assigned(OBSERVERS, ()),
+        backend.entered(place.device),
+        backend.exact_arithmetic(place.device),
+    ):
+        names = [backend.dtype_name(array.dtype) for array in arrays]
+        if len(set(names)) > 1:  # torch would round int64 beside float32
+            common = np.result_type(*map(in_numpy, set(names)))
+            dtype = backend.nearest_dtype(place.device, common.name)
+            arrays = [cast(backend, array, dtype, []) for array in arrays]
+        result = place.xp.stack(arrays)
+        if len(lengths) > 1:
+            result = place.xp.reshape(result, (*lengths, *first.shape))
+    return result

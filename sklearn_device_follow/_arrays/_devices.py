@@ -1,13 +1,16 @@
 """What the higher layers ask of a place. Its back end answers."""
 
+import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from contextlib import AbstractContextManager
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ._backends import backend_named
+from ._backends import BY_NAME, Backend, backend_named
 from ._placement import HOST, Placement
+
+__all__ = ["Backend"]
 
 
 def dtypes_at(place: Placement) -> Set[str]:
@@ -79,6 +82,18 @@ def free_memory(place: Placement) -> int | None:
     """Return the bytes that can still be allocated, or None if that is unknown."""
     free = place._backend.free_memory(place.device)
     return None if free is None else max(free, 0)
+
+
+def release_cached_memory() -> None:
+    """Give back the memory that libraries hold unused, in each place used so far."""
+    for backend in list(BY_NAME.values()):
+        for place in list(backend.places.values()):
+            backend.release_cached_memory(place.device)
+
+
+def share_devices() -> None:
+    """Keep a library that starts later from taking most of a GPU for this process."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def prefetches(place: Placement) -> bool:

@@ -10,11 +10,10 @@ import numpy as np
 
 from .._transfers._callers import argument_name
 from ._backends import Array, backend_of
-from ._containers import is_missing, read_container
+from ._containers import is_missing, read_container, stack
 from ._errors import Refusal, is_final, note_device_loss
 from ._move import move, refused
 from ._placement import HOST, Placement, locate, placement_of
-from ._stacking import stack
 
 _CHUNK = 4096  # labels hashed at once, few enough to stay in the processor's cache
 _MISSING = "some labels are missing. Drop those rows, or give them a label first."

@@ -21,13 +21,12 @@ from . import _cudf
 from ._backends import BY_TYPE, HAS_PLAIN_DEVICE, Array, backend_of
 from ._backends._watching import describe
 from ._casting import cast, check_integers
-from ._containers import read_container
+from ._containers import read_container, stack
 from ._dtypes import DTYPES, dtype_name
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
 from ._placement import HOST, Placement, locate, place, placement_of
 from ._routes import PLANS, MovePlan, make_plan
 from ._sparse import is_sparse, move_as_dense, move_sparse
-from ._stacking import stack
 
 # An argument's name, or its position in the user's call. Finding the name there is
 # slow, so it waits until a message needs it.

@@ -2,7 +2,12 @@
 
 import functools
 import importlib.util
-from typing import Any
+import logging.handlers
+import re
+import sys
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from ._backends import HOST_MEMORY, backend_named
 from ._errors import summary
@@ -84,15 +89,55 @@ def is_accelerator(place: Placement) -> bool:
     return place._memory != HOST_MEMORY and not simulated
 
 
-def best_of(library: str) -> tuple[Placement | None, str]:
-    """Return a library's best accelerator if it has one, and what the library said."""
+class Survey(NamedTuple):
+    """What a library has to offer on this machine."""
+
+    accelerator: Placement | None
+    text: str  # its devices, or why it has none
+    failed: bool = False  # it is installed, but it or its driver does not start
+
+
+def survey(library: str) -> Survey:
+    """Start a library, and find its best accelerator."""
     if importlib.util.find_spec(library) is None:
-        return None, "not installed"
+        return Survey(None, "not installed")
+    # When a driver fails, torch only warns and JAX may only log. Both go on without it.
+    logger, log = logging.getLogger(library), logging.handlers.BufferingHandler(100)
+    log.setLevel(logging.ERROR)
+    logger.addHandler(log)
     try:
-        backend = backend_named(library)
-        backend.start_for_tests()
-        place = Placement(library, ACCELERATORS[library])
-        names = ", ".join(map(backend.device_name, backend.devices()))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            backend = backend_named(library)
+            backend.start_for_tests()
+            names = ", ".join(map(backend.device_name, backend.devices()))
+            with suppress(ValueError):  # it has no such device
+                if is_accelerator(place := Placement(library, ACCELERATORS[library])):
+                    return Survey(place, names)
     except Exception as error:  # drivers fail in ways of their own
-        return None, summary(error)
-    return place if is_accelerator(place) else None, names
+        return Survey(None, summary(error), failed=True)
+    finally:
+        logger.removeHandler(log)
+    said = [str(w.message) for w in caught] + [r.getMessage() for r in log.buffer]
+    if faults := [text for text in said if re.search("(?i)cuda|xpu|driver", text)]:
+        return Survey(None, faults[0].partition("\n")[0], failed=True)
+    return Survey(None, names or "no device")
+
+
+def is_dormant(name: str) -> bool:
+    """Tell whether a device is the simulated accelerator's, which nobody asked for."""
+    simulator = sys.modules.get(f"{backend_named.__module__}._torch_simulator")
+    return name.startswith("sim-") and not (simulator and simulator.is_registered())
+
+
+def is_foreseen(name: str) -> bool | None:
+    """Tell whether a listed device will exist, if a look would start its library."""
+    namespace, device = CATALOGUE[name]
+    backend = backend_named(namespace)
+    backend.simulate_devices(device or "")
+    foreseen = backend.foreseen_devices()
+    return None if foreseen is None else set(device.split("+")) <= set(foreseen)
+
+
+def describe_device(place: Placement) -> str | None:
+    """Name the hardware, such as the model of a GPU."""
+    return place._backend.device_model(place.device)

@@ -1,9 +1,7 @@
 """The conditions on the simulated accelerator, and its counts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
-
-OPEN: list["SimulatedAccelerator"] = []
 
 
 class SimulatedAccelerator:
@@ -64,38 +62,14 @@ class SimulatedAccelerator:
         self.memory_used = self.peak_memory = self.n_operators = self.n_syncs = 0
 
     def __enter__(self) -> Self:
-        from ._backends import _torch_simulator  # which imports torch, and this module
+        from ._backends import _torch_simulator  # which imports torch
 
         _torch_simulator.register()
         for name in self.missing_operators:
             _torch_simulator.operator_named(name)
-        OPEN.append(self)
+        self._open = _torch_simulator.OPEN
+        self._open.append(self)
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        OPEN.remove(self)
-
-
-def count(operators: int, syncs: int) -> None:
-    """Add work to the counts of the open blocks."""
-    for block in OPEN:
-        block.n_operators += operators
-        block.n_syncs += syncs
-
-
-def allocate(nbytes: int) -> Callable[[], None] | None:
-    """Take memory and return how to free it, or return None if a limit forbids it."""
-    blocks = tuple(OPEN)
-    for block in blocks:
-        limit = block.memory_limit
-        if limit is not None and block.memory_used + nbytes > limit:
-            return None
-    for block in blocks:
-        block.memory_used += nbytes
-        block.peak_memory = max(block.peak_memory, block.memory_used)
-
-    def free() -> None:
-        for block in blocks:
-            block.memory_used -= nbytes
-
-    return free
+        self._open.remove(self)

@@ -10,8 +10,7 @@ from .._reversible import assigned
 from .._transfers._callers import warn_user
 from .._transfers._observers import OBSERVERS, Observer, everywhere, open_observers
 from ..exceptions import DeviceTransferWarning
-from ._backends import KNOWN, Backend, backends_in_use
-from ._backends._watching import LATE_WATCH
+from ._backends import KNOWN, LATE_WATCH, Backend, backends_in_use
 
 
 def _libraries_imported() -> set[str]:

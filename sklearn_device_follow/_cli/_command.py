@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .. import DeviceTransferError, config_context
+from .._arrays._devices import has_float64
 from .._arrays._errors import is_sticky, note_device_loss
 from .._arrays._names import device_named, is_accelerator
 from .._arrays._placement import HOST, Placement
@@ -34,9 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 if every result is NumPy's and 1 if not. Bad arguments exit with 2."""
     named = _devices_named(arguments)
     print(_machine.versions(), flush=True)
-    found, lines = _machine.accelerators(named)
-    print(*lines, sep="\n")
-    if not (named or found):
+    libraries = _machine.libraries(named)
+    for name, library in libraries.items():
+        print(f"{name}: {library.text}")
+    found = [one.accelerator for one in libraries.values() if one.accelerator]
+    broken = [] if named else [name for name, one in libraries.items() if one.failed]
+    if not (named or found or broken):
         named = [_machine.stand_in()]
         print(f"\nNo accelerator was found, so {named[0]} is checked instead.")
 
@@ -47,7 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print()
     for place, (_, verdict) in verdicts.items():
         print(f"{place}: {verdict}")
-    return int(not all(passed for passed, _ in verdicts.values()))
+    for name in broken:
+        print(
+            f"{name}: FAILED to start, as said above. Mend it or its driver, or name "
+            "another device with --device."
+        )
+    return int(bool(broken) or not all(passed for passed, _ in verdicts.values()))
 
 
 def _devices_named(arguments: Sequence[str] | None) -> list[Placement]:
@@ -121,7 +130,7 @@ def _following(work: Callable[[], T]) -> tuple[T, str | None]:
 def _compare(case: Case, place: Placement) -> _Outcome:
     expected = case(HOST)
     results, fallback = _following(partial(case, place))
-    tol = 1e-5 if "float64" in place._backend.dtypes(place.device) else 2e-3
+    tol = 1e-5 if has_float64(place) else 2e-3
     for result, wanted in zip(results, expected, strict=True):
         assert_close(result, wanted, tol=tol)
     return _Outcome("ok", fallback)

@@ -1,13 +1,13 @@
 """The versions and devices of this machine, as a bug report needs them."""
 
 import importlib.metadata
-import importlib.util
 import os
 import platform
 import re
 from contextlib import suppress
 
-from .._arrays._names import ACCELERATORS, best_of
+from .._arrays._devices import dtypes_at, host_operations, missing_operations
+from .._arrays._names import ACCELERATORS, Survey, describe_device, survey
 from .._arrays._placement import HOST, Placement
 from ..testing import DeviceUnavailableError, get_device
 
@@ -27,18 +27,10 @@ def versions() -> str:
     return f"{system}, {os.cpu_count()} CPU cores\n{', '.join(packages)}"
 
 
-def accelerators(named: list[Placement]) -> tuple[list[Placement], list[str]]:
-    """Return each library's best accelerator, and what each library said.
-
-    If devices were named, other libraries are left unstarted.
-    """
-    found, lines = [], []
-    for library in ACCELERATORS:
-        if not named or any(place.namespace == library for place in named):
-            place, said = best_of(library)
-            lines.append(f"{library}: {said}")
-            found += [place] if place else []
-    return found, lines
+def libraries(named: list[Placement]) -> dict[str, Survey]:
+    """Survey each library. If devices were named, leave the others unstarted."""
+    wanted = {place.namespace for place in named} or ACCELERATORS
+    return {name: survey(name) for name in ACCELERATORS if name in wanted}
 
 
 def stand_in() -> Placement:
@@ -51,12 +43,11 @@ def stand_in() -> Placement:
 
 def describe(place: Placement) -> list[str]:
     """Return a device's model, and what it lacks."""
-    backend, device = place._backend, place.device
     facts = {
-        "Model": backend.device_model(device),
-        "Missing dtypes": {"float64", "int64"} - backend.dtypes(device),
-        "Missing linear algebra": backend.missing_operations(device),
-        "Linear algebra done on the CPU": backend.host_operations(device),
+        "Model": describe_device(place),
+        "Missing dtypes": {"float64", "int64"} - dtypes_at(place),
+        "Missing linear algebra": missing_operations(place),
+        "Linear algebra done on the CPU": host_operations(place),
     }
     return [
         f"{label}: {fact if isinstance(fact, str) else ', '.join(sorted(fact))}"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays._containers import stacked
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
-from .._arrays._stacking import stacked
 from .._execution._attempt._casts import FunctionDtypes
 from .._execution._call import Call
 from .._execution._context import users_dispatch

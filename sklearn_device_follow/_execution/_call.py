@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays._backends import backend_of
+from .._arrays._containers import stacked
 from .._arrays._move import bring, move
 from .._arrays._placement import HOST, Placement, locate, locate_items
-from .._arrays._stacking import stacked
 from .._policy._facts import Data, Decision
 from .._policy._gathering import describe
 from .._policy._kinds import is_third_party

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays._containers import stacked
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
-from .._arrays._stacking import stacked
 from ._rows import Rows
 
 _MAX_DEPTH = 5

@@ -13,6 +13,7 @@ from typing import Any
 
 import joblib
 
+from .._arrays._devices import share_devices
 from .._arrays._watch import observing
 from .._config import DEFAULTS, OVERRIDES, settings, switches_on
 from .._execution._context import CONTEXT, ENVIRONMENT, CallContext, Job
@@ -36,7 +37,7 @@ def _process() -> tuple[str, int]:
 
 
 @dataclass
-class _Briefing:
+class _CallerState:
     """What a task needs to know of the call that submitted it."""
 
     process: tuple[str, int]
@@ -51,7 +52,7 @@ class _Briefing:
 
 
 @dataclass
-class _Report:
+class _Outcome:
     """What a task hands back."""
 
     observers: list[Observer]
@@ -60,7 +61,7 @@ class _Report:
     result: Any = None
 
 
-def _brief(observers: list[Observer], crosses: bool) -> _Briefing:
+def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
     context = current = CONTEXT.get()
     if current is not None:  # less its call, and all else that holds arrays
         context = CallContext(
@@ -76,7 +77,7 @@ def _brief(observers: list[Observer], crosses: bool) -> _Briefing:
                 LOGGER.getEffectiveLevel(), current.job.log_level
             )
     wrap = joblib.wrap_non_picklable_objects
-    return _Briefing(
+    return _CallerState(
         _process(),
         threading.get_ident(),
         settings(),
@@ -99,15 +100,18 @@ def _empty(observer: Observer) -> Observer:
 class _Task:
     """A function, to be run as if by the thread that submitted it."""
 
-    def __init__(self, function: Callable[..., Any], briefing: _Briefing) -> None:
+    def __init__(self, function: Callable[..., Any], state: _CallerState) -> None:
         self.function = function
-        self.briefing = briefing
-        self.crosses = False  # whether its arguments may hold parcels
+        self.state = state
+        self.crosses = False  # whether its arguments may hold a packed X
         self.__name__ = getattr(function, "__name__", "task")  # for Dask's dashboard
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arriving_task, (), vars(self)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        briefing = self.briefing
-        is_here = (briefing.process, briefing.thread) == (
+        state = self.state
+        is_here = (state.process, state.thread) == (
             _process(),
             threading.get_ident(),
         )
@@ -115,19 +119,22 @@ class _Task:
             return self.function(*args, **kwargs)
         return Context().run(self._run, args, kwargs)
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Report:
-        briefing = self.briefing
-        observers = list(map(_empty, briefing.observers))
-        report = _Report([replace(o, max_bytes=None, allow=None) for o in observers])
-        OVERRIDES.set(briefing.settings)
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Outcome:
+        state = self.state
+        observers = list(map(_empty, state.observers))
+        report = _Outcome([replace(o, max_bytes=None, allow=None) for o in observers])
+        OVERRIDES.set(state.settings)
         OBSERVERS.set(())  # a block for all threads hears from the report, and once
-        ESTIMATOR.set(briefing.estimator)
-        SUBMITTER.set(Submitter(briefing.caller, sys._getframe(), report.outbox))
-        if isinstance(briefing.declarations, dict):
-            DECLARATIONS.update(briefing.declarations)
+        ESTIMATOR.set(state.estimator)
+        SUBMITTER.set(Submitter(state.caller, sys._getframe(), report.outbox))
+        if isinstance(state.declarations, dict):
+            DECLARATIONS.update(state.declarations)
         with ExitStack() as stack:
             stack.callback(SUBMITTER.set, None)  # it holds this frame, and so the data
             self._hold_patches(stack)
+            if state.process != _process():
+                _MEMORY.start_task()
+                stack.callback(_MEMORY.end_task)
             try:
                 if observers:
                     stack.enter_context(observing(*observers, in_task=True))
@@ -143,20 +150,20 @@ class _Task:
         return report
 
     def _hold_patches(self, stack: ExitStack) -> None:
-        briefing = self.briefing
+        state = self.state
         stack.enter_context(JOBLIB.held())
-        if briefing.context is not None or switches_on(briefing.settings):
-            if briefing.process != _process():
+        if state.context is not None or switches_on(state.settings):
+            if state.process != _process():
                 SKLEARN.hold("worker")  # spares the next task the installation
             stack.enter_context(SKLEARN.held())
-        if briefing.needs_flag:
+        if state.needs_flag:
             stack.enter_context(ENVIRONMENT.held())
 
     def _enter_context(
-        self, stack: ExitStack, report: _Report, args: Any, kwargs: dict[str, Any]
+        self, stack: ExitStack, report: _Outcome, args: Any, kwargs: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
         """Set the call context, and return the arguments unpacked."""
-        theirs = self.briefing.context
+        theirs = self.state.context
         if theirs is None:
             return args, kwargs
         context = CallContext(theirs, output=theirs.output, suspended=theirs.suspended)
@@ -171,15 +178,20 @@ class _Task:
         stack.callback(job.end)
         if self.crosses:
             shared = list(context.shared)
-            stack.callback(_MEMORY.rest)
             args = [_MEMORY.unpack(value, shared) for value in args]
             kwargs = {k: _MEMORY.unpack(value, shared) for k, value in kwargs.items()}
             context.shared = tuple(shared)
         return args, kwargs
 
 
+def _arriving_task() -> _Task:
+    """Make a task in a worker, before the first of its arrays starts a library."""
+    share_devices()
+    return _Task.__new__(_Task)
+
+
 def _receive(outcome: Any, observers: list[Observer], job: Job | None) -> Any:
-    if type(outcome) is not _Report:
+    if type(outcome) is not _Outcome:
         return outcome
     for ours, theirs in zip(observers, outcome.observers, strict=True):
         ours.transfers += theirs.transfers
@@ -204,13 +216,13 @@ def _receive_all(
 
 
 def _tasks(
-    iterable: Iterable[Any], briefing: _Briefing, packer: Packer | None
+    iterable: Iterable[Any], state: _CallerState, packer: Packer | None
 ) -> Iterator[Any]:
     # joblib asks for most tasks from a thread of its own, outside the caller's blocks.
     callers = copy_context()
 
     def prepare(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        task = _Task(function, briefing)
+        task = _Task(function, state)
         if packer is not None:
             task.crosses = True
             args = tuple(map(packer.pack, args))
@@ -220,8 +232,8 @@ def _tasks(
     return (callers.run(prepare, *item) for item in iterable)
 
 
-def _has_news(parallel: Any) -> bool:
-    """Tell whether workers would behave differently if they were not briefed."""
+def _has_state(parallel: Any) -> bool:
+    """Tell whether workers would behave differently without the caller's state."""
     watched = bool(open_observers())
     return watched or CONTEXT.get() is not None or settings() != DEFAULTS
 
@@ -230,12 +242,14 @@ def _parallel() -> AbstractContextManager[None]:
     call = vars(joblib.Parallel)["__call__"]
 
     @functools.wraps(call)
-    def briefed(parallel: Any, iterable: Iterable[Any]) -> Any:
+    def call_with_state(parallel: Any, iterable: Iterable[Any]) -> Any:
         observers = open_observers()
         context = CONTEXT.get()
         crosses = uses_processes(parallel)
         packer = Packer(context.shared) if context and crosses else None
-        tasks: Iterable[Any] = _tasks(iterable, _brief(observers, crosses), packer)
+        tasks: Iterable[Any] = _tasks(
+            iterable, _caller_state(observers, crosses), packer
+        )
         if isinstance(iterable, Sized):  # joblib reports progress against a length
             tasks = list(tasks)
         receive = functools.partial(
@@ -249,7 +263,7 @@ def _parallel() -> AbstractContextManager[None]:
         received = _receive_all(outcomes, receive)
         return list(received) if isinstance(outcomes, list) else received
 
-    patch = MethodPatch(call, lambda: briefed, _has_news)
+    patch = MethodPatch(call, lambda: call_with_state, _has_state)
     return replaced(joblib.Parallel, "__call__", patch)
 
 

@@ -5,12 +5,14 @@ that no log sees. Instead it is downloaded once, joblib shares the NumPy array a
 does any other, and a worker keeps its upload for the job's other tasks.
 """
 
+import gc
 import threading
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
-from .._arrays._backends import backend_of
+from .._arrays._devices import is_lazy, release_cached_memory
 from .._arrays._move import move
+from .._arrays._operations import dtype_of, is_array
 from .._arrays._placement import HOST, Placement, locate
 from .._execution._context import Job
 from .._execution._rows import Rows
@@ -20,7 +22,7 @@ from .._execution._shared import SharedX, can_share
 _IDLE_SECONDS = 1.0
 
 
-class Parcel(NamedTuple):
+class _PackedX(NamedTuple):
     """A shared X on its way to a worker."""
 
     token: str
@@ -42,15 +44,15 @@ class Packer:
         self._others: list[SharedX] = []
 
     def pack(self, value: Any) -> Any:
-        """Return a parcel for an array that should cross once, and else the value."""
+        """Pack an array that should cross only once. Return any other value."""
         source = value.shared if type(value) is Rows else self._source_of(value)
         if source is None:
             return value
         values, dtype = source.array, None
         if source.place is not HOST:
             values = source.at(HOST)
-            dtype = source.place._backend.dtype_name(source.array.dtype)
-        return Parcel(
+            dtype = dtype_of(source.array)
+        return _PackedX(
             source.token,
             values,
             source.place,
@@ -66,9 +68,9 @@ class Packer:
         for source in (*reversed(self._reusable), *self._others):
             if source.array is value:
                 return source
-        if backend_of(value) is None or locate(value) is HOST or not can_share(value):
+        if not is_array(value) or locate(value) is HOST or not can_share(value):
             return None
-        if locate(value)._backend.lazy:  # which is a plan, and travels as one
+        if is_lazy(locate(value)):  # which is a plan, and travels as one
             return None
         self._others = [*self._others[-7:], SharedX(value, "X", self._reusable)]
         return self._others[-1]
@@ -84,18 +86,16 @@ class WorkerMemory:
         self._timer: threading.Timer | None = None
 
     def failures(self, job: Job) -> dict[Hashable, str]:
-        """Start a task of a job, and return the failures known of the job."""
+        """Return the failures known of a job, and forget any other job."""
         with self._lock:
-            if self._timer is not None:
-                self._timer.cancel()
             if self._job is None or self._job.id != job.id:
                 self._job, self._sources = job, {}
             self._job.failures.update(job.failures)
             return self._job.failures
 
     def unpack(self, value: Any, shared: list[SharedX]) -> Any:
-        """Return what a parcel stands for, and list its source in ``shared``."""
-        if type(value) is not Parcel:
+        """Return what a packed X stands for, and list its source in ``shared``."""
+        if type(value) is not _PackedX:
             return value
         source = self._sources.get(value.token)
         if source is None:
@@ -118,10 +118,20 @@ class WorkerMemory:
             shared.append(source)
         return source.array if value.rows_for is None else Rows(source, value.rows_for)
 
-    def rest(self) -> None:
-        """Start the wait after which the arrays are dropped."""
+    def start_task(self) -> None:
+        """Stop the wait that ``end_task`` began."""
         with self._lock:
-            if self._sources:
-                self._timer = threading.Timer(_IDLE_SECONDS, self._sources.clear)
-                self._timer.daemon = True
-                self._timer.start()
+            if self._timer is not None:
+                self._timer.cancel()
+
+    def end_task(self) -> None:
+        """Start the wait after which an idle worker gives its device memory back."""
+        with self._lock:
+            self._timer = threading.Timer(_IDLE_SECONDS, self._release)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _release(self) -> None:
+        self._sources.clear()
+        gc.collect()
+        release_cached_memory()

@@ -12,6 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.datasets import make_blobs
 from sklearn.utils.validation import has_fit_parameter
 
+from .._arrays._devices import has_float64
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._watch import observing
@@ -260,7 +261,7 @@ def _is_of_X(shape: tuple[int, ...], X: Any) -> bool:
 
 
 def _tolerance(*places: Placement) -> float | None:
-    narrow = any("float64" not in p._backend.dtypes(p.device) for p in places)
+    narrow = not all(map(has_float64, places))
     return 1e-3 if narrow else None
 
 

@@ -1,13 +1,11 @@
 """The devices to test on, by name."""
 
-import sys
 from collections import UserDict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._arrays._backends import backend_named
-from .._arrays._names import CATALOGUE, find_device, full_name
+from .._arrays._names import CATALOGUE, find_device, full_name, is_dormant, is_foreseen
 from .._arrays._placement import Placement
 
 # Why each device that a test has wanted is absent, for pytest's report.
@@ -66,12 +64,6 @@ def get_device(name: str) -> Placement:
     return found
 
 
-def _is_dormant(name: str) -> bool:
-    """Tell whether a device is the simulated accelerator's, which nobody asked for."""
-    simulator = sys.modules.get(f"{backend_named.__module__}._torch_simulator")
-    return name.startswith("sim-") and not (simulator and simulator.is_registered())
-
-
 def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
     """Return those of these devices that are present, to make test cases of.
 
@@ -97,7 +89,7 @@ def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
     present = []
     for name in names:
         full = full_name(name)
-        dormant = _is_dormant(full)
+        dormant = is_dormant(full)
         found = _NOT_ASKED_FOR if dormant else find_device(full)
         if isinstance(found, str):
             ABSENT[full] = found
@@ -136,15 +128,11 @@ def available_devices() -> Mapping[str, Placement]:
     Placement('numpy', 'cpu')
     """
     present = _Devices()
-    for name, (namespace, device) in CATALOGUE.items():
-        if _is_dormant(name):
+    for name in CATALOGUE:
+        if is_dormant(name):
             continue
         with suppress(Exception):  # a library that is missing, or its driver
-            backend = backend_named(namespace)
-            backend.simulate_devices(device or "")
-            foreseen = backend.foreseen_devices()
-            if foreseen is None:
-                present[name] = get_device(name)
-            elif set(device.split("+")) <= set(foreseen):
-                present[name] = None
+            foreseen = is_foreseen(name)
+            if foreseen is not False:
+                present[name] = None if foreseen else get_device(name)
     return present

@@ -1,6 +1,7 @@
 """What a back end offers to the code that computes on its devices."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sklearn_device_follow._arrays._errors import (
     note_device_loss,
 )
 from sklearn_device_follow._arrays._move import bring, move
+from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import host, need
 
 
@@ -44,7 +46,7 @@ def unusual_torch(torch):
 
 
 def modes(torch):
-    return torch.get_default_dtype(), torch.get_float32_matmul_precision()
+    return torch.ones(1).dtype, torch.get_float32_matmul_precision()
 
 
 def test_no_mode_of_torch_changes_a_result(unusual_torch):
@@ -56,6 +58,36 @@ def test_no_mode_of_torch_changes_a_result(unusual_torch):
             assert modes(torch) == (torch.float32, "highest")
         assert (X @ X).dtype == torch.bfloat16
     assert modes(torch) == (torch.float64, "medium")
+
+
+USES_OF_THE_DEFAULT = [
+    lambda torch, n: torch.asarray([0.1, 2], device=n.device),
+    lambda torch, n: torch.asarray(np.array([0.1])),
+    lambda torch, n: torch.full((2,), 0.1, device=n.device),
+    lambda torch, n: torch.linspace(0, 1, 7, device=n.device),
+    lambda torch, n: torch.zeros(2, dtype=torch.float16),
+    lambda torch, n: torch.where(n > 1, 0.1, 0.7),
+    lambda torch, n: torch.where(n > 1, n, 0.7),
+    lambda torch, n: torch.sqrt(n) + n / 3 + 1 / n + n * 0.1,
+    lambda torch, n: n.half(),
+    lambda torch, n: n.cpu().double(),
+    lambda torch, n: n // 2,
+]
+
+
+@pytest.mark.parametrize("device", ["torch-cpu", "sim-no_float64"])
+@pytest.mark.parametrize("default", ["float64", "float16"])
+def test_the_default_dtype_changes_for_one_thread(unusual_torch, default, device):
+    torch, place = unusual_torch, need(device)
+    integers = sdf.move_to(place, [1, 2, 3001])
+    torch.set_default_dtype(torch.float32)
+    expected = [use(torch, integers) for use in USES_OF_THE_DEFAULT]
+    torch.set_default_dtype(getattr(torch, default))
+    with place._backend.exact_arithmetic(place.device), ThreadPoolExecutor() as pool:
+        results = [use(torch, integers) for use in USES_OF_THE_DEFAULT]
+        assert pool.submit(torch.ones, 1).result().dtype is getattr(torch, default)
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(host(result), host(wanted), strict=True)
 
 
 def test_exact_arithmetic_outlasts_the_thread_that_began_it(unusual_torch):
@@ -83,15 +115,14 @@ def test_detach(torch):
     assert not detach(X * torch.ones(1, requires_grad=True)).requires_grad
 
 
-def test_what_mps_lacks(torch, monkeypatch):
-    if torch.backends.mps.is_built():
-        pytest.skip("torch's own kernels are asked there, and vary by version")
-    backend, mps = need("torch-cpu")._backend, torch.device("mps")
-    monkeypatch.delenv("PYTORCH_ENABLE_MPS_FALLBACK", raising=False)
-    assert "eigh" in backend.missing_operations(mps) - backend.host_operations(mps)
-    assert "svd" in backend.host_operations(mps) - backend.missing_operations(mps)
-    monkeypatch.setenv("PYTORCH_ENABLE_MPS_FALLBACK", "1")
-    assert "eigh" in backend.host_operations(mps) - backend.missing_operations(mps)
+def test_a_probe_finds_what_a_device_lacks(torch):
+    from sklearn_device_follow._arrays._backends._torch_linalg import probe
+
+    assert probe(torch.device("cpu")) == (set(), set())
+    with SimulatedAccelerator(missing_operators=["eigh"]):
+        missing, on_cpu = probe.__wrapped__(need("sim-0").device)
+    assert missing == {"eigh", "eigvalsh"}
+    assert {"svd", "svdvals"} <= on_cpu  # the simulator has no kernel of its own
 
 
 @pytest.mark.parametrize("axes", ["Auto", "Explicit"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._arrays._stacking import stacked
+from sklearn_device_follow._arrays._containers import stacked
 from tests.helpers import HOST, host
 
 

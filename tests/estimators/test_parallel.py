@@ -178,3 +178,26 @@ def test_tasks_keep_their_own_settings_and_records(torch):
 
     assert asyncio.run(both()) == [(True, [(1,)]), (False, [(2,)] * 3)]
     assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_workers_share_a_gpu_and_give_memory_back_when_idle():
+    output = run_python("""
+        import os, time, joblib, sklearn_device_follow as sdf
+        os.environ.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)
+
+        def task(_):
+            import array_api_strict as xp
+            backend = sdf.Placement(xp)._backend
+            released = getattr(backend, "released", False)
+            backend.release_cached_memory = lambda _: setattr(backend, "released", True)
+            return os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"], released
+
+        with sdf.config_context(y_follows_X=True), joblib.Parallel(2) as parallel:
+            for _ in range(10):
+                flags, released = zip(*parallel(map(joblib.delayed(task), range(2))))
+                if any(released):
+                    break
+                time.sleep(1.5)
+        print(*flags, any(released), "XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ)
+    """)
+    assert output == "false false True False"

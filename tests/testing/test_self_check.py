@@ -2,9 +2,11 @@
 
 import re
 import sys
+import warnings
 
 import pytest
 
+from sklearn_device_follow._cli import _machine
 from sklearn_device_follow._cli._command import main
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import ROOT, need, run_python
@@ -63,6 +65,23 @@ def test_it_stops_when_the_device_is_lost(check, torch):
         status, report = check("--device", str(place))
     assert (status, report.count("ERROR")) == (1, 1)
     assert "Restart the process" in report
+
+
+@pytest.mark.parametrize("how", ["raises", "warns"])
+def test_it_fails_if_a_driver_does(check, torch, monkeypatch, how):
+    def is_available():
+        message = "CUDA initialization: The NVIDIA driver on your system is too old"
+        if how == "raises":
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=1)
+        return False
+
+    need("sim-0")
+    monkeypatch.setattr(_machine, "ACCELERATORS", ["torch"])
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    status, report = check()
+    assert status == 1
+    assert re.search("torch: .*too old\n\ntorch: FAILED to start", report)
 
 
 @pytest.mark.parametrize("name", ["gpu", "torch/tpu:7", "troch/cpu"])

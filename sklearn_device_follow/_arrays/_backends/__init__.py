@@ -9,6 +9,8 @@ import importlib
 import importlib.metadata
 import pkgutil
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +18,6 @@ import array_api_compat
 import numpy as np
 
 from ._base import HOST_MEMORY, Array, Backend
-from ._watching import start_watching
 
 __all__ = ["HOST_MEMORY", "Array", "Backend"]
 
@@ -31,6 +32,10 @@ HAS_PLAIN_DEVICE: set[type] = set()
 # Types that are no arrays, yet hold data on a device, and the back end that reads them.
 DEVICE_CONTAINERS: dict[type, Backend] = {}
 _CONTAINER_LIBRARIES = {"cudf": "cupy", "cupyx": "cupy"}
+# Extends the innermost open recorder to a library that is loaded inside it.
+LATE_WATCH: ContextVar[Callable[[Backend], None] | None] = ContextVar(
+    "sklearn_device_follow.late_watch", default=None
+)
 
 
 def backend_of(value: Any) -> Backend | None:
@@ -99,8 +104,8 @@ def backend_named(namespace: str | ModuleType) -> Backend:
     name = root if root in KNOWN or root in _plugins() else name
     if name not in BY_NAME:
         backend = _load(name, namespace)
-        if BY_NAME.setdefault(name, backend) is backend:
-            start_watching(backend)
+        if BY_NAME.setdefault(name, backend) is backend and (watch := LATE_WATCH.get()):
+            watch(backend)
     return BY_NAME[name]
 
 

@@ -148,6 +148,9 @@ class Backend:
         """Return the bytes that can still be allocated, or None if that is unknown."""
         return None
 
+    def release_cached_memory(self, device: Any) -> None:
+        """Give the memory that the library holds unused back to the device."""
+
     def simulate_devices(self, name: str) -> None:
         """Enable an off-host device that this library offers without a GPU."""
 

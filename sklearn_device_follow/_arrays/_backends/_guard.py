@@ -2,15 +2,12 @@
 
 import math
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ..._reversible import assigned
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES
 from .._errors import is_final, is_out_of_memory
-
-if TYPE_CHECKING:
-    from ._base import Backend
 
 
 class WriteGuard:
@@ -60,7 +57,7 @@ class JointGuard(WriteGuard):
 class CopyingGuard(WriteGuard):
     """The guard for a library that gives no notice of a write."""
 
-    def __init__(self, backend: "Backend", arrays: list[Any], copy: bool) -> None:
+    def __init__(self, backend: Any, arrays: list[Any], copy: bool) -> None:
         self._backend = backend
         self._arrays = list({id(array): array for array in arrays}.values())
         self._may_copy = copy

@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..._reversible import NOTHING, SharedPatch, undone_by
 
 _MATMULS = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
 _EXACT = ("ieee", "none")
+_EXPLICIT_CASTS = {"double", "half", "bfloat16", "type", "from_dlpack"}
 
 
 def exact_arithmetic(device: Any) -> AbstractContextManager[Any]:
     """Return a block without autocast, TF32 or an unusual default dtype."""
-    blocks = [
-        _DEFAULT_DTYPE.held_unless(_default_is_float32),
-        _PRECISION.held_unless(_products_are_exact),
-    ]
+    blocks: list[AbstractContextManager[Any]] = [_without_tf32(device.type)]
+    if torch.get_default_dtype() is not torch.float32:
+        blocks.append(_Float32ByDefault())
     for kind in _autocast_kinds(device):
         if torch.is_autocast_enabled(kind):
             blocks.append(torch.autocast(kind, enabled=False))
-    return NOTHING if blocks == [NOTHING, NOTHING] else _all_of(blocks)
+    return blocks[0] if len(blocks) == 1 else _all_of(blocks)
 
 
 @contextmanager
@@ -80,25 +81,69 @@ def _all_of(blocks: list[AbstractContextManager[Any]]) -> Iterator[None]:
         yield
 
 
-def _default_is_float32() -> bool:
-    return torch.get_default_dtype() is torch.float32
+class _Float32ByDefault(torch.overrides.TorchFunctionMode):
+    """Makes float32 the default dtype in this thread. torch's own setting is global.
+
+    The default applies only to a call that is given no dtype and no array of floats.
+    If such a call gives floats, it is made again in float32.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        if name in _EXPLICIT_CASTS or _has_own_dtype([*args, *kwargs.values()]):
+            return function(*args, **kwargs)
+        default = torch.get_default_dtype()
+        try:
+            result = function(*args, **kwargs)
+        except TypeError as error:
+            if "float64" not in str(error):  # which MPS lacks
+                raise
+        else:
+            if result is default:  # from result_type
+                return torch.float32
+            # An operator such as `1 / tensor` turns that TypeError into NotImplemented.
+            refused = result is NotImplemented
+            if not refused and getattr(result, "dtype", None) is not default:
+                return result
+        condition = args[:1] if name == "where" else ()
+        operands = args[len(condition) :]
+        if not any(isinstance(value, torch.Tensor) for value in operands):
+            if not condition:
+                return function(*args, **{**kwargs, "dtype": torch.float32})
+            options = {"dtype": torch.float32, "device": args[0].device}
+            operands = [torch.full((), value, **options) for value in operands]
+        floats = [v.float() if isinstance(v, torch.Tensor) else v for v in operands]
+        return function(*condition, *floats, **kwargs)
+
+
+def _has_own_dtype(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return bool(value.is_floating_point() or value.is_complex())
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "fc"
+    if isinstance(value, list | tuple):
+        return any(map(_has_own_dtype, value))
+    return isinstance(value, torch.dtype)
+
+
+def _without_tf32(kind: str) -> AbstractContextManager[Any]:
+    """Turn off the setting that this device obeys. torch has none for one thread."""
+    if kind == "xpu":
+        return _ONEDNN.held_unless(lambda: not torch.backends.mkldnn.allow_tf32)
+    if kind == "mps":
+        return NOTHING
+    matmul = _MATMULS[0] if kind == "cuda" else _MATMULS[1]
+    return _PRECISION.held_unless(lambda: matmul.fp32_precision in _EXACT)
 
 
 @contextmanager
-def _float32_by_default() -> Iterator[None]:
-    before = torch.get_default_dtype()
-
-    def undo() -> None:
-        if _default_is_float32():  # or else the user has since made another choice
-            torch.set_default_dtype(before)
-
-    with undone_by(undo):
-        torch.set_default_dtype(torch.float32)
+def _exact_onednn() -> Iterator[None]:
+    onednn, before = torch.backends.mkldnn, torch.backends.mkldnn.allow_tf32
+    with undone_by(lambda: setattr(onednn, "allow_tf32", before)):
+        onednn.allow_tf32 = False
         yield
-
-
-def _products_are_exact() -> bool:
-    return _MATMULS[0].fp32_precision in _EXACT and _MATMULS[1].fp32_precision in _EXACT
 
 
 @contextmanager
@@ -122,5 +167,5 @@ def _exact_products() -> Iterator[None]:
             yield
 
 
-_DEFAULT_DTYPE = SharedPatch(_float32_by_default)
+_ONEDNN = SharedPatch(_exact_onednn)
 _PRECISION = SharedPatch(_exact_products)

@@ -1,8 +1,13 @@
 """Which functions of ``torch.linalg`` a device lacks."""
 
-import os
+import functools
+import warnings
+from typing import Any
 
 import torch
+
+from .._errors import is_final
+from ._torch_tracing import outside_trace
 
 # The operator behind each function, for which a device needs a kernel.
 OPERATORS = {
@@ -22,25 +27,36 @@ OPERATORS = {
 }
 # These run on any device, but only hand the work to another operator.
 _DELEGATES = {"linalg_lstsq": "linalg_lstsq.out", "linalg_pinv": "_linalg_svd"}
-# From native_functions.yaml and MPSFallback.mm, in torch 2.13.
-_NOT_ON_MPS = frozenset({"eig", "eigh", "eigvalsh", "lstsq", "pinv", "svd", "svdvals"})
-_MPS_LEAVES_TO_CPU = frozenset({"pinv", "svd"})
 
 
-def without_mps_kernel() -> frozenset[str]:
-    """Name the functions that do not run on Apple's GPU."""
-    if not torch.backends.mps.is_built():
-        return _NOT_ON_MPS
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return frozenset(
-        name
-        for name, operator in OPERATORS.items()
-        if not has_kernel(f"aten::{_DELEGATES.get(operator, operator)}", "MPS")
+@functools.cache
+def probe(device: Any) -> tuple[frozenset[str], frozenset[str]]:
+    """Name the functions that raise on a device, and those that it leaves to the CPU.
+
+    Each is tried, since each release of torch adds kernels for MPS and XPU.
+    """
+    missing = set()
+    # A fallback to the CPU warns.
+    with warnings.catch_warnings(action="ignore"), outside_trace():
+        matrix = torch.eye(2, dtype=torch.float32, device=device)
+        for name in OPERATORS:
+            n_arguments = 2 if name in ("lstsq", "solve") else 1
+            try:
+                getattr(torch.linalg, name)(*[matrix] * n_arguments)
+            except RuntimeError as error:  # NotImplementedError is one
+                if is_final(error):
+                    raise
+                missing.add(name)
+    key = torch._C._dispatch_key_for_device(device.type)
+    on_cpu = {name for name, op in OPERATORS.items() if not _has_kernel(op, key)}
+    return frozenset(missing), frozenset(on_cpu - missing)
+
+
+def _has_kernel(operator: str, key: str) -> bool:
+    # Each line gives a dispatch key and a source file. MPS and XPU register their
+    # fallbacks to the CPU in files with "Fallback" in the name.
+    lines = torch._C._dispatch_dump(f"aten::{_DELEGATES.get(operator, operator)}")
+    return any(
+        line.startswith(f"{key}:") and "Fallback" not in line
+        for line in lines.splitlines()
     )
-
-
-def left_to_cpu_by_mps() -> frozenset[str]:
-    """Name those of them that run on the CPU instead of raising."""
-    if os.environ.get("PYTORCH_ENABLE_MPS_FALLBACK", "0") != "0":
-        return without_mps_kernel()
-    return without_mps_kernel() & _MPS_LEAVES_TO_CPU

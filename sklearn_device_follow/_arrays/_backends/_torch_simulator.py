@@ -9,7 +9,7 @@ import functools
 import math
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,6 @@ import torch
 from torch.utils import _pytree, backend_registration
 
 from ..._reversible import NOTHING, SharedPatch
-from .. import _simulation
 from ._base import Array
 from ._torch_linalg import OPERATORS
 
@@ -29,6 +28,7 @@ _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
+OPEN: list[Any] = []  # the SimulatedAccelerator blocks
 _THREAD = threading.local()
 _unseen = torch._C.DisableTorchFunction  # by the recorder, as a GPU's driver would be
 
@@ -62,7 +62,7 @@ class _DeviceModule:
 
     def synchronize(self, device: Any = None) -> None:
         _raise_if_lost()
-        _simulation.count(operators=0, syncs=1)
+        _count(operators=0, syncs=1)
 
     def get_amp_supported_dtype(self) -> list[Any]:
         return [torch.float16, torch.bfloat16]
@@ -143,14 +143,38 @@ def missing_linalg() -> frozenset[str]:
 
 def free_memory() -> int | None:
     """Return the bytes left under the tightest limit, or None if there is none."""
-    limited = [b for b in _simulation.OPEN if b.memory_limit not in (None, math.inf)]
-    left = [int(block.memory_limit or 0) - block.memory_used for block in limited]
+    limited = [b for b in OPEN if b.memory_limit not in (None, math.inf)]
+    left = [int(block.memory_limit) - block.memory_used for block in limited]
     return min(left, default=None)
 
 
+def _count(operators: int, syncs: int) -> None:
+    """Add work to the counts of the open blocks."""
+    for block in OPEN:
+        block.n_operators += operators
+        block.n_syncs += syncs
+
+
+def _reserve(nbytes: int) -> Callable[[], None] | None:
+    """Take memory and return how to free it, or return None if a limit forbids it."""
+    blocks = tuple(OPEN)
+    for block in blocks:
+        limit = block.memory_limit
+        if limit is not None and block.memory_used + nbytes > limit:
+            return None
+    for block in blocks:
+        block.memory_used += nbytes
+        block.peak_memory = max(block.peak_memory, block.memory_used)
+
+    def free() -> None:
+        for block in blocks:
+            block.memory_used -= nbytes
+
+    return free
+
+
 def _missing_operators() -> set[str]:
-    blocks = _simulation.OPEN
-    return {operator_named(n) for block in blocks for n in block.missing_operators}
+    return {operator_named(n) for block in OPEN for n in block.missing_operators}
 
 
 class SimulatedTensor(torch.Tensor):
@@ -225,7 +249,7 @@ class _Memory:
 
     def count_growth(self) -> None:
         if (extra := self.storage.nbytes() - self.nbytes) > 0:
-            free = _simulation.allocate(extra)
+            free = _reserve(extra)
             if free is None:
                 raise torch.OutOfMemoryError(
                     f"sim out of memory. Tried to allocate {extra} bytes."
@@ -299,7 +323,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     else:
         device = _indexed(kwargs.get("device") or inputs[0].device)
     _check(op, name, args, tensors)
-    _simulation.count(operators=1, syncs=int(_waits(op, name, args, device)))
+    _count(operators=1, syncs=int(_waits(op, name, args, device)))
     # torch gives a backward pass one thread for each device, and believes in only one.
     torch._C._set_multithreading_enabled(False)
 
@@ -362,7 +386,7 @@ def _check(op: Any, name: str, args: tuple[Any, ...], tensors: list[Array]) -> N
 
 
 def _raise_if_lost() -> None:
-    for block in _simulation.OPEN:
+    for block in OPEN:
         if block.sticky_error:
             raise torch.AcceleratorError(block.sticky_error)
 

@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from ..._reversible import assigned, replaced
@@ -15,25 +14,14 @@ from ..._transfers._record import Transfer, identity_of
 from .._dtypes import DTYPES, dtype_name
 from .._errors import Refusal
 from .._nesting import first_leaf
-from ._base import Backend
+from . import owner_of
 
 Where: TypeAlias = tuple[str, str]  # a library's name and a device's
 # A transfer about to happen: the data, its origin and its target.
-Sighting: TypeAlias = tuple[Any, Where, Where]
-Spotter: TypeAlias = Callable[..., Iterable[Sighting]]
+PendingTransfer: TypeAlias = tuple[Any, Where, Where]
+TransferFinder: TypeAlias = Callable[..., Iterable[PendingTransfer]]
 
 ON_HOST: Where = ("numpy", "cpu")
-
-# How to extend the innermost open block to a library that is loaded inside it.
-LATE_WATCH: ContextVar[Callable[[Backend], None] | None] = ContextVar(
-    "sklearn_device_follow.late_watch", default=None
-)
-
-
-def start_watching(backend: Backend) -> None:
-    """Have any open block watch a back end that has just been loaded."""
-    if watch := LATE_WATCH.get():
-        watch(backend)
 
 
 def describe(
@@ -63,8 +51,6 @@ def describe(
 
 def where(data: Any) -> Where:
     """Return the library and device of an array, and the host for anything else."""
-    from . import owner_of  # which imports this module
-
     backend = owner_of(data)
     if backend is None:
         return ON_HOST
@@ -93,16 +79,16 @@ def _measure(data: Any) -> tuple[tuple[int, ...], str]:
 
 def call_watched(
     route: str,
-    spot: Spotter,
+    transfers_of: TransferFinder,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    """Call a library's function, announcing the transfers that ``spot`` foresees."""
+    """Call a library's function, announcing the transfers that it will make."""
     with assigned(OBSERVERS, ()):
         try:
-            sightings = [s for s in spot(*args, **kwargs) if s[1] != s[2]]
-            transfers = [describe(*s, *_measure(s[0]), route) for s in sightings]
+            pending = [s for s in transfers_of(*args, **kwargs) if s[1] != s[2]]
+            transfers = [describe(*s, *_measure(s[0]), route) for s in pending]
         except (TypeError, ValueError, AttributeError, RuntimeError, Refusal):
             transfers = []  # a bad call, which the library explains better
     if not transfers:
@@ -112,15 +98,17 @@ def call_watched(
 
 
 @contextmanager
-def watched(owner: Any, names: Iterable[str], spot: Spotter) -> Iterator[None]:
-    """Patch functions of a module or class. ``spot`` takes the same arguments."""
+def watched(
+    owner: Any, names: Iterable[str], transfers_of: TransferFinder
+) -> Iterator[None]:
+    """Patch functions of a module or class. ``transfers_of`` gets their arguments."""
 
     def watch(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def watching(*args: Any, **kwargs: Any) -> Any:
             if not OBSERVERS.get():
                 return function(*args, **kwargs)
-            return call_watched(name, spot, function, args, kwargs)
+            return call_watched(name, transfers_of, function, args, kwargs)
 
         return watching
 
@@ -132,7 +120,7 @@ def watched(owner: Any, names: Iterable[str], spot: Spotter) -> Iterator[None]:
         yield
 
 
-def spot_read(array: Any, *args: Any, **kwargs: Any) -> list[Sighting]:
+def read_to_host(array: Any, *args: Any, **kwargs: Any) -> list[PendingTransfer]:
     """Foresee the transfer of a method that reads an array to the host."""
     return [(array, where(array), ON_HOST)]
 

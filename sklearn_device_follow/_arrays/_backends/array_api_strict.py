@@ -8,7 +8,7 @@ import array_api_strict as xp
 import numpy as np
 
 from ._base import HOST_MEMORY, Array, Backend
-from ._watching import ON_HOST, SCALAR_READS, Sighting, watched, where
+from ._watching import ON_HOST, SCALAR_READS, PendingTransfer, watched, where
 
 _CPU = xp.Device("CPU_DEVICE")
 
@@ -59,11 +59,11 @@ class Strict(Backend):
     def watch_process(self) -> Iterator[None]:
         cls = type(xp.empty(0))
         with (
-            watched(xp, ["asarray", "astype"], _spot_asarray),
-            watched(xp, ["from_dlpack"], _spot_import),
-            watched(cls, ["to_device"], _spot_to_device),
+            watched(xp, ["asarray", "astype"], _transfers_of_asarray),
+            watched(xp, ["from_dlpack"], _transfers_of_import),
+            watched(cls, ["to_device"], _transfers_of_to_device),
             # Whoever takes the capsule reads host memory, whatever the device.
-            watched(cls, ["__dlpack__", *SCALAR_READS], _spot_read),
+            watched(cls, ["__dlpack__", *SCALAR_READS], _transfers_of_read),
         ):
             yield
 
@@ -71,7 +71,9 @@ class Strict(Backend):
 BACKEND = Strict("array_api_strict", xp)
 
 
-def _spot_to_device(data: Any, device: Any, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_to_device(
+    data: Any, device: Any, **kwargs: Any
+) -> list[PendingTransfer]:
     if not isinstance(device, xp.Device):
         return []
     origin = where(data)
@@ -80,13 +82,17 @@ def _spot_to_device(data: Any, device: Any, **kwargs: Any) -> list[Sighting]:
     return [(data, origin, (BACKEND.name, BACKEND.device_name(device)))]
 
 
-def _spot_asarray(data: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
-    return _spot_to_device(data, device)
+def _transfers_of_asarray(
+    data: Any, *args: Any, device: Any = None, **kwargs: Any
+) -> Any:
+    return _transfers_of_to_device(data, device)
 
 
-def _spot_import(data: Any, *, device: Any = None, **kwargs: Any) -> list[Sighting]:
-    return _spot_to_device(data, device or _CPU)
+def _transfers_of_import(
+    data: Any, *, device: Any = None, **kwargs: Any
+) -> list[PendingTransfer]:
+    return _transfers_of_to_device(data, device or _CPU)
 
 
-def _spot_read(array: Array, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_read(array: Array, **kwargs: Any) -> list[PendingTransfer]:
     return [] if array.device == _CPU else [(array, where(array), ON_HOST)]

@@ -6,11 +6,12 @@ from typing import Any
 
 import array_api_compat.cupy
 import cupy
+from cupy._core import _routines_linalg as _linalg
 
-from ..._reversible import NOTHING
+from ..._reversible import NOTHING, SharedPatch, undone_by
 from .._dtypes import STANDARD, in_numpy
 from ._base import Array, Backend
-from ._watching import SCALAR_READS, Sighting, spot_read, watched, where
+from ._watching import SCALAR_READS, PendingTransfer, read_to_host, watched, where
 
 
 class CuPy(Backend):
@@ -59,6 +60,10 @@ class CuPy(Backend):
             limit = pool.get_limit()
             return min(free, int(limit - pool.used_bytes())) if limit else free
 
+    def release_cached_memory(self, device: Any) -> None:
+        with self.entered(device):
+            cupy.get_default_memory_pool().free_all_blocks()
+
     def entered(self, device: Any) -> AbstractContextManager[Any]:
         if cupy.cuda.runtime.getDevice() == device.id:
             return NOTHING
@@ -67,6 +72,9 @@ class CuPy(Backend):
 
     def synchronize(self, device: Any, result: Any = None) -> None:
         device.synchronize()
+
+    def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
+        return _WITHOUT_TF32.held_unless(_products_are_exact)
 
     def dtypes(self, device: Any) -> Set[str]:
         return STANDARD | {"float16"}
@@ -130,10 +138,12 @@ class CuPy(Backend):
         # cupy.ndarray is a Python class over the compiled one, so it can be patched.
         reads = ("get", "item", "tolist", *SCALAR_READS)
         with (
-            watched(cupy, ["array", "asarray", "asanyarray"], _spot_constructor),
-            watched(cupy, ["asnumpy"], lambda a, *args, **kwargs: spot_read(a)),
-            watched(cupy.ndarray, reads, spot_read),
-            watched(cupy.ndarray, ["set"], _spot_set),
+            watched(
+                cupy, ["array", "asarray", "asanyarray"], _transfers_of_constructor
+            ),
+            watched(cupy, ["asnumpy"], lambda a, *args, **kwargs: read_to_host(a)),
+            watched(cupy.ndarray, reads, read_to_host),
+            watched(cupy.ndarray, ["set"], _transfers_of_set),
         ):
             yield
 
@@ -145,11 +155,30 @@ class CuPy(Backend):
 BACKEND = CuPy("cupy", array_api_compat.cupy)
 
 
-def _spot_constructor(*args: Any, **kwargs: Any) -> list[Sighting]:
+def _products_are_exact() -> bool:
+    # CuPy reads CUPY_TF32 once, into this process-wide setting.
+    inexact = _linalg.COMPUTE_TYPE_TF32, _linalg.COMPUTE_TYPE_BF16
+    return _linalg.get_compute_type("float32") not in inexact
+
+
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    before = _linalg.get_compute_type("float32")
+    with undone_by(lambda: _linalg.set_compute_type("float32", before)):
+        _linalg.set_compute_type("float32", _linalg.COMPUTE_TYPE_DEFAULT)
+        yield
+
+
+_WITHOUT_TF32 = SharedPatch(_exact_products)
+
+
+def _transfers_of_constructor(*args: Any, **kwargs: Any) -> list[PendingTransfer]:
     data = args[0] if args else kwargs.get("a", kwargs.get("obj"))
     origin, device = where(data), BACKEND.device_name(cupy.cuda.Device())
     return [] if origin[1] == device else [(data, origin, ("cupy", device))]
 
 
-def _spot_set(array: Array, arr: Any, *args: Any, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_set(
+    array: Array, arr: Any, *args: Any, **kwargs: Any
+) -> list[PendingTransfer]:
     return [(arr, where(arr), where(array))]

@@ -13,7 +13,7 @@ from .._containers import read_container
 from .._dtypes import NUMPY
 from .._errors import needs_copy
 from ._base import HOST_MEMORY, Array, Backend
-from ._watching import Sighting, spot_read, watched, where
+from ._watching import PendingTransfer, read_to_host, watched, where
 
 
 class Dask(Backend):
@@ -65,8 +65,12 @@ class Dask(Backend):
     @contextmanager
     def watch_process(self) -> Iterator[None]:
         with (
-            watched(dask.array, ["array", "asarray", "from_array"], _spot_constructor),
-            watched(dask.array.Array, ["compute"], spot_read),
+            watched(
+                dask.array,
+                ["array", "asarray", "from_array"],
+                _transfers_of_constructor,
+            ),
+            watched(dask.array.Array, ["compute"], read_to_host),
         ):
             yield
 
@@ -74,5 +78,7 @@ class Dask(Backend):
 BACKEND = Dask("dask", array_api_compat.dask.array)
 
 
-def _spot_constructor(data: Any, *args: Any, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_constructor(
+    data: Any, *args: Any, **kwargs: Any
+) -> list[PendingTransfer]:
     return [(data, where(data), ("dask", "cpu"))]

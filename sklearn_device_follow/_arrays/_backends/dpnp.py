@@ -8,7 +8,7 @@ import dpctl
 import dpnp
 
 from ._base import Array, Backend
-from ._watching import SCALAR_READS, Sighting, spot_read, watched, where
+from ._watching import SCALAR_READS, PendingTransfer, read_to_host, watched, where
 
 
 class Dpnp(Backend):
@@ -49,10 +49,12 @@ class Dpnp(Backend):
     def watch_process(self) -> Iterator[None]:
         reads = ("asnumpy", "item", "tolist", *SCALAR_READS)
         with (
-            watched(dpnp, ["array", "asarray", "from_dlpack"], _spot_constructor),
-            watched(dpnp, ["asnumpy"], spot_read),
-            watched(dpnp.ndarray, reads, spot_read),
-            watched(dpnp.ndarray, ["to_device"], _spot_to_device),
+            watched(
+                dpnp, ["array", "asarray", "from_dlpack"], _transfers_of_constructor
+            ),
+            watched(dpnp, ["asnumpy"], read_to_host),
+            watched(dpnp.ndarray, reads, read_to_host),
+            watched(dpnp.ndarray, ["to_device"], _transfers_of_to_device),
         ):
             yield
 
@@ -60,14 +62,16 @@ class Dpnp(Backend):
 BACKEND = Dpnp("dpnp", dpnp)
 
 
-def _spot_to_device(data: Any, device: Any, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_to_device(
+    data: Any, device: Any, **kwargs: Any
+) -> list[PendingTransfer]:
     origin = where(data)
     if device is None and origin[0] == "dpnp":
         return []
     return [(data, origin, ("dpnp", BACKEND.device_name(BACKEND.find_device(device))))]
 
 
-def _spot_constructor(
+def _transfers_of_constructor(
     data: Any, *args: Any, device: Any = None, sycl_queue: Any = None, **kwargs: Any
-) -> list[Sighting]:
-    return _spot_to_device(data, device or sycl_queue)
+) -> list[PendingTransfer]:
+    return _transfers_of_to_device(data, device or sycl_queue)

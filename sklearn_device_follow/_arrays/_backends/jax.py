@@ -20,7 +20,14 @@ from .._dtypes import NUMPY, STANDARD
 from .._errors import needs_copy
 from .._nesting import first_leaf
 from ._base import HOST_MEMORY, Array, Backend
-from ._watching import ON_HOST, SCALAR_READS, Sighting, spot_read, watched, where
+from ._watching import (
+    ON_HOST,
+    SCALAR_READS,
+    PendingTransfer,
+    read_to_host,
+    watched,
+    where,
+)
 
 _WITH_X64 = STANDARD | {"float16", "bfloat16"}
 _WITHOUT_X64 = _WITH_X64 - {"int64", "uint64", "float64", "complex128"}
@@ -247,11 +254,13 @@ class Jax(Backend):
         # jax.transfer_guard gives no size and no callback, and ignores reads on CPUs.
         reads = ("__array__", "item", "tolist", *SCALAR_READS)
         patches = [
-            watched(jax, ["device_put"], _spot_put),
-            watched(jax, ["device_get"], _spot_get),
-            watched(jnp, ["asarray", "array", "from_dlpack"], _spot_constructor),
-            watched(ArrayImpl, ["to_device"], _spot_put),
-            watched(ArrayImpl, reads, spot_read),
+            watched(jax, ["device_put"], _transfers_of_put),
+            watched(jax, ["device_get"], _transfers_of_get),
+            watched(
+                jnp, ["asarray", "array", "from_dlpack"], _transfers_of_constructor
+            ),
+            watched(ArrayImpl, ["to_device"], _transfers_of_put),
+            watched(ArrayImpl, reads, read_to_host),
         ]
         names = self.foreseen_devices()
         if names is None:
@@ -259,7 +268,7 @@ class Jax(Backend):
         if sum(name.startswith("cpu") for name in names) > 1:
             # NumPy reads a CPU device's buffer without calling Python. That matters
             # only where CPU devices stand in for GPUs, so only then is NumPy patched.
-            patches.append(watched(np, ["asarray", "array"], _spot_numpy))
+            patches.append(watched(np, ["asarray", "array"], _transfers_of_numpy))
         with ExitStack() as stack:
             for patch in patches:
                 stack.enter_context(patch)
@@ -285,7 +294,7 @@ def _compiled_scatter(sharding: Any) -> Any:
     return jax.jit(scatter, static_argnums=2, out_shardings=sharding)
 
 
-def _going(data: Any, device: Any) -> list[Sighting]:
+def _going(data: Any, device: Any) -> list[PendingTransfer]:
     origin = where(data)
     if origin[1] == _TRACED or (device is None and origin[0] == "jax"):
         return []
@@ -293,25 +302,31 @@ def _going(data: Any, device: Any) -> list[Sighting]:
     return [(data, origin, ("jax", BACKEND.device_name(target)))]
 
 
-def _spot_put(x: Any, device: Any = None, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_put(
+    x: Any, device: Any = None, **kwargs: Any
+) -> list[PendingTransfer]:
     if not isinstance(device, list | tuple | dict):
         return [seen for leaf in jax.tree.leaves(x) for seen in _going(leaf, device)]
     parts = jax.tree.structure(device).flatten_up_to(x)
     pairs = zip(parts, jax.tree.leaves(device), strict=True)
-    return [seen for part, place in pairs for seen in _spot_put(part, place)]
+    return [seen for part, place in pairs for seen in _transfers_of_put(part, place)]
 
 
-def _spot_get(x: Any) -> list[Sighting]:
+def _transfers_of_get(x: Any) -> list[PendingTransfer]:
     return [(leaf, where(leaf), ON_HOST) for leaf in jax.tree.leaves(x)]
 
 
-def _spot_constructor(*args: Any, device: Any = None, **kwargs: Any) -> list[Sighting]:
+def _transfers_of_constructor(
+    *args: Any, device: Any = None, **kwargs: Any
+) -> list[PendingTransfer]:
     data = args[0] if args else kwargs.get("a", kwargs.get("object"))
     first = first_leaf(data)[0]
     if isinstance(first, jax.Array) and first is not data:  # a stack, not an upload
-        return _spot_put(data, device)
+        return _transfers_of_put(data, device)
     return _going(data, device)
 
 
-def _spot_numpy(data: Any = None, *args: Any, **kwargs: Any) -> list[Sighting]:
-    return spot_read(data) if _is_concrete(data) else []
+def _transfers_of_numpy(
+    data: Any = None, *args: Any, **kwargs: Any
+) -> list[PendingTransfer]:
+    return read_to_host(data) if _is_concrete(data) else []

@@ -23,14 +23,15 @@ from ._torch_guard import TorchGuard
 from ._watching import (
     ON_HOST,
     SCALAR_READS,
-    Sighting,
-    Spotter,
+    PendingTransfer,
+    TransferFinder,
     call_watched,
     watched,
     where,
 )
 
 _CPU = torch.device("cpu")
+_PARTIAL = ("mps", "xpu")  # the devices that lack some of linalg
 _IN_NUMPY = frozenset(getattr(torch, name) for name in NUMPY if hasattr(torch, name))
 # These can be stored and cast, but have next to no arithmetic.
 _STORAGE_ONLY = {
@@ -94,6 +95,12 @@ class Torch(Backend):
             return _torch_simulator.free_memory()
         return _torch_memory.free_memory(device)
 
+    def release_cached_memory(self, device: Any) -> None:
+        module = _device_module(device)
+        if hasattr(module, "empty_cache"):
+            with self.entered(device):
+                module.empty_cache()
+
     def simulate_devices(self, name: str) -> None:
         if name.startswith(_torch_simulator.KIND):
             _torch_simulator.register()
@@ -137,15 +144,16 @@ class Torch(Backend):
         return functools.partial(_torch_memory.start_upload, device)
 
     def missing_operations(self, device: Any) -> frozenset[str]:
-        if device.type == "mps":
-            return _torch_linalg.without_mps_kernel() - self.host_operations(device)
-        if device.type == _torch_simulator.KIND:
+        if device.type == _torch_simulator.KIND:  # which a test changes at will
             return _torch_simulator.missing_linalg()
-        return frozenset()
+        return (
+            _torch_linalg.probe(device)[0] if device.type in _PARTIAL else frozenset()
+        )
 
     def host_operations(self, device: Any) -> frozenset[str]:
-        is_mps = device.type == "mps"
-        return _torch_linalg.left_to_cpu_by_mps() if is_mps else frozenset()
+        return (
+            _torch_linalg.probe(device)[1] if device.type in _PARTIAL else frozenset()
+        )
 
     def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
         return TorchGuard(arrays, copy) if arrays else WriteGuard()
@@ -162,6 +170,12 @@ class Torch(Backend):
                     raise
             else:
                 found.add(name)
+        # Intel's GPUs can all store float64, but some fail to compute with it.
+        if (
+            device.type == "xpu"
+            and not torch.xpu.get_device_properties(device).has_fp64
+        ):
+            found -= {"float64", "complex128"}
         return found
 
     def astype(self, array: Array, dtype: str) -> Array:
@@ -314,7 +328,7 @@ def _require_data(array: Array) -> None:
         )
 
 
-def _going(data: Any, device: Any) -> list[Sighting]:
+def _going(data: Any, device: Any) -> list[PendingTransfer]:
     if device is None:
         return []
     origin, target = where(data), ("torch", str(BACKEND.find_device(device)))
@@ -323,7 +337,9 @@ def _going(data: Any, device: Any) -> list[Sighting]:
     return [(data, origin, target)]
 
 
-def _spot_to(tensor: Array, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+def _transfers_of_to(
+    tensor: Array, *args: Any, device: Any = None, **kwargs: Any
+) -> Any:
     other = args[0] if args else kwargs.get("other")
     if isinstance(other, torch.Tensor):
         device = other.device
@@ -332,49 +348,51 @@ def _spot_to(tensor: Array, *args: Any, device: Any = None, **kwargs: Any) -> An
     return _going(tensor, device)
 
 
-def _spot_accelerator(kind: str) -> Spotter:
-    def spot(tensor: Array, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _transfers_of_accelerator(kind: str) -> TransferFinder:
+    def transfers_of(
+        tensor: Array, device: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         if isinstance(device, int):
             device = torch.device(kind, device)
         return _going(tensor, device or kind)
 
-    return spot
+    return transfers_of
 
 
-def _spot_read(tensor: Array, *args: Any, **kwargs: Any) -> Any:
+def _transfers_of_read(tensor: Array, *args: Any, **kwargs: Any) -> Any:
     return [] if tensor.is_cpu else [(tensor, where(tensor), ON_HOST)]
 
 
-def _spot_constructor(*args: Any, device: Any = None, **kwargs: Any) -> Any:
+def _transfers_of_constructor(*args: Any, device: Any = None, **kwargs: Any) -> Any:
     data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
     if device is None and not isinstance(data, torch.Tensor):
         device = torch.get_default_device()
     return _going(data, device)
 
 
-def _spot_assignment(tensor: Array, index: Any, value: Any) -> Any:
+def _transfers_of_assignment(tensor: Array, index: Any, value: Any) -> Any:
     return _going(value, tensor.device) if getattr(value, "ndim", 0) else []
 
 
-def _spot_export(tensor: Array, *, dl_device: Any = None, **kwargs: Any) -> Any:
-    return _spot_read(tensor) if dl_device and dl_device[0] == 1 else []
+def _transfers_of_export(tensor: Array, *, dl_device: Any = None, **kwargs: Any) -> Any:
+    return _transfers_of_read(tensor) if dl_device and dl_device[0] == 1 else []
 
 
-_SPOTTERS: dict[str, Spotter] = {
-    "to": _spot_to,
-    "type_as": _spot_to,
+_WATCHED: dict[str, TransferFinder] = {
+    "to": _transfers_of_to,
+    "type_as": _transfers_of_to,
     "cpu": lambda tensor, *args, **kwargs: _going(tensor, _CPU),
-    "cuda": _spot_accelerator("cuda"),
-    "xpu": _spot_accelerator("xpu"),
+    "cuda": _transfers_of_accelerator("cuda"),
+    "xpu": _transfers_of_accelerator("xpu"),
     "copy_": lambda tensor, other, *args, **kwargs: _going(other, tensor.device),
     "new_tensor": lambda tensor, data, device=None, **kwargs: _going(
         data, device or tensor.device
     ),
-    "numpy": lambda tensor, force=False: _spot_read(tensor) if force else [],
-    "__setitem__": _spot_assignment,
-    "__dlpack__": _spot_export,
-    **dict.fromkeys(("item", "tolist", *SCALAR_READS), _spot_read),
-    **dict.fromkeys(("tensor", "as_tensor", "asarray"), _spot_constructor),
+    "numpy": lambda tensor, force=False: _transfers_of_read(tensor) if force else [],
+    "__setitem__": _transfers_of_assignment,
+    "__dlpack__": _transfers_of_export,
+    **dict.fromkeys(("item", "tolist", *SCALAR_READS), _transfers_of_read),
+    **dict.fromkeys(("tensor", "as_tensor", "asarray"), _transfers_of_constructor),
 }
 
 
@@ -382,11 +400,11 @@ _SPOTTERS: dict[str, Spotter] = {
 def _functions_patched() -> Iterator[None]:
     """Replace the functions that transfer, since a mode holds for one thread only."""
     with ExitStack() as stack:
-        for name, spot in _SPOTTERS.items():
-            owner = torch if spot is _spot_constructor else torch.Tensor
+        for name, transfers_of in _WATCHED.items():
+            owner = torch if transfers_of is _transfers_of_constructor else torch.Tensor
             # Setting this one would make C code take tensors for sequences, for good.
             if name != "__setitem__":
-                stack.enter_context(watched(owner, [name], spot))
+                stack.enter_context(watched(owner, [name], transfers_of))
         yield
 
 
@@ -407,6 +425,6 @@ class _Watch(torch.overrides.TorchFunctionMode):
         if torch.compiler.is_compiling():
             return function(*args, **(kwargs or {}))
         name = getattr(function, "__name__", "")
-        if name in _SPOTTERS and OBSERVERS.get():
-            return call_watched(name, _SPOTTERS[name], function, args, kwargs or {})
+        if name in _WATCHED and OBSERVERS.get():
+            return call_watched(name, _WATCHED[name], function, args, kwargs or {})
         return function(*args, **(kwargs or {}))
