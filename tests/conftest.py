@@ -37,7 +37,15 @@ def _fresh_settings():
     before = sklearn.get_config()
     _fallback.WARNED.clear()
     yield
-    sdf.set_config(False, False, "warn", fitted_attributes="device", **before)
+    sdf.set_config(
+        False,
+        False,
+        "warn",
+        fitted_attributes="device",
+        offload_to=None,
+        offload_min_bytes=None,
+        **before,
+    )
 
 
 @pytest.fixture

@@ -18,7 +18,12 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._sklearn_compat import classes, patch_targets, runtime
+from sklearn_device_follow._sklearn_compat import (
+    classes,
+    outputs,
+    patch_targets,
+    runtime,
+)
 from tests.estimators.catalogue import CLASSES, build, data_for
 
 
@@ -98,8 +103,8 @@ def test_scorers_are_called_through_two_classes():
 
 def test_set_output_goes_through_one_function(monkeypatch):
     scaler = StandardScaler()
-    assert not classes.outputs_frames(scaler)
-    assert classes.outputs_frames(scaler.set_output(transform="pandas"))
+    assert not outputs.outputs_frames(scaler)
+    assert outputs.outputs_frames(scaler.set_output(transform="pandas"))
     monkeypatch.setattr(
         *patch_targets.find(patch_targets.FRAME_MAKER), lambda *args: args
     )
@@ -167,7 +172,7 @@ def test_sparse_output_is_foretold(case):
     X = X if "Encoder" in case or "Bins" in case else scipy.sparse.csr_array(X)
     with warnings.catch_warnings(action="ignore"):
         found = scipy.sparse.issparse(CLASSES[case]().fit_transform(X))
-    assert classes.outputs_sparse(CLASSES[case](), scipy.sparse.issparse(X)) == found
+    assert outputs.outputs_sparse(CLASSES[case](), scipy.sparse.issparse(X)) == found
 
 
 def test_the_choices_of_parameters_can_be_listed():

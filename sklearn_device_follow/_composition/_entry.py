@@ -5,34 +5,28 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from .._config import OVERRIDES, PROCESS
+from .._config import is_switched_on
 from .._execution._call import Call, Method
 from .._execution._compute import compute
-from .._execution._context import CONTEXT
-from .._policy._kinds import (
-    PLAIN_CLASSES,
-    Kind,
-    Traits,
-    kind_of,
-    sub_estimators,
-    traits_of,
-)
+from .._execution._context import CONTEXT, interruptible
+from .._execution._on_host import host_decision, run_untouched
+from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
 from .._transfers._observers import ESTIMATOR, OBSERVERS
-from . import _pipelines, _short_cuts
 from ._meta import run_meta
+from ._movers import run_mover
+from ._pipelines import relay, run_pipeline
 from ._profiling import is_profiling, profiled
-from ._short_cuts import NOT_TAKEN
+from ._unions import run_union
 
-_PLAIN = ("predict", "transform")
 _HANDLERS: Mapping[Kind, Callable[[Call], Any]] = {
     Kind.COMPUTES: compute,
     Kind.FUNCTION: compute,
-    Kind.PIPELINE: _pipelines.run_pipeline,
-    Kind.UNION: _pipelines.run_union,
+    Kind.PIPELINE: run_pipeline,
+    Kind.UNION: run_union,
     Kind.META: run_meta,
-    Kind.FROZEN: _pipelines.relay,
-    Kind.WRAPPER: _pipelines.relay,
-    Kind.MOVER: _pipelines.run_mover,
+    Kind.FROZEN: relay,
+    Kind.WRAPPER: relay,
+    Kind.MOVER: run_mover,
 }
 
 # The wrappers that exist, and the steps that they have fitted, by id. These are
@@ -45,7 +39,7 @@ def is_wrapped(estimator: Any, _outer: tuple[int, ...] = ()) -> bool:
     key = id(estimator)
     if key in WRAPPED:
         return True
-    if type(estimator) is Pipeline and type(estimator.steps) is list:  # in short
+    if type(estimator) is Pipeline and type(estimator.steps) is list:  # for speed
         parts: Any = [step[-1] for step in estimator.steps if type(step) is tuple]
     elif traits_of(type(estimator)).is_plain:
         return False
@@ -65,8 +59,7 @@ def applies(third_party: bool, estimator: Any) -> bool:
     """Tell whether to follow a call of an estimator's method. None is any estimator."""
     context = CONTEXT.get()
     if context is None:
-        overrides = OVERRIDES.get()
-        if (overrides if "y_follows_X" in overrides else PROCESS)["y_follows_X"]:
+        if is_switched_on():
             return True
         if type(estimator) in PLAIN_CLASSES or not WRAPPED:
             return id(estimator) in WRAPPED
@@ -77,29 +70,38 @@ def applies(third_party: bool, estimator: Any) -> bool:
 
 
 def follow(
-    method: Method,
-    estimator: Any,
-    traits: Traits,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
+    method: Method, estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Any:
     """Run an estimator's method where it should run."""
+    if CONTEXT.get() is None:
+        return interruptible(_follow, method, estimator, args, kwargs)
+    return _follow(method, estimator, args, kwargs)
+
+
+def _follow(
+    method: Method, estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
     parent = CONTEXT.get()
-    if method.third_party and parent and parent.call and estimator is parent.estimator:
-        # scikit-learn's method may run on a stand-in that has codes for its labels.
-        estimator = parent.call.estimator
-    result = _short_cuts.on_host(method, estimator, traits, args, kwargs, parent)
-    if result is NOT_TAKEN and len(args) == 1 and not kwargs and method.name in _PLAIN:
-        result = _short_cuts.at_fitted_device(
-            method, estimator, traits, args[0], parent
+    if method.third_party and parent and estimator is parent.estimator:
+        # scikit-learn's prediction may run on a copy that has codes for its labels.
+        is_copy = parent.call is not None and not parent.call.fits
+        estimator = parent.call.estimator if is_copy else estimator
+    decision = host_decision(estimator, args, kwargs, parent)
+    if decision is not None:
+        if not (OBSERVERS.get() and is_profiling()):
+            return run_untouched(method, estimator, args, kwargs, parent)
+        call = Call(method, estimator, args, kwargs, parent)
+        call.decision = decision
+        return profiled(
+            lambda call: run_untouched(method, estimator, args, kwargs, parent, call),
+            call,
+            Kind.COMPUTES,
         )
-    if result is not NOT_TAKEN:
-        return result
 
     kind = kind_of(type(estimator), method.owner, method.name, method.third_party)
     call = Call(method, estimator, args, kwargs, parent)
     if kind is Kind.PIPELINE:  # its steps say who moves what
-        return run(_pipelines.run_pipeline, call, kind)
+        return run(run_pipeline, call, kind)
     token = ESTIMATOR.set(type(estimator).__name__)
     try:
         return run(_HANDLERS[kind], call, kind)

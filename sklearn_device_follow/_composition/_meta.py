@@ -1,23 +1,42 @@
-"""Run searches, ensembles and cross-validation on the host, with X left in place."""
+"""Run and plan searches, ensembles and cross-validation.
 
-from collections.abc import Callable, Iterator
+Their own code runs on the host, and X is left where it is.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from .._arrays._backends import backend_of
+from sklearn.base import clone
+
+from .._arrays._operations import is_array
 from .._arrays._placement import HOST, locate
 from .._execution._call import Call
-from .._execution._executor import run_on_host
+from .._execution._executor import move_if_room, run_on_host
 from .._execution._fallback import refusals_raised
+from .._execution._handoffs import Handoff
 from .._execution._nested import hosted
 from .._execution._outputs import move_result, move_transformed
 from .._execution._rows import Rows
-from .._execution._shared import SharedX, can_share
-from .._policy._kinds import state_of, traits_of
+from .._policy._facts import Decision
+from .._policy._kinds import Kind, is_estimator, state_of, traits_of
 from .._policy._third_party import is_users_function
+from .._sklearn_compat import classes
+from .._sklearn_compat.patch_targets import resolve
 from ._pipelines import relay
-from ._plan import Step, host_throughout, plan
+from ._plan import (
+    Plan,
+    Step,
+    Surroundings,
+    Variants,
+    as_given,
+    host_throughout,
+    plan,
+    planner,
+)
 
-Planner = Callable[[Any], Iterator[Step]]
+_MAX_CANDIDATES = 256
 
 
 def run_meta(call: Call) -> Any:
@@ -26,18 +45,18 @@ def run_meta(call: Call) -> Any:
     traits = traits_of(type(meta))
     if traits.is_search and name not in ("fit", "score"):
         return relay(call)
-    y = call.values.get(call.y_key)
+    around = Surroundings(call.values.get(call.y_key))
     scoring = state_of(meta).get("scoring")
     result = hand_on_rows(
         call,
         type(meta),
-        (lambda X: plan(meta, "fit", X, y)) if call.fits else None,
+        (lambda X: plan(meta, "fit", X, around)) if call.fits else None,
         # A scorer may be the user's own function, and expects a real array.
         as_rows=name != "score",
         folds_intact=not (call.method.third_party or is_users_scorer(scoring)),
     )
     if call.transforms:
-        return move_transformed(call, result, call.origin, call.layout)
+        return move_transformed(call, result, Handoff(call.origin or HOST, call.layout))
     return move_result(call, result)
 
 
@@ -51,48 +70,108 @@ def is_users_scorer(scoring: Any) -> bool:
 def hand_on_rows(
     call: Call,
     user: Any,
-    planner: Planner | None,
+    foresee: Callable[[Variants], Iterator[Step]] | None,
     as_rows: bool = True,
     folds_intact: bool = True,
 ) -> Any:
     """Run host code that hands X, or rows of it, to estimators.
 
-    The other arguments and all predictions are on the host. If every estimator that the
-    ``planner`` foresees needs the host too, X goes there once, as one fallback.
+    The other arguments and all predictions are on the host. If every step of the plan
+    from ``foresee`` needs the host too, X goes there once, as one fallback.
     """
     call.stack_lists()
     place, data = call.origin or HOST, call.data()
     values = hosted(call.values, but=call.X_key)
 
-    def run(X: Any, on_device: bool) -> Any:
+    def run(X: Any) -> Any:
+        on_device = locate(X) is not HOST
         context = call.context(output=HOST, dispatch=False if on_device else "user")
         if call.method.name == "score":
             context.third_party = None  # a scorer calls the estimator's own predict
-        shared = None
-        if can_share(X):
-            shared = SharedX(X, call.X_key, call.shared, test_folds_intact=folds_intact)
-            if on_device and call.deferred:
-                shared.add_copy(call.X)
-            if not call.method.third_party:  # which may write to any fold
-                context.shared += (shared,)
-            if on_device and as_rows and backend_of(X):  # a frame selects its own rows
-                X = Rows(shared, user)
-        try:
+        with call.sharing(X, context, test_folds_intact=folds_intact) as shared:
+            if shared and on_device and as_rows and is_array(X):
+                X = Rows(shared, user)  # a frame selects its own rows
             with refusals_raised(context.job):
                 return call.run({**values, call.X_key: X} if data else values, context)
-        finally:
-            if shared is not None:
-                shared.close()
 
     if place is HOST or data is None:
-        return run(call.X, False)
-    step = host_throughout(planner(data)) if planner else None
+        return run(call.X)
+    step = host_throughout(foresee((data,))) if foresee else None
     if step is not None:
         call.decision = step.decision
         subject = type(step.estimator)
-        return run_on_host(
-            subject, place, step.decision, lambda: run(call.X_at(HOST), False)
-        )
+        return run_on_host(subject, place, step.decision, lambda: run(call.X_at(HOST)))
     if data.sparse:  # whose rows SciPy selects. Its estimators need the host anyway.
-        return run(call.X_at(HOST), False)
-    return run(call.X if locate(call.X) is place else call.X_at(place), True)
+        return run(call.X_at(HOST))
+    if locate(call.X) is place:
+        return run(call.X)
+    return run(move_if_room(user, place, data.nbytes, call.X_at))
+
+
+@planner(Kind.META)
+def _plan_meta(meta: Any, method: str, X: Variants, around: Surroundings) -> Plan:
+    state, traits = state_of(meta), traits_of(type(meta))
+    base = getattr(traits.sklearn_base, "__name__", "")
+    X, around = as_given(X), around._replace(name=None, later_steps=())
+    names: Any = (*classes.X_CONSUMERS, *classes.TARGET_CONSUMERS)
+    if method not in classes.FITS:  # its parts are fitted copies, and it relays to them
+        names = ()
+        if (best := state.get("best_estimator_")) is not None:
+            yield from plan(best, method, X, around)
+    elif traits.kind is not Kind.META:  # it is registered as one
+        names = list(state)
+    grids = [state.get(key) for key in classes.GRID_PARAMETERS]
+    for name in names:
+        value = state.get(name)
+        if value is None and (base, name) in classes.DEFAULT_ESTIMATORS:
+            value = resolve(classes.DEFAULT_ESTIMATORS[base, name])()
+        listed = value if isinstance(value, list | tuple) else [value]
+        for part in [p[-1] if type(p) is tuple else p for p in listed]:
+            if not is_estimator(part) or classes.is_learnt(name):
+                continue
+            if name in classes.TARGET_CONSUMERS:
+                decision = Decision(HOST, "it works on y or on predictions")
+                yield Step(type(part).__name__, part, "fit", decision)
+            else:
+                yield from plan_candidates(part, grids, X, around, "cv" in state)
+    return tuple(x._replace(on_host=True) for x in X)
+
+
+def plan_candidates(
+    estimator: Any,
+    grids: list[Any],
+    X: Variants,
+    around: Surroundings,
+    in_folds: bool = True,
+) -> Iterator[Step]:
+    """Yield the calls of a fit, for each candidate of some grids."""
+    around = around._replace(in_folds=around.in_folds or in_folds)
+    for choices in _candidates(grids):
+        candidate = estimator
+        if choices:
+            with suppress(TypeError, ValueError):  # for the search itself to explain
+                candidate = clone(estimator).set_params(**clone(choices, safe=False))
+        yield from plan(candidate, "fit", X, around)
+
+
+def _candidates(grids: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield the combinations of those listed values that could change a decision."""
+    flat = [g for grid in grids for g in (grid if isinstance(grid, list) else [grid])]
+    for grid in [g for g in flat if isinstance(g, Mapping)] or [{}]:
+        options = {
+            name: list(values)
+            for name, values in grid.items()
+            if hasattr(values, "__len__") and not all(map(_is_number, values))
+        }
+        count = 1
+        for values in options.values():
+            count *= len(values)
+        if count <= _MAX_CANDIDATES:
+            for combination in itertools.product(*options.values()):
+                yield dict(zip(options, combination, strict=True))
+        else:  # each value once
+            yield from ({k: v} for k, values in options.items() for v in values)
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "real") and type(value).__name__ != "bool"

@@ -1,40 +1,33 @@
-"""Foretell the decisions of a call, step by step, without running anything."""
+"""Foretell the decisions of a call, step by step, without running anything.
 
-import itertools
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import suppress
+This file plans a call that computes. Each kind of estimator that holds others has a
+planner beside the handler that runs it.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
-
-from sklearn.base import clone
 
 from .. import _kernels
 from .._arrays._placement import HOST
-from .._policy._decision import decide, decide_move
-from .._policy._facts import Data, Decision, Route
+from .._policy._decision import decide
+from .._policy._facts import Data, Decision, Facts, Route
 from .._policy._gathering import facts_of
 from .._policy._kinds import (
     Kind,
     calls_super,
-    is_estimator,
     is_third_party,
     kind_of,
     owner_of,
-    state_of,
     traits_of,
 )
+from .._policy._memory import with_batches
+from .._policy._offload import as_offloaded
 from .._sklearn_compat import classes
-from .._sklearn_compat.patch_targets import resolve
+from .._sklearn_compat.outputs import output_widths, outputs_frames, outputs_sparse
 
-_MAX_CANDIDATES = 256
 _MAX_DEPTH = 50
-_EACH_FOLD = (
-    "The steps before it are fitted on the host for each fold, so X is uploaded for "
-    "each fold too. To upload it once, put the search after MoveTo, as the last step."
-)
-_HOST_STEP_IN_FOLDS = (
-    "Its output differs for each fold, so each is uploaded. To upload once, put this "
-    "step first, then MoveTo, then the search."
-)
+_MAX_VARIANTS = 4
 
 
 class Step(NamedTuple):
@@ -44,237 +37,157 @@ class Step(NamedTuple):
     estimator: Any
     method: str
     decision: Decision
+    batches: int | None = None
 
 
-class _Where(NamedTuple):
-    """What a step's surroundings add to its own facts."""
+class Surroundings(NamedTuple):
+    """What the estimators around a step add to its own facts."""
 
     y: Any = None
     name: str | None = None
-    in_folds: bool = False  # it is fitted again for each fold of a search
+    later_steps: tuple[Any, ...] = ()
+    values: Any = None  # X itself, if it is on the host and no step has changed it
+    in_folds: bool = False  # the step is fitted again for each fold of a search
     preprocessed: bool = False  # and its X is then no mere selection of rows
     depth: int = 0
 
 
-# A plan yields its steps, and returns what is known of its output.
-Plan = Generator[Step, None, Data]
+# What X may be. There are several only if its width or kind depends on its values.
+Variants = tuple[Data, ...]
+# A plan yields its steps, and returns what its output may be.
+Plan = Generator[Step, None, Variants]
+Planner = Callable[[Any, str, Variants, Surroundings], Plan]
+
+_PLANNERS: dict[Kind, Planner] = {}  # filled on import
 
 
-def plan(estimator: Any, method: str, X: Data, y: Any = None) -> Plan:
+def planner(kind: Kind) -> Callable[[Planner], Planner]:
+    """Declare the function that plans the calls of one kind of estimator."""
+    return lambda function: _PLANNERS.setdefault(kind, function)
+
+
+def plan(estimator: Any, method: str, X: Variants, around: Surroundings) -> Plan:
     """Yield the calls that a method would make of estimators that compute."""
-    return _plan(estimator, method, X, _Where(y))
-
-
-def plan_folds(estimator: Any, grids: list[Any], X: Data, y: Any = None) -> Plan:
-    """Yield the calls of cross-validation, for each candidate of some grids."""
-    return _plan_folds(estimator, grids, "fit", X, _Where(y))
-
-
-def _kind(estimator: Any, method: str) -> Kind:
-    cls = type(estimator)
-    owner = owner_of(cls, method)
-    kind = kind_of(cls, owner, method, is_third_party(owner))
-    is_subclass = kind is Kind.COMPUTES and traits_of(cls).kind is not Kind.COMPUTES
-    # A subclass of a meta-estimator presumably calls super().
-    return kind_of(cls, owner, method, False) if is_subclass else kind
-
-
-def _plan(estimator: Any, method: str, X: Data, where: _Where) -> Plan:
-    if where.depth > _MAX_DEPTH:
+    if around.depth > _MAX_DEPTH:
         raise ValueError(
             f"estimator is nested over {_MAX_DEPTH} deep, or holds itself. Flatten it."
         )
     if method == "fit_transform" and not hasattr(estimator, method):
         method = "fit_resample" if hasattr(estimator, "fit_resample") else "fit"
-    inside = where._replace(depth=where.depth + 1)
-    kind, state = _kind(estimator, method), state_of(estimator)
-    if kind is Kind.PIPELINE:
-        return (yield from _plan_pipeline(estimator, method, X, inside))
-    if kind is Kind.WRAPPER:
-        inner = estimator.estimator if method in classes.FITS else estimator._active
-        return (yield from _plan(inner, method, X, inside._replace(name=None)))
-    if kind is Kind.FROZEN:
-        inner = state["estimator"]
-        if method in classes.FITS:  # it is not fitted again, so what matters is its use
-            method = "transform" if hasattr(inner, "transform") else "predict"
-        return (yield from _plan(inner, method, X, inside._replace(name=None)))
-    if kind is Kind.UNION:
-        return (
-            yield from _plan_union(estimator, method, X, inside._replace(name=None))
-        )
-    if kind is Kind.META:
-        yield from _plan_meta(estimator, method, X, inside._replace(name=None))
-        return X._replace(on_host=True)
-    if kind is Kind.MOVER:
-        return (yield from _plan_mover(estimator, method, X, where))
-    return (yield from _plan_computing(estimator, method, X, where))
+    function = _PLANNERS.get(planned_kind(estimator, method), _plan_computing)
+    inside = around._replace(depth=around.depth + 1)
+    return (yield from function(estimator, method, X, inside))
 
 
-def _plan_pipeline(pipeline: Any, method: str, X: Data, where: _Where) -> Plan:
-    steps = [(name, step) for name, step in pipeline.steps if is_estimator(step)]
-    for position, (name, step) in enumerate(steps):
-        call = step_method(method, is_last=step is pipeline.steps[-1][1])
-        here = where._replace(
-            name=name,
-            preprocessed=where.preprocessed or (where.in_folds and position > 0),
-        )
-        X = yield from _plan(step, call, X, here)
-    return X
-
-
-def step_method(method: str, is_last: bool) -> str:
-    """Return the method that a pipeline's method calls on a step."""
-    if is_last:
-        return method
-    return "fit_transform" if method in classes.FITS else "transform"
-
-
-def _plan_union(union: Any, method: str, X: Data, where: _Where) -> Plan:
-    state = state_of(union)
-    listed = next((state[k] for k in classes.BRANCH_PARAMETERS if k in state), ())
-    place, sparse = X.place, False
-    here = where._replace(preprocessed=where.in_folds)
-    for branch in [*(entry[1] for entry in listed), state.get("remainder")]:
-        if is_estimator(branch):
-            call = method if "transformer_list" in state else step_method(method, False)
-            output = yield from _plan(branch, call, X._replace(on_host=False), here)
-            place = output.place if place is HOST else place
-            # A ColumnTransformer goes by the density, which only a fit can tell.
-            sparse |= output.sparse and "sparse_threshold" not in state
-    frame = classes.outputs_frames(union)
-    return Data(HOST if sparse or frame else place, None, X.shape, sparse, frame)
-
-
-def _plan_meta(meta: Any, method: str, X: Data, where: _Where) -> Plan:
-    state, traits = state_of(meta), traits_of(type(meta))
-    base = getattr(traits.sklearn_base, "__name__", "")
-    if method not in classes.FITS:  # its parts are fitted copies, and it relays to them
-        best = state.get("best_estimator_")
-        if best is not None:
-            yield from _plan(best, method, X, where)
-        return X
-    grids = [state.get(key) for key in classes.GRID_PARAMETERS]
-    names = (*classes.X_CONSUMERS, *classes.TARGET_CONSUMERS)
-    for name in names if traits.kind is Kind.META else list(state):
-        value = state.get(name)
-        if value is None and (base, name) in classes.DEFAULT_ESTIMATORS:
-            value = resolve(classes.DEFAULT_ESTIMATORS[base, name])()
-        listed = value if isinstance(value, list | tuple) else [value]
-        for part in [p[-1] if type(p) is tuple else p for p in listed]:
-            if not is_estimator(part) or classes.is_learnt(name):
-                continue
-            if name in classes.TARGET_CONSUMERS:
-                decision = Decision(HOST, "it works on y or on predictions")
-                yield Step(type(part).__name__, part, "fit", decision)
-            else:
-                yield from _plan_folds(part, grids, "fit", X, where, "cv" in state)
-    return X
-
-
-def _plan_folds(
-    estimator: Any,
-    grids: list[Any],
-    method: str,
-    X: Data,
-    where: _Where,
-    folds: bool = True,
-) -> Plan:
-    where = where._replace(in_folds=where.in_folds or folds)
-    for choices in _candidates(grids):
-        candidate = estimator
-        if choices:
-            with suppress(TypeError, ValueError):  # for the search itself to explain
-                candidate = clone(estimator).set_params(**clone(choices, safe=False))
-        yield from _plan(candidate, method, X, where)
-    return X
-
-
-def _candidates(grids: list[Any]) -> Iterator[dict[str, Any]]:
-    """Yield the combinations of those listed values that could change a decision."""
-    flat = [g for grid in grids for g in (grid if isinstance(grid, list) else [grid])]
-    for grid in [g for g in flat if isinstance(g, Mapping)] or [{}]:
-        options = {
-            name: list(values)
-            for name, values in grid.items()
-            if hasattr(values, "__len__") and not all(map(_is_number, values))
-        }
-        count = 1
-        for values in options.values():
-            count *= len(values)
-        if count <= _MAX_CANDIDATES:
-            for combination in itertools.product(*options.values()):
-                yield dict(zip(options, combination, strict=True))
-        else:  # each value once
-            yield from ({k: v} for k, values in options.items() for v in values)
-
-
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "real") and type(value).__name__ != "bool"
-
-
-def _plan_mover(step: Any, method: str, X: Data, where: _Where) -> Plan:
-    place, dtype = step._destination(X.place)
-    decision = decide_move(X, place, step.densify)
-    if where.preprocessed and X.place is HOST and decision.place is not HOST:
-        decision = decision._replace(remedy=_EACH_FOLD)
-    yield Step(where.name or type(step).__name__, step, method, decision)
-    sparse = X.sparse and not step.densify
-    return Data(decision.place, dtype or X.dtype, X.shape, sparse, X.frame)
-
-
-def _plan_computing(estimator: Any, method: str, X: Data, where: _Where) -> Plan:
-    decision = _decide(estimator, method, X, where.y)
-    on_host = decision.place is HOST
-    refitted = where.in_folds and decision.fallback and method == "fit_transform"
-    if refitted and not _kernels.transform_equals_fit_transform(estimator):
-        decision = decision._replace(remedy=_HOST_STEP_IN_FOLDS)
-    yield Step(where.name or type(estimator).__name__, estimator, method, decision)
-    sparse = classes.outputs_sparse(estimator, X.sparse)
-    frame = classes.outputs_frames(estimator)
-    place = HOST if sparse or frame else X.place if on_host else decision.place
-    return Data(place, decision.dtype or X.dtype, X.shape, sparse, frame, on_host)
-
-
-def _decide(estimator: Any, method: str, X: Data, y: Any) -> Decision:
+def planned_kind(estimator: Any, method: str) -> Kind:
+    """Return an estimator's kind. A subclass is taken to call ``super()``."""
     cls = type(estimator)
     owner = owner_of(cls, method)
-    decision = _decide_for(estimator, method, owner, X, y)
-    later = []
+    kind = kind_of(cls, owner, method, is_third_party(owner))
+    is_subclass = kind is Kind.COMPUTES and traits_of(cls).kind is not Kind.COMPUTES
+    return kind_of(cls, owner, method, False) if is_subclass else kind
+
+
+def step_for(
+    estimator: Any,
+    method: str,
+    X: Variants,
+    decisions: list[Decision],
+    around: Surroundings,
+) -> Step:
+    """Return the step that has one of these decisions, one for each variant of X."""
+    by_place = {decision.place: decision for decision in reversed(decisions)}
+    on_host = by_place.pop(HOST, None)
+    decision = next(iter(by_place.values()), decisions[0])
+    if by_place and on_host is not None:
+        reason = f"it depends on the data, and runs on the host if {on_host.reason}"
+        decision = decision._replace(reason=reason, remedy=on_host.remedy)
+    n_rows = X[0].shape[0] if X[0].shape else 0
+    name = around.name or type(estimator).__name__
+    return Step(name, estimator, method, decision, decision.batches(n_rows))
+
+
+def distinct(variants: Iterable[Data]) -> Variants:
+    """Return the first few variants that differ."""
+    return tuple(dict.fromkeys(variants))[:_MAX_VARIANTS]
+
+
+def as_given(X: Variants) -> Variants:
+    """Return X as an estimator that is never offloaded gets it."""
+    return distinct(
+        Data(HOST, x.dtype, x.shape, frame=x.frame) if x.offloaded else x for x in X
+    )
+
+
+def _plan_computing(
+    estimator: Any, method: str, X: Variants, around: Surroundings
+) -> Plan:
+    X = tuple(map(as_offloaded, X))
+    decisions = [_decide(estimator, method, x, around) for x in X]
+    yield step_for(estimator, method, X, decisions, around)
+    pairs = zip(X, decisions, strict=True)
+    return distinct(out for pair in pairs for out in _outputs(estimator, method, *pair))
+
+
+def _outputs(estimator: Any, method: str, X: Data, decision: Decision) -> list[Data]:
+    """Return what the output of a step may be."""
+    on_host = decision.place is HOST
+    sparse, frame = outputs_sparse(estimator, X.sparse), outputs_frames(estimator)
+    place = X.place if on_host else decision.place
+    if sparse or frame or (on_host and X.offloaded):
+        place = HOST
+    offloaded = X.offloaded and place is not HOST
+    output = Data(
+        place,
+        "float32" if X.dtype == "float32" else "float64",
+        X.shape,
+        sparse,
+        frame,
+        on_host,
+        arrived=offloaded,  # else the next step counts its memory, as for an upload
+        batch_size=None if on_host else decision.batch_size,
+        offloaded=offloaded,
+    )
+    if len(X.shape) not in (1, 2):
+        return [output]
+    n_rows, n_columns = X.shape[0], math.prod(X.shape[1:])
+    fewest, most = output_widths(estimator, method, n_columns)
+    widths = (n_columns, max(n_rows, n_columns)) if most is None else (most, fewest)
+    return [output._replace(shape=(n_rows, width)) for width in widths]
+
+
+def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decision:
+    """Return the decision for a method, or for the part of it that needs the host."""
+    cls = type(estimator)
+    owner = owner_of(cls, method)
+
+    def facts(method: str, owner: type) -> Facts:
+        third_party, later = is_third_party(owner), around.later_steps
+        return facts_of(estimator, method, owner, third_party, X, around.y, {}, later)
+
+    decision, later = decide(facts(method, owner)), []
     if decision.route is Route.PARTS:
-        parts = classes.MIXIN_PARTS[owner.__name__]
-        decision = _decide(estimator, parts[0], X, y)
+        first, *others = classes.MIXIN_PARTS.get(owner.__name__, ("fit",))
+        decision = _decide(estimator, first, X, around)
         # What is fitted on the device is then used there, if it can be.
-        for part in parts[1:] if decision.place is not HOST else ():
+        for part in others if decision.place is not HOST else ():
             if not _kernels.supports(estimator, part):
-                later.append(_decide_for(estimator, method, owner_of(cls, part), X, y))
+                later.append(decide(facts(method, owner_of(cls, part))))
+        if method == "fit_transform" and decision.place is not HOST:
+            use = Decision(decision.place, decision.reason, route=Route.KERNEL)
+            use = with_batches(facts("transform", owner), use)
+            decision = max(decision, use, key=lambda d: d.peak_memory or 0)
     elif is_third_party(owner) and traits_of(cls).sklearn_base and not decision.known:
         # What it overrides may well need the host.
         base = next((b for b in cls.__mro__ if _defines(b, method)), None)
         if base is not None and calls_super(owner, method):
-            later.append(_decide_for(estimator, method, base, X, y))
+            later.append(decide(facts(method, base)))
     on_host = (d for d in later if d.place is HOST and d.route is Route.METHOD)
     return next(on_host, decision)
 
 
 def _defines(cls: type, method: str) -> bool:
     return method in vars(cls) and not is_third_party(cls)
-
-
-def _decide_for(estimator: Any, method: str, owner: type, X: Data, y: Any) -> Decision:
-    return decide(facts_of(estimator, method, owner, is_third_party(owner), X, y, {}))
-
-
-def starts_on_host(estimator: Any, method: str, X: Data, y: Any) -> bool:
-    """Tell whether an estimator would bring a device X to the host before any use."""
-    kind = _kind(estimator, method)
-    if kind is Kind.PIPELINE and estimator.memory is None:
-        for _, step in estimator.steps:
-            if is_estimator(step):
-                is_last = step is estimator.steps[-1][1]
-                return starts_on_host(step, step_method(method, is_last), X, y)
-    if kind in (Kind.UNION, Kind.PIPELINE, Kind.MOVER):
-        return False
-    return host_throughout(plan(estimator, method, X, y)) is not None
 
 
 def host_throughout(steps: Iterator[Step]) -> Step | None:

@@ -1,21 +1,24 @@
 """Time a call and count its bytes, for the profiles that are open."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from .._arrays._devices import wait_for
 from .._arrays._placement import HOST, Placement
 from .._execution._call import Call
-from .._policy._decision import ON_HOST
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, learnt_state
+from .._policy._routing import ON_HOST
 from .._reversible import assigned
 from .._transfers._observers import OBSERVERS, Observer, open_observers
-from ._plan import plan, plan_folds
+from ._meta import plan_candidates
+from ._plan import Step, Surroundings, plan
 from ._report import Row
 
 _COMPUTING = (Kind.COMPUTES, Kind.FUNCTION, Kind.MOVER)
+_HANDS_ON = Decision(HOST, "it hands X to other estimators, and does the rest itself")
 
 
 def is_profiling() -> bool:
@@ -54,7 +57,7 @@ def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> A
 
 def _wait(place: Placement | None, result: Any) -> None:
     if place is not None and place is not HOST:
-        place._backend.synchronize(place.device, result)
+        wait_for(place, result)
 
 
 def _pass_decision_up(call: Call, parent: Call) -> None:
@@ -79,14 +82,22 @@ def _rows(
         inner = [row for row in inner if not _is_idle(row)]  # the trees of a forest
     elif kind is Kind.META or (kind is None and inner):
         inner = _as_planned(call, inner)
-    if hands_on and not nbytes:
+    # The time of a pipeline or a scorer is counted in the row of what called it.
+    has_own_work = kind is Kind.META or (kind is None and _is_outermost(call))
+    if hands_on and not (nbytes or has_own_work):
         return inner
-    if decision is None:
-        reason = "it hands X to other estimators" if hands_on else "it has no X to move"
-        decision = Decision(call.origin or HOST, reason)
+    if hands_on:
+        decision = _HANDS_ON
+    elif decision is None:
+        decision = Decision(call.origin or HOST, "it has no X to move")
     seconds = max(0.0, seconds - sum(row.seconds or 0 for row in inner))
-    own = Row(_name(call, kind), call.method.name, *decision[:3], seconds, nbytes)
-    return [*inner, own]
+    batches = decision.batches((getattr(call.X, "shape", None) or (0,))[0])
+    name, method = _name(call, kind), call.method.name
+    return [*inner, Row(name, method, *decision[:3], seconds, nbytes, batches)]
+
+
+def _is_outermost(call: Call) -> bool:
+    return call.parent is None or call.parent.call is None
 
 
 def _is_idle(row: Row) -> bool:
@@ -101,10 +112,11 @@ def _as_planned(call: Call, rows: list[Row]) -> list[Row]:
     data, estimator = call.data(), call.values.get("estimator")
     if data is None or not any(map(_is_idle, rows)):
         return rows
+    steps: Iterator[Step]
     if is_estimator(call.estimator):
-        steps = plan(call.estimator, "fit", data)
+        steps = plan(call.estimator, "fit", (data,), Surroundings())
     elif is_estimator(estimator):
-        steps = plan_folds(estimator, [], data)
+        steps = plan_candidates(estimator, [], (data,), Surroundings())
     else:
         return rows
     planned: dict[str, Decision] = {}
@@ -125,13 +137,8 @@ def _name(call: Call, kind: Kind | None) -> str:
     estimator = call.estimator
     if kind is None:
         return call.method.function.__qualname__.partition(".")[0]
-    steps = call.pipeline.steps if call.pipeline else []
-    alike = [(name, step) for name, step in steps if type(step) is type(estimator)]
-    for name, step in alike:
-        if step is estimator:
-            return name
-    if call.pipeline is not None and not call.pipeline.defers:  # a cache fits clones
-        for name, step in alike:
-            if repr(step) == repr(estimator):
-                return name
-    return type(estimator).__name__
+    state = call.pipeline
+    position = state.position_of(estimator) if state else None
+    if state is None or position is None:
+        return type(estimator).__name__
+    return state.calls()[position][0]

@@ -1,11 +1,11 @@
 """The rows that ``explain`` and ``profile`` give, and their table."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, overload
 
-from .._arrays._placement import Placement
+from .._arrays._placement import HOST, Placement
 from .._transfers._tables import html_table, make_frame, text_table
 
 
@@ -20,6 +20,8 @@ class Row:
     remedy: str = ""
     seconds: float | None = None
     nbytes: int | None = None
+    batches: int | None = None
+    peak_memory: int | None = None
 
 
 class Report(Sequence[Row]):
@@ -39,6 +41,11 @@ class Report(Sequence[Row]):
     ``seconds``, ``nbytes``
         How long it took and how many bytes it moved, less what the other rows inside
         it account for. They are ``None`` in the rows of :func:`explain`.
+    ``batches``
+        In how many batches it reads X on a device, and ``None`` on the host.
+    ``peak_memory``
+        In the rows of :func:`explain`, the bytes that it is expected to need on its
+        device. An X that is there already is not counted.
 
     Examples
     --------
@@ -79,21 +86,67 @@ class Report(Sequence[Row]):
     def _repr_html_(self) -> str:
         return html_table(*self._table()) if self else f"<p>{_EMPTY}</p>"
 
-    def _table(self) -> tuple[list[tuple[str, ...]], str, list[str]]:
+    @property
+    def device_share(self) -> float:
+        """The share of the profiled time that was spent off the host, from 0 to 1."""
+        total = sum(row.seconds or 0 for row in self)
+        on_device = sum(row.seconds or 0 for row in self if row.placement is not HOST)
+        return on_device / total if total else 0.0
+
+    def _table(self) -> tuple[list[list[str]], str, list[str]]:
         groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
         for row in self:
             groups[row.step, row.method, str(row.placement), row.reason].append(row)
         notes = [*dict.fromkeys(f"{r.step}: {r.remedy}" for r in self if r.remedy)]
-        if self[0].seconds is None:
-            return [("step", "method", "placement", "reason"), *groups], "<<<<", notes
-        table = [("step", "method", "placement", "calls", "seconds", "bytes", "reason")]
-        for (step, method, placement, reason), rows in groups.items():
-            seconds = f"{sum(row.seconds or 0 for row in rows):.4f}"
-            nbytes = f"{sum(row.nbytes or 0 for row in rows):,}"
-            table.append(
-                (step, method, placement, str(len(rows)), seconds, nbytes, reason)
-            )
-        return list(table), "<<<>>><", notes
+        is_profile = self[0].seconds is not None
+        columns = dict(_PROFILED if is_profile else {})
+        if any((row.batches or 1) > 1 for row in self):
+            columns["batches"] = _BATCHES[is_profile]
+        if any(row.peak_memory for row in self):
+            columns.update({"batches": _BATCHES[is_profile], "peak bytes": _peak_bytes})
+        table = [["step", "method", "placement", *columns, "reason"]]
+        for (*names, reason), rows in groups.items():
+            table.append([*names, *(cell(rows) for cell in columns.values()), reason])
+        if is_profile:
+            notes.append(self._verdict(list(groups.values())))
+        return table, f"<<<{'>' * len(columns)}<", notes
+
+    def _verdict(self, groups: list[list[Row]]) -> str:
+        """Say how much time was on a device, and what most of the rest went on."""
+        text = f"{self.device_share:.0%} of the time was on the device."
+        on_host = [rows for rows in groups if rows[0].placement is HOST]
+        if not on_host:
+            return text
+        rows = max(on_host, key=_seconds)
+        row = rows[0]
+        return (
+            f"{text} The costliest step on the host was {row.step}.{row.method} "
+            f"({_seconds(rows):.3g} s): {row.reason}. {row.remedy}"
+        ).strip()
 
 
+def _seconds(rows: list[Row]) -> float:
+    return sum(row.seconds or 0 for row in rows)
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number else ""
+
+
+def _peak_bytes(rows: list[Row]) -> str:
+    return _count(max(row.peak_memory or 0 for row in rows))
+
+
+# The cells of the columns of numbers, each from the rows that share a line.
+_Cell = Callable[[list[Row]], str]
+_PROFILED: Mapping[str, _Cell] = {
+    "calls": lambda rows: str(len(rows)),
+    "seconds": lambda rows: f"{_seconds(rows):.4f}",
+    "bytes": lambda rows: f"{sum(row.nbytes or 0 for row in rows):,}",
+}
+# For `explain`, whose rows are alternatives, and for `profile`, whose rows add up.
+_BATCHES: tuple[_Cell, _Cell] = (
+    lambda rows: _count(max(row.batches or 0 for row in rows)),
+    lambda rows: _count(sum(row.batches or 0 for row in rows)),
+)
 _EMPTY = "No calls were followed. That needs the switch, or a FollowXTransformer."

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._arrays._nesting import first_leaf
 from .._arrays._placement import HOST, locate, placement_of
-from .._composition._plan import plan
+from .._composition._plan import Step, Surroundings, plan
 from .._composition._report import Report, Row
 from .._policy._gathering import describe
 from .._policy._kinds import is_estimator
@@ -24,7 +24,8 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     estimator : estimator
         An estimator, pipeline or search, wrapped or not. It is left untouched.
     X : array-like
-        The data. Only its place, shape, dtype and container are looked at.
+        The data. Its place, shape, dtype and container are looked at. So are the first
+        values of the host columns that a ``ColumnTransformer`` one-hot encodes.
     y : array-like, default=None
         The targets. Only the type of the labels matters.
 
@@ -42,7 +43,8 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     -----
     Code that is not scikit-learn's and declares nothing is reported where it will be
     tried first. What a ``FunctionTransformer`` returns is taken to stay where its input
-    was, and a ``ColumnTransformer``'s output is taken to be dense.
+    was. If a place turns on the width or the sparsity of an earlier step's output, and
+    only a fit can tell that, the reason says that it depends on the data.
 
     Examples
     --------
@@ -67,8 +69,17 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         data = describe(X, placement_of(X))
     if locate(y) is HOST and hasattr(y, "__getitem__") and not isinstance(y, Mapping):
         y = y[:_LABELS_READ]
-    rows = (
-        Row(step.name, step.method, *step.decision[:3])
-        for step in plan(estimator, "fit", data, y)
-    )
+    is_readable = data.place is HOST and data.shape and not data.sparse
+    around = Surroundings(y, values=X if is_readable else None)
+    rows = map(_row, plan(estimator, "fit", (data,), around))
     return Report(list(dict.fromkeys(rows)))
+
+
+def _row(step: Step) -> Row:
+    return Row(
+        step.name,
+        step.method,
+        *step.decision[:3],
+        batches=step.batches,
+        peak_memory=step.decision.peak_memory,
+    )

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from .._arrays._backends import backend_named
+from .._arrays._devices import has_float64, library_name, same_library
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._arrays._sparse import is_sparse
-from .._composition._pipelines import send
+from .._composition._movers import is_narrowing_followed, send
 from .._config import check_flag
 from .._policy._kinds import Kind, state_of
 from .._reversible import assigned
@@ -65,7 +65,9 @@ class MoveTo(
     densify = False  # for pickles, and subclasses, that know no such parameter
     _sparse = False  # whether the fit's X was
     _frame: str | None = None  # if it was a data frame, the dtype of its array
-    _narrowed = False  # whether it became float32 on a device without float64
+    # Whether it became float32 on a device without float64, and later steps were not
+    # told, as they are when the pipeline is followed.
+    _narrowed = False
 
     def __init__(
         self,
@@ -129,8 +131,8 @@ class MoveTo(
         before, after = (dtype_name(getattr(a, "dtype", "")) for a in (X, result))
         if self._frame:
             self._frame = after
-        has_float64 = "float64" in place._backend.dtypes(place.device)
-        if after == "float32" != before and not has_float64:
+        is_narrowed = after == "float32" != before and not has_float64(place)
+        if is_narrowed and not is_narrowing_followed(self):
             self._narrowed = True
         return result
 
@@ -218,7 +220,7 @@ class MoveTo(
         if not isinstance(self.device, str | int | tuple | None):
             parameters["device"] = portable(Placement(self.namespace, self.device))[1]
         if isinstance(self.namespace, ModuleType):
-            parameters["namespace"] = backend_named(self.namespace).name
+            parameters["namespace"] = library_name(self.namespace)
         return parameters
 
     def _destination(self, place: Placement) -> tuple[Placement, str | None]:
@@ -226,9 +228,7 @@ class MoveTo(
         check_flag("densify", self.densify)
         if isinstance(self.namespace, Placement) and self.device is None:
             place = self.namespace
-        elif self.device is not None or place._backend is not backend_named(
-            self.namespace
-        ):
+        elif self.device is not None or not same_library(place, self.namespace):
             place = Placement(self.namespace, self.device)
         return place, requested_dtype(self.dtype, place)
 

@@ -23,7 +23,7 @@ from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._execution._executor import run_on_host
 from .._execution._relocation import ABSENT, OPAQUE, is_foreign_dtype, update_for
-from .._policy._decision import fallback
+from .._policy._facts import fallback
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of
 from .._sklearn_compat.classes import is_sklearns

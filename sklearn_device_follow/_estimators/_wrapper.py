@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._placement import HOST
 from .._composition._entry import WRAPPED
-from .._execution._context import CONTEXT, CallContext, OutputDevice, PipelineState
+from .._execution._context import CONTEXT, CallContext, OutputDevice
+from .._execution._handoffs import PipelineState
 from .._execution._outputs import move_output
 from .._execution._relocation import ABSENT
 from .._patching._joblib import JOBLIB

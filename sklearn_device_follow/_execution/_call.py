@@ -1,26 +1,32 @@
 """One call of a method or function: its arguments by name, and where X came from."""
 
+import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_of
 from .._arrays._containers import stacked
+from .._arrays._devices import has_float64
 from .._arrays._move import bring, move
+from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
 from .._arrays._placement import HOST, Placement, locate, locate_items
+from .._config import setting
 from .._policy._facts import Data, Decision
 from .._policy._gathering import describe
 from .._policy._kinds import is_third_party
-from .._sklearn_compat.classes import FITS, TRANSFORMS
+from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
-from ._context import CallContext, DeferredMove, OutputDevice
+from ._context import CallContext, OutputDevice
+from ._handoffs import Handoff
+from ._lazy import LazyX
 from ._nested import placed
 from ._rows import Rows
-from ._shared import SharedX, fetch
+from ._shared import SharedX, can_share, fetch
 
 _NOT_DATA = (int, float, str, np.generic, type(None))
 
@@ -90,15 +96,16 @@ class Call:
             if X.shared not in self.shared:
                 self.shared += (X.shared,)
             X = self.values[self.X_key] = X.shared.array
-        self.X = X
-        self.deferred: DeferredMove | None = None
+        self.X: Any = X
+        self.is_batch = False  # X is some rows of the caller's, whose names are checked
+        self.handoff: Handoff | None = None
         # Where the caller has X, or None for a method that takes no data.
         self.origin: Placement | None = None
         if isinstance(X, list | tuple):
             self.origin = locate_items(X)
         elif not isinstance(X, _NOT_DATA):
-            self.deferred = self.pipeline.deferred_move(X) if self.pipeline else None
-            self.origin = self.deferred.place if self.deferred else locate(X)
+            self.handoff = self.pipeline.handoff_for(X) if self.pipeline else None
+            self.origin = self.handoff.place if self.handoff else locate(X)
 
     @property
     def output(self) -> OutputDevice:
@@ -109,26 +116,87 @@ class Call:
     @property
     def layout(self) -> Any:
         """How the rows of X are split over devices, for the output to keep."""
-        if self.deferred:
-            return self.deferred.layout
-        backend = backend_of(self.X)
-        return backend.layout_of(self.X) if backend else None
+        return self.handoff.layout if self.handoff else layout_of(self.X)
 
     @property
-    def frame(self) -> Any:
-        """The data frame that a MoveTo has just made X of, if any."""
-        framed = self.pipeline.framed if self.pipeline else None
-        return framed[1] if framed and framed[0] is self.X else None
+    def narrowed(self) -> bool:
+        """Whether float32 on a device stands for float64. See ``PipelineState``."""
+        holder = self.pipeline or self.parent
+        return holder is not None and holder.narrowed
 
-    def data(self) -> Data | None:
-        """Return what the policy may know of X."""
-        if self.origin is None:
-            return None
-        on_host = self.deferred is not None or any(
-            source.is_on_host() and source.selection_of(self.X, self.fits) is not None
-            for source in self.shared
+    @property
+    def is_inner(self) -> bool:
+        """Whether a subclass's own method has made this call, as by ``super()``."""
+        parent = self.parent
+        return bool(
+            parent and parent.third_party and parent.estimator is self.estimator
         )
-        return describe(self.X, self.origin, on_host, self.frame is not None)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether X counts as being on a device, but is still on the host."""
+        is_elsewhere = self.handoff is not None and self.origin is not HOST
+        return is_elsewhere and type(self.X) is not LazyX and locate(self.X) is HOST
+
+    def data(self, may_offload: bool = False) -> Data | None:
+        """Return what the policy may know of X."""
+        X, place = self.X, self.origin
+        if place is None:
+            return None
+        if type(X) is LazyX:
+            data = Data(X.place, X.dtype, X.shape, batch_size=X.batch_size)
+            return data._replace(arrived=False, offloaded=place is HOST)
+        target = None
+        if may_offload and place is HOST:
+            target = locate(X) if self.handoff else setting("offload_to")
+        data = describe(X, target or place)
+        if self._stands_for_float64():
+            data = data._replace(dtype="float64")
+        sources = [s for s in self.shared if s.selection_of(X, self.fits) is not None]
+        if self.pipeline and self.pipeline.last_fit[0] is self.estimator is not None:
+            data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
+        if target is not None and data.is_matrix:
+            arrived = data.arrived or any(s.has_copy_at(target) for s in sources)
+            return data._replace(offloaded=True, arrived=arrived)
+        is_uploaded = any(s.array is X and s.has_copy_at(place) for s in sources)
+        on_host = self.is_waiting or any(s.has_copy_at(HOST) for s in sources)
+        return data._replace(
+            place=place,
+            arrived=locate(X) is place,
+            on_host=on_host and not (self.is_waiting and is_uploaded),
+            wants_gradient=has_graph(X) and self._wants_gradient(),
+        )
+
+    def _stands_for_float64(self) -> bool:
+        if not self.narrowed or dtype_of(self.X) != "float32":
+            return False
+        return not has_float64(locate(self.X))
+
+    def _wants_gradient(self) -> bool:
+        """Tell whether the caller gets an array of which it could take a gradient."""
+        outermost = self.pipeline.method if self.pipeline else ""
+        name = outermost or self.method.name
+        is_returned = name in TRANSFORMS or (
+            name in PREDICTIONS and self.output is not HOST
+        )
+        return is_returned and has_graph(self.X.sum())  # false under torch.no_grad
+
+    def summaries(self) -> dict[Hashable, Any] | None:
+        """Return the summaries that a search keeps of X, if X is one of its folds."""
+        if type(self.X) is LazyX:
+            return self.X.cache
+        for source in self.shared:
+            if selection := source.selection_of(self.X, True):
+                return source.summaries_of(selection)
+        return None
+
+    def with_batch(self, X: Any) -> "Call":
+        """Return this call for some rows of its X, outside any pipeline."""
+        other = copy.copy(self)
+        other.X, other.values, other.origin = X, self.with_X(X), locate(X)
+        other.is_batch, other.handoff, other.pipeline = True, None, None
+        other.shared = ()
+        return other
 
     def stack_lists(self) -> None:
         """Stack each list of device arrays that stands for X or a target."""
@@ -146,16 +214,26 @@ class Call:
             place is HOST or self.origin is place
         ):
             return placed(X, place, name)
+        if type(X) is LazyX:
+            return (
+                X.at(place) if dtype is None else move(X.at(place), place, name, dtype)
+            )
         # scikit-learn cannot compute on a device's data frame, but other code may.
-        is_usable = place is HOST or backend_of(X) or self.method.third_party
+        is_usable = place is HOST or is_array(X) or self.method.third_party
         if locate(X) is place and is_usable and dtype is None:
             return X
-        deferred = self.deferred
-        if deferred and deferred.place is place:
-            if deferred.recompute and (result := deferred.recompute()) is not None:
+        handoff = self.handoff
+        if handoff and handoff.original is not None and place is HOST:
+            return move(handoff.original, HOST, name, dtype)
+        if handoff and handoff.place is place:
+            if handoff.recompute and (result := handoff.recompute()) is not None:
                 return move(result, place, name, dtype)
-            return move(X, place, name, dtype, layout=deferred.layout)
-        return fetch(self.shared, X, place, name, dtype, self.fits)
+            if handoff.layout is not None:
+                return move(X, place, name, dtype, layout=handoff.layout)
+        moved = fetch(self.shared, X, place, name, dtype, self.fits)
+        if dtype is None and has_float64(place) and self._stands_for_float64():
+            return astype(moved, "float64")
+        return moved
 
     def with_X(self, X: Any) -> dict[str, Any]:
         """Return the arguments with another X."""
@@ -179,8 +257,29 @@ class Call:
             self.method.third_party,
             **options,
         )
-        context.shared = self.shared
+        context.shared, context.narrowed = self.shared, self.narrowed
         return context
+
+    @contextmanager
+    def sharing(
+        self, X: Any, context: CallContext, **options: bool
+    ) -> Iterator[SharedX | None]:
+        """Let the calls that are made in a context share each move of X.
+
+        X is this call's, or a copy of it. The options are those of ``SharedX``.
+        """
+        if not can_share(X):
+            yield None
+            return
+        shared = SharedX(X, self.X_key, self.shared, **options)
+        if self.is_waiting and X is not self.X and is_array(self.X):
+            shared.add_copy(self.X)
+        if not self.method.third_party:  # which may write to X, or to any fold
+            context.shared += (shared,)
+        try:
+            yield shared
+        finally:
+            shared.close()
 
     def run(self, values: Mapping[str, Any], context: CallContext) -> Any:
         """Run the real method, on the context's estimator."""

@@ -4,20 +4,20 @@ import itertools
 import logging
 import os
 import uuid
-import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
+from contextvars import ContextVar, copy_context
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
 
 from .._arrays._placement import Placement
-from .._config import OVERRIDES, PROCESS
+from .._config import is_switched_on
 from .._reversible import SharedPatch, undone_by
 from .._sklearn_compat.runtime import SCIPY_FLAG, thread_config
-
-if TYPE_CHECKING:
-    from ._call import Call
-    from ._shared import SharedX
+from .._transfers._observers import ESTIMATOR, OBSERVERS
+from ._handoffs import PipelineState
+from ._shared import SharedX
 
 # Where predictions go: to a place, to where X was (None), or nowhere.
 OutputDevice: TypeAlias = Placement | Literal["unchanged"] | None
@@ -56,51 +56,6 @@ class Job:
             flag.__exit__(None, None, None)
 
 
-class DeferredMove(NamedTuple):
-    """A step's output that waits on the host until a step wants it on a device."""
-
-    array: "weakref.ref[Any]"
-    place: Placement
-    layout: Any = None
-    # Computes the same output on the device, from an input that is there already.
-    recompute: Callable[[], Any] | None = None
-
-
-class PipelineState:
-    """What the steps of one pipeline call share. It ends with the call."""
-
-    __slots__ = ("deferred", "defers", "framed", "method", "moved", "steps")
-
-    def __init__(self, defers: bool, outer: "PipelineState | None" = None) -> None:
-        self.steps: list[tuple[str, Any]] = []
-        self.method = ""  # what the last step is called with
-        # Targets that have crossed, as {(id, place): (source, result)}.
-        self.moved: dict[Any, tuple[Any, Any]] = outer.moved if outer else {}
-        self.defers = defers
-        self.deferred: list[DeferredMove] = []
-        # The output of a MoveTo, and the data frame that it was made of.
-        self.framed: tuple[Any, Any] | None = None
-        if outer is not None and defers:
-            self.deferred, self.framed = list(outer.deferred), outer.framed
-
-    def defer(self, array: Any, move: DeferredMove | None) -> None:
-        """Say where a step's output is bound for, or with None that it has arrived."""
-        self.deferred = [
-            other
-            for other in self.deferred
-            if (waiting := other.array()) is not None and waiting is not array
-        ]
-        if move is not None:
-            self.deferred.append(move)
-
-    def deferred_move(self, array: Any) -> DeferredMove | None:
-        """Return the move that an array is waiting for, if any."""
-        for move in self.deferred:
-            if move.array() is array:
-                return move
-        return None
-
-
 class CallContext:
     """One running call, as a ``with`` block. Inside it, calls are followed.
 
@@ -128,6 +83,7 @@ class CallContext:
         "call",
         "estimator",
         "job",
+        "narrowed",
         "output",
         "pipeline",
         "shared",
@@ -139,7 +95,7 @@ class CallContext:
     def __init__(
         self,
         parent: "CallContext | None",
-        call: "Call | None" = None,
+        call: Any = None,
         estimator: Any = None,
         third_party: bool | None = False,
         *,
@@ -148,12 +104,13 @@ class CallContext:
         suspended: bool = False,
         dispatch: Dispatch = "inherit",
     ) -> None:
-        # SUSPENDED is shared by unrelated calls, so it has no job of theirs.
+        # Unrelated calls share SUSPENDED, so a call inside it starts a new job.
         self._is_outermost = parent is None or parent.job is _NO_JOB
         self.job: Job = parent.job if parent and not self._is_outermost else Job()
         self.shared: tuple[SharedX, ...] = parent.shared if parent else ()
         # The user's own dispatch setting, once ours has replaced it.
         self.users_dispatch: bool | None = parent.users_dispatch if parent else None
+        self.narrowed: bool = parent.narrowed if parent else False  # see PipelineState
         self.call = call
         self.estimator = estimator
         self.third_party = third_party
@@ -200,7 +157,27 @@ def is_following() -> bool:
     context = CONTEXT.get()
     if context is not None:
         return not context.suspended
-    return bool(OVERRIDES.get().get("y_follows_X", PROCESS["y_follows_X"]))
+    return is_switched_on()
+
+
+def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call a function, and leave this thread's settings as they were after Ctrl-C.
+
+    An interrupt can arrive between a change and the ``try`` that would undo it, or in
+    the middle of undoing it.
+    """
+    config, variables = thread_config(), copy_context()
+    dispatch, assume_finite = config["array_api_dispatch"], config["assume_finite"]
+    try:
+        return function(*args)
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS]
+            for variable in ours:
+                variable.set(variables.run(variable.get))
+            np.seterr(**variables.run(np.geterr))
+            config.update(array_api_dispatch=dispatch, assume_finite=assume_finite)
+        raise
 
 
 def users_dispatch() -> bool:

@@ -1,19 +1,21 @@
 """Run a task where it was decided to run. This is the only place that falls back."""
 
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from sklearn.exceptions import NotFittedError
 
 from .. import _kernels
+from .._arrays._devices import free_memory
 from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
 from .._arrays._placement import HOST, Placement
 from .._config import setting
 from .._kernels._precision import PrecisionError
-from .._policy._decision import fallback
-from .._policy._facts import Decision
+from .._policy._facts import Decision, fallback
+from .._policy._memory import lack_of_memory
 from .._sklearn_compat.runtime import is_bad_input
-from ..exceptions import DeviceTransferError
+from ..exceptions import DeviceTransferError, ForbiddenTransferError
 from . import _fallback
 from ._shared import SharedX, release
 from ._snapshot import Snapshot
@@ -30,6 +32,8 @@ class Task:
     method: str
     device: Placement  # the one that a fallback gives up
     decision: Decision
+    is_traced = False  # X has no values, so the host cannot have it
+    has_freed_memory = False
     shared: tuple[SharedX, ...] = ()
     afterwards: list[Callable[[], Any]]  # what to do when all attempts are over
 
@@ -37,9 +41,17 @@ class Task:
         """Run it once, having saved in ``snapshot`` what the attempt may change."""
         raise NotImplementedError
 
-    def after_failure(self, reason: str) -> Decision:
+    def after_failure(self, reason: str, remedy: str) -> Decision:
         """Decide anew, once the device has failed."""
-        return fallback(reason)
+        return fallback(reason, remedy)
+
+    def after_lack_of_memory(self, decision: Decision) -> Decision:
+        """Decide anew, once the device has run out of memory.
+
+        Each decision must need less memory than the last, or be for the host.
+        """
+        free = free_memory(decision.place)
+        return self.after_failure(*lack_of_memory(decision.peak_memory, free))
 
     def last_resorts(self) -> list[Decision]:
         """Return other ways to run on the device, for when the host is no option."""
@@ -59,28 +71,45 @@ def execute(task: Task) -> tuple[Any, Decision]:
     """Return a task's result, and the decision that gave it."""
     task.afterwards = []
     try:
-        return _execute(task)
+        decision, cause = task.decision, None
+        while decision.place is not HOST:
+            result = _attempt(task, decision, None)
+            if type(result) is not _Failure:
+                return result, decision
+            cause = result.error
+            decision = _after_failure(task, decision, cause)
+        if setting("host_fallback") != "raise":
+            _drop_frames(cause)
+        return _on_host(task, decision, cause)
     finally:
         while task.afterwards:
             task.afterwards.pop()()
 
 
-def _execute(task: Task) -> tuple[Any, Decision]:
-    decision, cause = task.decision, None
-    if decision.place is not HOST:
-        result = _attempt(task, decision, None)
-        if type(result) is not _Failure:
-            return result, decision
-        cause, decision = result.error, _after_failure(task, result.error)
-        del result
+def _after_failure(task: Task, decision: Decision, error: Exception) -> Decision:
+    if isinstance(error, PrecisionError):
+        return task.after_failure(str(error), error.remedy)
+    if is_out_of_memory(error):
+        return task.after_lack_of_memory(decision)
+    return task.after_failure(summary(error), "")
+
+
+def _on_host(
+    task: Task, decision: Decision, cause: Exception | None
+) -> tuple[Any, Decision]:
+    """Run a task on the host, if the user allows that."""
+    if task.is_traced:
+        _fallback.refuse_tracing(task.subject, task.method, decision, cause)
+    # These two depend on this X, so other folds of a search still try the device.
+    is_due_to_X = cause and (
+        isinstance(cause, PrecisionError) or is_out_of_memory(cause)
+    )
     policy = setting("host_fallback") if decision.fallback else "allow"
     if policy == "raise":
-        found = _first_that_works(task, task.last_resorts())
+        found = _first_that_works(task, [] if is_due_to_X else task.last_resorts())
         return found or _fallback.refuse(task.subject, task.device, decision, cause)
 
-    # What is due to the values foretells nothing of other calls.
-    failed = cause is not None and not isinstance(cause, PrecisionError)
-    cause = None  # its frames hold device memory
+    failed = cause is not None and not is_due_to_X
     # Code that fails on NumPy as well may only have been unable to take the labels.
     resorts = [d for d in task.last_resorts() if d.codes] if failed else []
     result = _attempt(task, decision, bool(resorts))
@@ -96,12 +125,6 @@ def _execute(task: Task) -> tuple[Any, Decision]:
     return result, decision
 
 
-def _after_failure(task: Task, error: Exception) -> Decision:
-    if isinstance(error, PrecisionError):
-        return task.after_failure(str(error))._replace(remedy=error.remedy)
-    return task.after_failure(summary(error))
-
-
 def _first_that_works(
     task: Task, decisions: list[Decision]
 ) -> tuple[Any, Decision] | None:
@@ -113,7 +136,7 @@ def _first_that_works(
 
 
 def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
-    """Run a task once. If it fails in a way that another place might not, undo it.
+    """Run a task once. If it fails in a way that another attempt might not, undo it.
 
     ``more`` says whether another attempt could follow. None leaves that to be seen.
     """
@@ -123,36 +146,50 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
         more = setting("host_fallback") != "raise" or (
             not decision.known and bool(task.last_resorts())
         )
-    snapshot = Snapshot(keeps_input=more or (bool(task.shared) and not on_host))
-    while True:
-        try:
-            return task.run(decision, snapshot)
-        except BaseException as error:
-            note_device_loss(error)
-            held = snapshot.nbytes
-            exact = snapshot.restore(task.afterwards)
-            if not isinstance(error, Exception):
-                raise
-            if not is_out_of_memory(error):
-                if _is_settled(error):
-                    raise
-                if on_host and not (more and exact):
-                    _raise_from_host(error)
-                if more and not exact:
-                    raise _not_retried(task, error) from error
-                return _Failure(error)
-            # What we keep for reuse or for a retry must not be the cause.
-            held += _kernels.forget_all()
-            if on_host or not ((release(task.shared) or held > _NEGLIGIBLE) and exact):
-                raise
-        snapshot = Snapshot(keeps_input=snapshot.keeps_input, may_copy=False)
+    keeps_input = more or (bool(task.shared) and not on_host)
+    snapshot = Snapshot(keeps_input, may_copy=not task.has_freed_memory)
+    try:
+        return task.run(decision, snapshot)
+    except BaseException as error:
+        note_device_loss(error)
+        held = snapshot.nbytes
+        exact = snapshot.restore(task.afterwards)
+        if not isinstance(error, Exception) or _is_settled(error):
+            raise
+        if on_host and (is_out_of_memory(error) or not (more and exact)):
+            _raise_from_host(error)
+        if more and not exact:
+            raise _not_retried(task, error) from error
+        if not is_out_of_memory(error):
+            return _Failure(error)
+        _drop_frames(error)
+        if not (exact and _free_memory(task, held)):
+            return _Failure(error)
+    return _attempt(task, decision, more)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Free the device arrays that the frames of a failed attempt hold."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
+def _free_memory(task: Task, held: int) -> bool:
+    """Give up what we keep for reuse, once. Tell whether a retry then has more room."""
+    if task.has_freed_memory:
+        return False
+    task.has_freed_memory = True
+    held += _kernels.forget_all()
+    return release(task.shared) or held > _NEGLIGIBLE
 
 
 def _is_settled(error: Exception) -> bool:
     """Tell whether an error is the call's answer, wherever it might run."""
+    final = NotFittedError, FutureWarning, DeprecationWarning, ForbiddenTransferError
     return (
-        isinstance(error, NotFittedError | FutureWarning | DeprecationWarning)
-        or is_final(error)
+        isinstance(error, final)
+        or (is_final(error) and not is_out_of_memory(error))
         or is_bad_input(error)
         or _FROM_HOST in vars(error)
     )
@@ -191,3 +228,16 @@ def run_on_host(
     task.subject, task.method = subject, subject.__name__
     task.device, task.decision = device, decision
     return execute(task)[0]
+
+
+def move_if_room(
+    subject: Any, place: Placement, nbytes: int, move: Callable[[Placement], Any]
+) -> Any:
+    """Move something to a device, or as a fallback to the host if it does not fit."""
+    try:
+        return move(place)
+    except Exception as error:
+        if place is HOST or _is_settled(error) or not is_out_of_memory(error):
+            raise
+    decision = fallback(*lack_of_memory(nbytes, free_memory(place)))
+    return run_on_host(subject, place, decision, lambda: move(HOST))

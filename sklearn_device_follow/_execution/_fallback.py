@@ -46,8 +46,8 @@ def warn(subject: Any, place: Placement, decision: Decision) -> None:
         decision.remedy,
         "Set host_fallback='allow' to silence this, or 'raise' to forbid it.",
     )
-    # An error's text may hold sizes, which make no new reason.
-    reason = re.sub(r"0x[0-9a-f]+|\d+", "", decision.reason)
+    # Two reasons that differ only in their numbers count as one.
+    reason = re.sub(r"0x[0-9a-f]+|\d[\d,]*", "", decision.reason)
     key = f"{subject.__module__}.{subject.__qualname__}", reason
     _warn_once(key, " ".join(filter(None, sentences)), find_caller())
 
@@ -86,6 +86,17 @@ def refuse(
     message = " ".join(filter(None, sentences))
     _note_refusal(message)
     raise ForbiddenTransferError(message) from cause
+
+
+def refuse_tracing(
+    subject: Any, method: str, decision: Decision, cause: BaseException | None
+) -> NoReturn:
+    """Raise for a call that needs the host while its X is being traced."""
+    raise ForbiddenTransferError(
+        f"{subject.__name__}.{method} cannot be traced, since it runs on the host: "
+        f"{decision.reason}. Call it outside jit, vmap or export, and pass its result "
+        f"in. {decision.remedy}".strip()
+    ) from cause
 
 
 def _note_refusal(message: str) -> None:

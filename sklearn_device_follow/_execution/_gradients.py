@@ -4,32 +4,31 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .._arrays._backends import backend_of
+from .._arrays._operations import (
+    copy_of,
+    detach,
+    differentiable_writes,
+    has_graph,
+    is_result,
+)
 from .._arrays._placement import locate
 from .._policy._kinds import learnt_state, state_of
 from .._reversible import NOTHING
 from ._nested import device_arrays, mapped
 
 
-def has_graph(value: Any) -> bool:
-    """Tell whether a value is an array for which autograd records operations."""
-    backend = backend_of(value)
-    return backend is not None and backend.detach(value) is not value
-
-
 def passing_gradients(values: Iterable[Any]) -> AbstractContextManager[Any]:
     """Return the block in which scikit-learn's code may work in place on these."""
     for value in filter(has_graph, values):
-        return locate(value)._backend.differentiable_writes()
+        return differentiable_writes(value)
     return NOTHING
 
 
 def detached(value: Any, copy: bool) -> Any:
-    """Return a value without its graph. The graph needs the values left as they are."""
+    """Return a value without its graph, and a copy of it if it may be overwritten."""
     if not has_graph(value):
         return value
-    backend = locate(value)._backend
-    return backend.copy(backend.detach(value)) if copy else backend.detach(value)
+    return copy_of(detach(value)) if copy else detach(value)
 
 
 def detach_fitted(estimator: Any, inputs: list[Any]) -> None:
@@ -42,22 +41,20 @@ def detach_fitted(estimator: Any, inputs: list[Any]) -> None:
 
     def is_kept(array: Any) -> bool:
         is_input = any(array is given for given in inputs)
-        return has_graph(array) and (
-            is_input or locate(array)._backend.is_result(array)
-        )
+        return has_graph(array) and (is_input or is_result(array))
 
-    def detach(array: Any, name: str) -> Any:
-        return detached(array, copy=False) if is_kept(array) else array
+    def without_graph(array: Any, name: str) -> Any:
+        return detach(array) if is_kept(array) else array
 
     for name, value in learnt_state(estimator).items() if inputs else ():
         if any(map(is_kept, device_arrays((value,)))):
-            state_of(estimator)[name] = mapped(detach, value, name)
+            state_of(estimator)[name] = mapped(without_graph, value, name)
 
 
 def with_gradient_of(source: Any, values: Any) -> Any:
     """Return these values, with the gradient of an array that is nearly equal."""
     if not has_graph(source) or locate(values) is not locate(source):
         return values
-    change = source - detached(source, copy=False)
+    change = source - detach(source)
     xp = locate(source).xp
     return values + xp.where(xp.isfinite(source), change, 0.0)

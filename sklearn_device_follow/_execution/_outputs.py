@@ -1,35 +1,51 @@
 """Move a call's output to where the caller wants it."""
 
 import inspect
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._arrays._errors import is_final
 from .._arrays._move import bring
+from .._arrays._operations import is_array
 from .._arrays._placement import HOST, Placement, locate
 from .._policy._codes import fits_exactly, is_dense_numeric
-from .._policy._kinds import tags_of
+from .._policy._gathering import describe
+from .._policy._kinds import tags_of, traits_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
-from ._context import DeferredMove, OutputDevice
+from ._context import OutputDevice
+from ._executor import move_if_room
+from ._handoffs import Handoff
+from ._lazy import LazyX
 
 
-def move_output(result: Any, place: OutputDevice, name: str, layout: Any = None) -> Any:
-    """Move the arrays in a result. What a device cannot hold stays on the host."""
+def move_output(
+    result: Any,
+    place: OutputDevice,
+    name: str,
+    layout: Any = None,
+    subject: Any = None,
+) -> Any:
+    """Move the arrays in a result. What a device cannot hold stays on the host.
+
+    ``subject`` is the class or function that falls back if there is no room.
+    """
     if not isinstance(place, Placement):
         return result
-    if type(result) in (tuple, list):
-        return type(result)(move_output(part, place, name, layout) for part in result)
-    if inspect.isgenerator(result):
-        return (move_output(part, place, name, layout) for part in result)
+    if type(result) in (tuple, list) or inspect.isgenerator(result):
+        parts = (move_output(part, place, name, layout, subject) for part in result)
+        return parts if inspect.isgenerator(result) else type(result)(parts)
     source = locate(result)
     if source is place or (source is HOST and not is_dense_numeric(result)):
         return result
     try:
-        return bring(result, place, name, layout)
+        if subject is None or place is HOST:
+            return bring(result, place, name, layout)
+        nbytes = describe(result, place).nbytes
+        return move_if_room(
+            subject, place, nbytes, lambda to: bring(result, to, name, layout)
+        )
     except DeviceTransferError as error:
         if is_final(error):
             raise
@@ -44,6 +60,8 @@ def move_result(call: Call, result: Any) -> Any:
     if result is call.estimator or call.transforms:
         return result
     output = call.output
+    if output is HOST and type(result) is np.ndarray:
+        return result
     layout = call.layout if output is call.origin is not HOST else None
     return move_predictions(result, output, call.estimator, call.method.name, layout)
 
@@ -52,8 +70,6 @@ def move_predictions(
     result: Any, place: OutputDevice, estimator: Any, method: str, layout: Any = None
 ) -> Any:
     """Move what a method returned, unless the device would round its labels."""
-    if place is HOST and type(result) is np.ndarray:
-        return result
     if (
         method.endswith("predict")
         and isinstance(place, Placement)
@@ -62,26 +78,44 @@ def move_predictions(
         and not fits_exactly(result, place)
     ):
         return result
-    return move_output(result, place, "predictions", layout)
+    return move_output(result, place, "predictions", layout, type(estimator))
 
 
-def move_transformed(
-    call: Call,
-    output: Any,
-    place: Placement | None,
-    layout: Any = None,
-    recompute: Callable[[], Any] | None = None,
-) -> Any:
-    """Return a host transform's output to X's device, now or when a step needs it."""
-    if place is None or place is HOST:
-        return output
+def move_transformed(call: Call, output: Any, handoff: Handoff) -> Any:
+    """Bring a transform's output to its place, now or when a later step needs it."""
+    place, pipeline = handoff.place, call.pipeline
     if type(output) is tuple and call.method.name == "fit_resample":
-        return (move_transformed(call, output[0], place), *output[1:])  # y can wait
-    if is_dense_numeric(output):
-        if call.pipeline is not None and call.pipeline.defers:
-            waiting = DeferredMove(weakref.ref(output), place, layout, recompute)
-            call.pipeline.defer(output, waiting)
-            return output
-        if recompute and (result := recompute()) is not None:
-            return result
-    return move_output(output, place, "X", layout)
+        return (move_transformed(call, output[0], handoff), *output[1:])  # y can wait
+    if place is HOST and locate(output) is HOST and type(output) is not LazyX:
+        return output
+    if pipeline is not None and _may_wait(call, output, place):
+        pipeline.hand_off(output, handoff)
+        return output
+    recompute = handoff.recompute if is_dense_numeric(output) else None
+    if recompute and (result := recompute()) is not None:
+        return result
+    result = move_output(output, place, "X", handoff.layout, type(call.estimator))
+    return widened(result) if place is HOST and call.narrowed else result
+
+
+def _may_wait(call: Call, output: Any, place: Placement) -> bool:
+    """Tell whether all the code that will get an output looks for its handoff."""
+    pipeline = call.pipeline
+    assert pipeline is not None
+    if type(output) is LazyX:
+        return True
+    if place is not HOST:
+        return pipeline.defers and (is_dense_numeric(output) or locate(output) is place)
+    # An offloaded output is on the device, which only scikit-learn's steps must see.
+    later = pipeline.calls_after(call.estimator) if pipeline.defers else None
+    if later is None or not is_array(output):
+        return pipeline.joins and is_array(output)
+    return not later or traits_of(type(later[0][1])).is_plain
+
+
+def widened(result: Any) -> Any:
+    """Give the float32 arrays of a result that stands for float64 that dtype."""
+    if type(result) is tuple:
+        return tuple(map(widened, result))
+    is_narrow = isinstance(result, np.ndarray) and result.dtype == np.float32
+    return result.astype(np.float64) if is_narrow else result

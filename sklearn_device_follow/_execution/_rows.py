@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import Array
+from .._arrays._devices import free_memory
 from .._arrays._errors import is_out_of_memory
+from .._arrays._operations import Array
 from .._arrays._placement import HOST
-from .._policy._decision import fallback
+from .._policy._facts import fallback
+from .._policy._gathering import describe
+from .._policy._memory import lack_of_memory
 from ._executor import run_on_host
-from ._shared import SharedX
+from ._shared import Selection, SharedX
 
 
 class Rows:
@@ -52,12 +55,26 @@ class Rows:
             np.arange(length)[np.ravel(part)]
             for length, part in zip(self.shape, keys, strict=False)
         )
-        try:
-            return self.shared.select(selection)
-        except Exception as error:
-            if not (is_out_of_memory(error) and self.shared.release()):
-                raise
-        return self.shared.select(selection)
+        for _ in range(2):
+            try:
+                return self.shared.select(selection)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+            if not self.shared.release():
+                break
+        return self._select_on_host(selection)
+
+    def _select_on_host(self, selection: Selection) -> Array:
+        source = self.shared
+        needed = describe(source.array, source.place).nbytes * len(selection[0])
+        reason = lack_of_memory(needed // len(self), free_memory(source.place))
+        return run_on_host(
+            self.user,
+            source.place,
+            fallback(*reason),
+            lambda: source.at(HOST)[np.ix_(*selection)],
+        )
 
 
 def _rows_of(array: Array, name: str, user: Any) -> Rows:

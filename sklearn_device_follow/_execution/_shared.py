@@ -4,22 +4,26 @@ A search hands each fit a fold: some rows of X. If a step needs its fold elsewhe
 whole X goes there once, and each fold is then gathered from that copy.
 """
 
+import hashlib
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import Array
+from .._arrays._devices import is_lazy, made_current
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import bring, move
+from .._arrays._operations import Array, copy_of, shape_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
+from .._kernels._batches import Batches
 from ..exceptions import DeviceTransferError
 
+_MAX_FOLDS = 100  # whose summaries are kept. Leave-one-out has one for each row.
 _MAX_INDEX_ARRAYS = 20  # the training and test rows of ten folds
 # Folds cross by themselves until they add up to this share of X's rows, so that a job
 # that needs only a few rows does not move them all.
@@ -57,11 +61,7 @@ class SharedX:
         self.array = array
         self.name = name
         self.place = locate(array)
-        self.shape: tuple[int, ...] = (
-            tuple(array.shape)
-            if self.place is HOST
-            else self.place._backend.shape(array)
-        )
+        self.shape = shape_of(array)
         self.test_folds_intact = test_folds_intact
         self.edited = edited
         self.token = uuid.uuid4().hex  # by which a worker knows it again
@@ -69,6 +69,7 @@ class SharedX:
         self._copies: dict[tuple[Placement, str | None], Array] = {}
         self._folds: dict[int, tuple[weakref.ref[Any], Selection]] = {}
         self._indices: dict[tuple[Placement, bytes], Array] = {}
+        self._summaries: dict[Hashable, dict[Hashable, Any]] = {}  # for each fold
         self._rows_sent = 0
         self._keeps_copies = True
         self._lock = threading.RLock()
@@ -114,9 +115,17 @@ class SharedX:
             return found[1]
         return None
 
-    def is_on_host(self) -> bool:
-        """Tell whether the values can be had on the host without a move."""
-        return self.place is HOST or (HOST, None) in self._copies
+    def has_copy_at(self, place: Placement) -> bool:
+        """Tell whether the values can be had in a place without a move."""
+        return self.place is place or (place, None) in self._copies
+
+    def summaries_of(self, selection: Selection) -> dict[Hashable, Any]:
+        """Return the dict in which all the fits on a fold keep what they summarise."""
+        key = tuple(hashlib.blake2b(part.tobytes()).digest() for part in selection)
+        with self._lock:
+            if key not in self._summaries and len(self._summaries) >= _MAX_FOLDS:
+                return {}
+            return self._summaries.setdefault(key, {})
 
     def forget(self, array: Any) -> None:
         """Stop relying on an array that a call may have written to."""
@@ -125,6 +134,7 @@ class SharedX:
             if array is self.array:
                 self._copies.clear()
                 self._folds.clear()
+                self._summaries.clear()
 
     def release(self) -> bool:
         """Give up the copies on devices for good. Tell whether there were any."""
@@ -139,6 +149,7 @@ class SharedX:
         """Drop all copies, whoever may still refer to this object."""
         self.release()
         self._copies.clear()
+        self._summaries.clear()
 
     def fold_at(
         self, selection: Selection, place: Placement, dtype: str | None
@@ -166,7 +177,7 @@ class SharedX:
             return None
         xp, result = place.xp, self.at(place, dtype)
         if not len(changed):  # the estimator may write to what it gets
-            return place._backend.copy(result)
+            return copy_of(result)
         columns = xp.arange(self.shape[1], device=place.device)
         for index in changed.tolist():
             column = edited[:, index : index + 1]
@@ -178,13 +189,13 @@ class SharedX:
 
     def _gather(self, whole: Array, selection: Selection) -> Array:
         place = locate(whole)
-        with place._backend.entered(place.device):
+        with made_current(place):
             for axis, indices in enumerate(selection):
                 whole = place.xp.take(whole, self._beside(indices, place), axis=axis)
         return whole
 
     def _beside(self, indices: Array, place: Placement) -> Array:
-        if place is HOST or place._backend.lazy:  # a graph is planned on the host
+        if place is HOST or is_lazy(place):  # a graph is planned on the host
             return indices
         narrow = indices.astype(np.min_scalar_type(-max(self.shape)))
         key = place, narrow.tobytes()
@@ -198,7 +209,8 @@ class SharedX:
 
 def can_share(X: Any) -> bool:
     """Tell whether X is dense, and has rows that could be gathered from a copy."""
-    return len(getattr(X, "shape", None) or ()) > 0 and not is_sparse(X)
+    has_rows = len(getattr(X, "shape", None) or ()) > 0
+    return has_rows and not (is_sparse(X) or isinstance(X, Batches))
 
 
 def fetch(
@@ -222,7 +234,7 @@ def fetch(
             else:
                 continue
         except Exception as error:
-            # Other rows may hold a value that cannot move, or be too many to fit.
+            # The whole X may be too large, or hold a bad value outside this fold.
             refused = isinstance(error, DeviceTransferError) and not is_final(error)
             if not (refused or is_out_of_memory(error)):
                 raise

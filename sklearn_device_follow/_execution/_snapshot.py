@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_of, backends_in_use
+from .._arrays._devices import is_immutable
 from .._arrays._errors import is_final, is_out_of_memory
-from .._arrays._placement import HOST
+from .._arrays._operations import guard_writes, is_array, save_randomness
+from .._arrays._placement import locate
 from .._policy._kinds import is_estimator
 from .._sklearn_compat.classes import is_learnt
 
@@ -74,18 +75,15 @@ class Snapshot:
 
     def add_arrays(self, values: Iterable[Any]) -> None:
         """Save the arrays among some values, which the attempt may write into."""
-        for value in values:
-            backend = backend_of(value)
-            if backend is HOST._backend:
-                if value.flags.writeable and value.dtype.kind in "biufc":
-                    self._arrays.append(value)
-            elif backend is not None:
+        for value in filter(is_array, values):
+            if not isinstance(value, np.ndarray) or (
+                value.flags.writeable and value.dtype.kind in "biufc"
+            ):
                 self._arrays.append(value)
 
     def add_global_randomness(self, every_library: bool) -> None:
         """Save the global generators. scikit-learn draws from NumPy's alone."""
-        for backend in backends_in_use() if every_library else [HOST._backend]:
-            self._undo.append(backend.save_randomness())
+        self._undo.append(save_randomness(every_library))
         if every_library:
             self._undo.append(functools.partial(random.setstate, random.getstate()))
 
@@ -124,8 +122,8 @@ class Snapshot:
             if isinstance(value, _ATOMS + _CODE) or id(value) in seen:
                 continue
             seen.add(id(value))
-            if backend := backend_of(value):
-                budget -= 0 if backend.immutable else _size(value)
+            if is_array(value):
+                budget -= 0 if is_immutable(locate(value)) else _size(value)
                 fits = not bounded or budget >= 0
                 self.add_arrays([value] if fits else [])
             else:
@@ -189,7 +187,7 @@ class Snapshot:
             duplicate = None
         if duplicate is None or holder is None:
             self._exact &= duplicate is value
-        else:  # after the holder's own undo, which runs later if it is listed earlier
+        else:  # undone last, so that restoring the holder does not overwrite it
             self._undo.insert(0, functools.partial(holder.__setitem__, key, duplicate))
 
     def add_iterator(self, holder: dict[Any, Any] | None, key: Any, value: Any) -> None:
@@ -201,17 +199,15 @@ class Snapshot:
         else:
             self._replays.append((holder, key, _Replay(value)))
 
-    def replayed(self, holder: dict[Any, Any]) -> list[Any]:
-        """Return the keys under which a dict has iterators that are being recorded."""
-        return [key for other, key, _ in self._replays if other is holder]
+    def replayed(self, holder: dict[Any, Any]) -> dict[Any, Any]:
+        """Return the iterators of a dict that are being recorded, for a copy of it."""
+        return {key: holder[key] for other, key, _ in self._replays if other is holder}
 
     def watching(self) -> ExitStack:
         """Return the block in which the attempt runs."""
         with ExitStack() as stack:
-            for backend in dict.fromkeys(map(backend_of, self._arrays)):
-                assert backend is not None
-                arrays = [a for a in self._arrays if backend_of(a) is backend]
-                guard = backend.guard_writes(arrays, copy=self._may_copy)
+            if self._arrays:
+                guard = guard_writes(self._arrays, copy=self._may_copy)
                 self._guards.append(stack.enter_context(guard))
             for holder, key, replay in self._replays:
                 holder[key] = replay.recording()

@@ -50,7 +50,10 @@ class Batches:
 
         return cls(locate(X), shape, str(dtype_of(X)), batch_size or shape[0], read)
 
+    def slices(self) -> list[slice]:
+        """Return the rows of each batch."""
+        n_rows, size = self.shape[0], self.batch_size
+        return [slice(i, min(i + size, n_rows)) for i in range(0, n_rows, size)]
+
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        for start in range(0, self.shape[0], self.batch_size):
-            rows = slice(start, min(start + self.batch_size, self.shape[0]))
-            yield rows, self.read(rows)
+        return ((rows, self.read(rows)) for rows in self.slices())

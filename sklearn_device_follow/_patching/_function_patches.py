@@ -11,14 +11,14 @@ import numpy as np
 from .._arrays._placement import HOST, locate
 from .._composition import _workflows as handlers
 from .._composition._entry import WRAPPED, is_wrapped, run
-from .._composition._pipelines import join_blocks
+from .._composition._unions import join_blocks
 from .._execution._call import Call, Method
-from .._execution._context import CONTEXT, SUSPENDED, is_following
+from .._execution._context import CONTEXT, SUSPENDED, interruptible, is_following
 from .._execution._nested import all_on_host, on_host
 from .._policy._kinds import is_estimator
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets
-from .._sklearn_compat.classes import outputs_frames
+from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.patch_targets import Function
 from ._descriptors import FunctionPatch, MethodPatch
 from ._methods import adopt
@@ -66,7 +66,8 @@ def _replacement(function: Function, handler: Handler, owner: Any = None) -> Fun
         if not applies:
             return function(*args, **kwargs)
         self_, rest = (None, args) if owner is None else (args[0], args[1:])
-        return run(handler, Call(method, self_, rest, kwargs, CONTEXT.get(), X_key))
+        call = Call(method, self_, rest, kwargs, CONTEXT.get(), X_key)
+        return interruptible(run, handler, call)
 
     return following
 

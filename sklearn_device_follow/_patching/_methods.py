@@ -45,7 +45,7 @@ def intercept(
     elif not traits.is_plain and traits.kind is not Kind.COMPUTES:
         for part in sub_estimators(estimator, ensembles=False):
             adopt(part)
-    return follow(method, estimator, traits, args, kwargs)
+    return follow(method, estimator, args, kwargs)
 
 
 def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:

@@ -9,6 +9,7 @@ import sklearn
 
 from .._arrays._errors import summary
 from .._composition import _workflows as handlers
+from .._execution._functions import run_function_of_X, run_metric
 from .._reversible import SharedPatch
 from .._sklearn_compat import patch_targets as targets
 from .._transfers._callers import warn_user
@@ -17,18 +18,16 @@ from . import _function_patches, _hashing, _methods
 Table = Mapping[str, Callable[[], AbstractContextManager[Any]]]
 
 _FUNCTIONS = {
-    **dict.fromkeys(targets.FUNCTIONS_OF_TARGETS, handlers.run_metric),
+    **dict.fromkeys(targets.FUNCTIONS_OF_TARGETS, run_metric),
     **{f"model_selection.{n}": handlers.run_workflow for n in targets.CROSS_VALIDATORS},
     **dict.fromkeys(targets.ROW_SELECTORS, handlers.run_selection),
     **dict.fromkeys(targets.INSPECTORS, handlers.run_inspection),
 }
 SKLEARN_PATCHES: Table = {
-    "the metrics": partial(
-        _function_patches.module_functions, "metrics", handlers.run_metric
-    ),
+    "the metrics": partial(_function_patches.module_functions, "metrics", run_metric),
     **{
         f"the functions of {path}": partial(
-            _function_patches.module_functions, path, handlers.run_function_of_X
+            _function_patches.module_functions, path, run_function_of_X
         )
         for path in targets.MODULES_OF_FUNCTIONS
     },

@@ -1,55 +1,138 @@
-"""The dtype in which a device computes."""
+"""The second half of the decision: the dtypes of a call, and the checks they need.
 
-import functools
-from collections.abc import Hashable
+Left to itself on a device, scikit-learn would compute integers in the library's default
+float, and stay in half precision. So we cast to the dtype that it would use on NumPy.
+"""
 
-from .._arrays._dtypes import DTYPES, dtype_on, in_numpy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _kernels
+from .._arrays._devices import is_immutable
+from .._arrays._dtypes import DTYPES, in_numpy
+from .._arrays._operations import dtype_of
 from .._arrays._placement import Placement
-from .._kernels._precision import Dtypes
-from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes
+from .._kernels._precision import Dtypes, dtypes_on
+from .._sklearn_compat import arithmetic as known
+from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes, Sensitivity
+from .._sklearn_compat.classes import FITS, TRANSFORMS
+from ._facts import Decision, Facts, Route
+from ._kinds import Kind, state_of, traits_of
+
+LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")  # which float32 may round
 
 
 def dtypes_for(
     arithmetic: Arithmetic, given: tuple[str | None, ...], place: Placement
 ) -> Dtypes:
-    """Return the dtypes that give NumPy's answer for data of the ``given`` dtypes.
-
-    Left to itself on a device, scikit-learn would compute integers in the library's
-    default float, and stay in half precision.
-    """
-    return _dtypes_for(arithmetic, given, place, place._backend.mode())
-
-
-@functools.cache
-def _dtypes_for(
-    arithmetic: Arithmetic, given: tuple[str, ...], place: Placement, mode: Hashable
-) -> Dtypes:
-    keeps = arithmetic.kept
-    if keeps is KeptDtypes.LABELS or not (given and set(given) <= set(DTYPES)):
+    """Return the dtypes that give NumPy's answer for data of the ``given`` dtypes."""
+    kept = arithmetic.kept
+    if kept is KeptDtypes.LABELS or not (given and set(given) <= set(DTYPES)):
         return Dtypes()
-    names = [in_numpy(name) for name in given]
+    names = [in_numpy(str(name)) for name in given]
     floats = [name for name in names if DTYPES[name].kind == "f"]
-    wanted = max(floats, key=lambda name: DTYPES[name].size, default="float64")
+    compute = max(floats, key=lambda name: DTYPES[name].size, default="float64")
     if (
-        keeps is KeptDtypes.FLOAT64
-        or (keeps is KeptDtypes.WIDE_FLOATS and set(names) != {"float32"})
-        or (keeps is KeptDtypes.WIDE_RESULTS and wanted == "float16")
+        kept is KeptDtypes.FLOAT64
+        or (kept is KeptDtypes.WIDE_FLOATS and set(names) != {"float32"})
+        or (kept is KeptDtypes.WIDE_RESULTS and compute == "float16")
     ):
-        wanted = "float64"
-    available = place._backend.dtypes(place.device)
-    result = dtype_on(available, names[0]) if keeps is KeptDtypes.RESULTS else None
-    if keeps is KeptDtypes.FLOAT_RESULTS and wanted == "float16":
-        wanted, result = "float32", dtype_on(available, wanted)
-    compute = dtype_on(available, wanted)
-    needs_float64 = wanted == "float64" or arithmetic.sums_in_float64
-    has_float64 = "float64" in available and (
-        compute == "float64" or not arithmetic.only_on_numpy
-    )
-    narrowed = needs_float64 and not has_float64
-    return Dtypes(compute, None if result == compute else result, narrowed)
+        compute = "float64"
+    result = names[0] if kept is KeptDtypes.RESULTS else None
+    if kept is KeptDtypes.FLOAT_RESULTS and compute == "float16":
+        compute, result = "float32", compute
+    sums = arithmetic.sums_in_float64, arithmetic.only_on_numpy
+    return dtypes_on(place, compute, result, *sums)
 
 
 def compute_dtype(dtype: str | None, place: Placement) -> str | None:
     """Return what most estimators cast X to for NumPy's answer, or None to leave it."""
     wanted = dtypes_for(Arithmetic(), (dtype,), place).compute
     return None if wanted == dtype else wanted
+
+
+def weights_of(estimator: Any) -> Any:
+    """Return the fitted array by which a model multiplies X, or None."""
+    state = state_of(estimator)
+    return next((state[name] for name in known.WEIGHTS if name in state), None)
+
+
+def with_dtypes(facts: Facts, decision: Decision) -> Decision:
+    """Add the dtypes and the checks of precision to a decision for a device."""
+    X, estimator, method = facts.X, facts.estimator, facts.method
+    traits, place = traits_of(type(estimator)), decision.place
+    is_sklearns = traits.kind is Kind.COMPUTES and not facts.third_party
+    if X is None or decision.route is Route.PARTS or not is_sklearns:
+        return decision
+    given = X.dtype or "float64"  # what scikit-learn makes of a list
+    if given not in DTYPES:
+        return decision
+    if decision.route is Route.KERNEL:
+        dtypes = _kernels.dtypes_for_kernel(estimator, method, given, place)
+        return decision._replace(dtypes=dtypes)
+
+    name = getattr(traits.sklearn_base, "__name__", "")
+    arithmetic = known.arithmetic_of(name, state_of(estimator), X.shape)
+    if method in known.FLOAT64_METHODS:
+        arithmetic = arithmetic._replace(kept=KeptDtypes.FLOAT64)
+    fits, transforms = method in FITS, method in TRANSFORMS
+    if not fits and (promoted := _promoted(estimator, given)):
+        is_cast = not known.multiplies_as_given(name, state_of(estimator))
+        dtypes = dtypes_for(arithmetic, (promoted,), place)
+        dtypes = dtypes if is_cast else dtypes_on(place, promoted)
+    else:
+        dtypes = dtypes_for(arithmetic, (given,), place)
+    if transforms and arithmetic.kept is KeptDtypes.FLOATS and is_immutable(place):
+        dtypes = dtypes._replace(result=dtypes.compute)  # as work in place would keep
+
+    check = None
+    if dtypes.narrowed and (transforms if name in known.STATELESS else fits):
+        check = arithmetic.sensitivity
+    elif dtypes.narrowed and not fits and given in LONG_INTEGERS:
+        check = Sensitivity.DIFFERENCES
+    # The logarithm of a probability of zero is infinite on NumPy too.
+    may_overflow = given != "float32" and method != "predict_log_proba"
+    return decision._replace(
+        dtypes=dtypes,
+        precision_check=check,
+        overflow_check=dtypes.narrowed and may_overflow,
+    )
+
+
+def _promoted(estimator: Any, given: str) -> str | None:
+    """Return the dtype in which NumPy multiplies X by a model's weights, if it has any.
+
+    Other libraries refuse to multiply float32 by float64, or by integers.
+    """
+    weights = dtype_of(weights_of(estimator))
+    if weights not in DTYPES:
+        return None
+    weights = in_numpy(str(weights))
+    if "coef_" not in state_of(estimator) and weights not in ("float32", "float64"):
+        weights = "float64"  # they are rows of X, as those were given
+    return np.result_type(weights, in_numpy(given)).name
+
+
+def with_function_dtypes(
+    name: str, arguments: Mapping[str, Any], given: tuple[str, ...], decision: Decision
+) -> Decision:
+    """Add the same to the decision for a function whose data have these dtypes."""
+    arithmetic = known.arithmetic_of(name, arguments, ())
+    dtypes = dtypes_for(arithmetic, given, decision.place)
+    return decision._replace(
+        dtypes=dtypes,
+        precision_check=arithmetic.sensitivity if dtypes.narrowed else None,
+        overflow_check=dtypes.narrowed,
+    )
+
+
+def output_dtype(facts: Facts, decision: Decision) -> str | None:
+    """Return the dtype that the floats of a call's output would have in NumPy."""
+    dtypes, given = decision.dtypes, facts.X.dtype if facts.X else None
+    if dtypes.in_numpy is not None:
+        return dtypes.result or dtypes.in_numpy
+    if given == "float64" or (dtypes.narrowed and given not in ("float32", "float16")):
+        return "float64"
+    return dtypes.result or dtypes.compute or given

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import Array
+from .._arrays._devices import dtypes_at
 from .._arrays._dtypes import DTYPES, holds
 from .._arrays._errors import Refusal
 from .._arrays._labels import labels_on_host
+from .._arrays._operations import Array, dtype_of
 from .._arrays._placement import HOST, Placement, locate
 
 
@@ -20,7 +21,7 @@ def fits_exactly(labels: Any, place: Placement) -> bool:
     """Tell whether a device can hold these NumPy labels without changing one."""
     if not is_dense_numeric(labels):
         return False
-    available = place._backend.dtypes(place.device)
+    available = dtypes_at(place)
     if any(holds(dtype, labels.dtype.name) for dtype in available):
         return True
     with np.errstate(all="ignore"):
@@ -37,9 +38,7 @@ def _usable_kinds(third_party: bool) -> str:
 def is_usable_on_device(y: Any, third_party: bool) -> bool:
     """Tell whether labels are on a device already, in a dtype that it computes with."""
     place = locate(y)
-    if place is HOST or not hasattr(y, "dtype"):
-        return False
-    dtype = DTYPES.get(place._backend.dtype_name(y.dtype))
+    dtype = None if place is HOST else DTYPES.get(dtype_of(y) or "")
     return dtype is not None and dtype.kind in _usable_kinds(third_party)
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import is_model
+from .._arrays._operations import is_model
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._sklearn_compat.classes import is_learnt
 from ._kinds import state_of, traits_of
@@ -39,6 +39,11 @@ def device_places(estimator: Any) -> list[Placement]:
             if place is not HOST and place not in places:
                 places.append(place)
     return places
+
+
+def has_device_arrays(estimator: Any) -> bool:
+    """Tell whether the fit info says that the fit left arrays on a device."""
+    return bool(state_of(estimator).get(FIT_INFO, {}).get("resident"))
 
 
 def record_fit(
@@ -76,6 +81,12 @@ def recorded_place(info: dict[str, Any]) -> Placement:
         return Placement(*info["place"])
     except (ImportError, ValueError):
         return HOST
+
+
+def former_device(estimator: Any) -> Placement | None:
+    """Return where a fit ran whose arrays ``fitted_attributes`` brought to the host."""
+    info = state_of(estimator).get(FIT_INFO)
+    return recorded_place(info) if info and info.get("parked") else None
 
 
 def fitted_device(

@@ -3,30 +3,53 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .. import _kernels
-from .._arrays._backends import backend_of
+import numpy as np
+
+from .._arrays._devices import free_memory, is_lazy
 from .._arrays._frames import library_of
+from .._arrays._move import move
+from .._arrays._nesting import first_leaf
+from .._arrays._operations import dtype_of, is_traced, layout_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
 from .._sklearn_compat.classes import COPY_FLAGS, FITS
+from ..exceptions import DeviceTransferError
 from ._codes import needs_codes
 from ._facts import Data, Facts
-from ._fit_info import FIT_INFO, fitted_device, recorded_place
+from ._fit_info import fitted_device, former_device
 from ._kinds import Kind, state_of, tags_of, traits_of
 
 
-def describe(
-    X: Any, place: Placement, on_host: bool = False, was_frame: bool = False
-) -> Data:
+def describe(X: Any, place: Placement) -> Data:
     """Return what can be known of X without reading its values."""
-    backend = backend_of(X)
-    if backend is not None:
-        dtype = backend.dtype_name(X.dtype)
-        shape = () if backend.lazy else tuple(X.shape)
-        return Data(place, dtype, shape, backend.is_sparse(X), was_frame, on_host)
-    frame = was_frame or bool(library_of(X))
-    shape = tuple(getattr(X, "shape", None) or ())
-    return Data(place, None, shape, is_sparse(X), frame, on_host)
+    source = locate(X)
+    shape = () if is_lazy(source) else tuple(getattr(X, "shape", None) or ())
+    dtype, frame = dtype_of(X), False
+    if dtype is None and library_of(X):
+        dtype, frame = _frame_dtype(X), True
+    elif isinstance(X, list | tuple):  # its first item speaks for the rest
+        dtype = dtype_of(first_leaf(X)[0])
+    return Data(
+        place,
+        dtype,
+        shape,
+        is_sparse(X),
+        frame,
+        arrived=source is place,
+        sharded=layout_of(X) is not None,
+        traced=is_traced(X),
+    )
+
+
+def _frame_dtype(frame: Any) -> str | None:
+    """Return the dtype of a frame as one array, judging by its first row."""
+    try:
+        if locate(frame) is not HOST:
+            return np.result_type(*np.ravel(frame.dtypes)).name
+        row: np.ndarray[Any, Any] = move(frame[:1], HOST, "X", warn=False)
+    except (AttributeError, DeviceTransferError, LookupError, TypeError):
+        return None
+    return row.dtype.name if row.dtype.kind in "biuf" else None
 
 
 def continues(estimator: Any, method: str) -> bool:
@@ -50,49 +73,38 @@ def facts_of(
     X: Data | None,
     y: Any,
     arguments: Mapping[str, Any],
+    later_steps: tuple[Any, ...] = (),
 ) -> Facts:
     """Return the facts of a call. ``arguments`` are all of its arguments but X."""
     traits, state = traits_of(type(estimator)), state_of(estimator)
-    origin, fits = X.place if X else None, method in FITS
-    fitted = None
+    origin = None if X is None else HOST if X.offloaded else X.place
+    fits, fitted, former = method in FITS, None, None
     if traits.kind is not Kind.FUNCTION and (not fits or continues(estimator, method)):
         fitted = fitted_device(estimator, third_party, origin)
-    on_device = origin is not None and origin is not HOST
-    follows_X = (
-        on_device
-        and not (fits or third_party)
-        and fitted in (HOST, None)
-        and _is_covered(estimator, method, arguments, fitted, origin)
-    )
-    info = state.get(FIT_INFO)
-    if info and info.get("parked") and on_device and not (follows_X or third_party):
-        fitted = recorded_place(info)  # its arrays go back there for this call
+        former = former_device(estimator)
+    if X and X.offloaded and (former or fitted not in (None, HOST)):
+        X = X._replace(place=HOST, offloaded=False)  # the user has chosen its device
 
+    device = fitted if fitted not in (None, HOST) else X.place if X else HOST
+    assert device is not None
     codes = False
-    place = fitted or origin or HOST
-    may_matter = place is not HOST and (not traits.is_sklearns or "cv" in state)
+    may_matter = device is not HOST and (not traits.is_sklearns or "cv" in state)
     if may_matter and tags_of(estimator).estimator_type == "classifier":
         if fits:
-            codes = needs_codes(y, place, third_party)
+            codes = needs_codes(y, device, third_party)
         else:  # its own methods may want even numeric labels on the device
             codes = third_party and "classes_" in state
-    writes = overwrites(estimator, arguments)
     return Facts(
-        estimator, method, owner, third_party, X, fitted, follows_X, codes, writes
+        estimator,
+        method,
+        owner,
+        third_party,
+        X,
+        arguments,
+        fitted,
+        former,
+        codes,
+        overwrites(estimator, arguments),
+        free_memory=None if device is HOST else free_memory(device),
+        later_steps=later_steps,
     )
-
-
-def _is_covered(
-    estimator: Any,
-    method: str,
-    arguments: Mapping[str, Any],
-    fitted: Placement | None,
-    origin: Any,
-) -> bool:
-    # With no fitted arrays, scikit-learn's own code serves wherever it can.
-    is_stateless = fitted is None and not origin._backend.immutable
-    if is_stateless and tags_of(estimator).array_api_support:
-        return False
-    if any(locate(value) is not HOST for key, value in arguments.items() if key != "y"):
-        return False
-    return _kernels.supports(estimator, method, arguments)

@@ -160,6 +160,18 @@ def is_estimator(value: Any) -> bool:
     return hasattr(type(value), "fit")
 
 
+def step_calls(pipeline: Any, method: str) -> list[tuple[str, Any, str]]:
+    """Return the name, estimator and method of each call that a pipeline makes."""
+    *earlier, last = pipeline.steps
+    calls: list[Any]
+    if method == "inverse_transform":
+        calls = [(*step, method) for step in reversed(pipeline.steps)]
+    else:
+        passes_on = "fit_transform" if method in classes.FITS else "transform"
+        calls = [*((*step, passes_on) for step in earlier), (*last, method)]
+    return [call for call in calls if is_estimator(call[1])]
+
+
 def sub_estimators(estimator: Any, ensembles: bool = True) -> Iterator[Any]:
     """Yield the estimators that one holds directly, alone or in lists of steps.
 

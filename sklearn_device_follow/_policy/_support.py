@@ -1,8 +1,9 @@
-"""Whether scikit-learn supports a method on a device, and what would make it."""
+"""Whether scikit-learn supports a method on a device, and if not, why."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._arrays._devices import is_immutable, is_lazy, missing_operations
 from .._arrays._placement import Placement
 from .._sklearn_compat import limits
 from .._sklearn_compat.classes import is_learnt, is_sklearns, parameter_choices
@@ -10,8 +11,7 @@ from ._kinds import Kind, state_of, traits_of, with_state
 from ._third_party import code_of
 
 NO_SUPPORT = "its tags declare no array API support"
-_NO_CODE = "scikit-learn has no device code"
-_ELSEWHERE = "Put it before the step that moves X, or choose another estimator."
+NO_CODE = "scikit-learn has no device code"
 
 
 def parameters_of(estimator: Any) -> dict[str, Any]:
@@ -53,20 +53,26 @@ def obstacle(
     place: Placement,
     shape: tuple[int, ...],
     ask_tags: bool = True,
-    parameters: dict[str, Any] | None = None,
 ) -> str | None:
     """Say why one of scikit-learn's methods cannot run on a device, if it cannot."""
-    backend = place._backend
-    if ask_tags:
-        parameters = parameters or parameters_of(estimator)
-        if not _tags_allow(estimator, parameters):
-            return NO_SUPPORT
-    if backend.lazy:
+    if ask_tags and not _tags_allow(estimator, parameters_of(estimator)):
+        return NO_SUPPORT
+    if is_lazy(place):
         # Its code counts on writes through views, and would give wrong values. Needed
         # until https://github.com/scikit-learn/scikit-learn/issues/26724 is settled.
         return "scikit-learn does not support lazy arrays"
-    found = needs(estimator, method, parameters or state_of(estimator), shape)
+    found = needs(estimator, method, state_of(estimator), shape)
     return _unmet(found, place)
+
+
+def only_the_library_hinders(
+    estimator: Any, method: str, shape: tuple[int, ...]
+) -> bool:
+    """Tell whether a method runs on a device that has all of the array API."""
+    found = needs(estimator, method, state_of(estimator), shape)
+    return (
+        _tags_allow(estimator, parameters_of(estimator)) and limits.NUMPY not in found
+    )
 
 
 def function_obstacle(
@@ -74,49 +80,28 @@ def function_obstacle(
 ) -> str | None:
     """Say why one of scikit-learn's functions cannot run on a device, if it cannot."""
     reason = _unmet(limits.function_needs(name, arguments), place)
-    return f"{reason} for these arguments" if reason is _NO_CODE else reason
+    return f"{reason} for these arguments" if reason is NO_CODE else reason
 
 
 def _unmet(found: Iterable[str], place: Placement) -> str | None:
-    backend = place._backend
     for need in found:
         if need == limits.NUMPY:
-            return _NO_CODE
-        if need == limits.WRITES and backend.immutable:
-            return f"scikit-learn assigns into arrays, which {backend.name} forbids"
-        if need in backend.missing_operations(place.device):
+            return NO_CODE
+        if need == limits.WRITES and is_immutable(place):
+            return f"scikit-learn assigns into arrays, which {place.namespace} forbids"
+        if need in missing_operations(place):
             return f"it needs {need}, which this device lacks"
     return None
 
 
-def advice(
-    estimator: Any, method: str, place: Placement, shape: tuple[int, ...], reason: str
-) -> tuple[str, str]:
-    """Return the reason for an obstacle in full, and how to get round it."""
+def other_solvers(estimator: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each parameter and value that computes the same model in another way."""
     parameters = parameters_of(estimator)
     base = traits_of(type(estimator)).sklearn_base or type(estimator)
     for name, choices in parameter_choices(base).items():
-        working = []
         for choice in choices if name in parameters else ():
-            changed = {**parameters, name: choice}
-            works = obstacle(estimator, method, place, shape, True, changed) is None
-            if works and limits.is_consistent(base.__name__, changed):
-                working.append(_spelt(name, choice))
-        if working:
-            if reason in (NO_SUPPORT, _NO_CODE):
-                reason += f" for {_spelt(name, parameters[name])}"
-            return reason, f"Use {' or '.join(working)}."
-    if reason is _NO_CODE:
-        return f"{reason} for these parameters", _ELSEWHERE
-    if reason is NO_SUPPORT:
-        return reason, _ELSEWHERE
-    backend = place._backend
-    other = "library, such as torch" if backend.lazy or backend.immutable else "device"
-    return reason, f"Put it before the step that moves X, or use another {other}."
-
-
-def _spelt(name: str, value: Any) -> str:
-    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value!r:.40}"
+            if limits.keeps_the_model(base.__name__, parameters, name, choice):
+                yield name, choice
 
 
 def stays_on_host(estimator: Any) -> bool:

@@ -5,8 +5,6 @@ Classes are matched by name, so that asking about one imports none.
 
 from typing import Any
 
-import sklearn
-
 FITS = frozenset({"fit", "partial_fit", "fit_transform", "fit_predict", "fit_resample"})
 TRANSFORMS = frozenset(
     {"transform", "fit_transform", "inverse_transform", "fit_resample"}
@@ -21,6 +19,8 @@ PREDICTIONS = frozenset(
         "score_samples",
     }
 )
+# Each row of the result of these may depend on one row of X alone.
+ROW_WISE = (PREDICTIONS | TRANSFORMS | {"kneighbors", "mahalanobis"}) - FITS
 # Methods that use the fitted arrays, or an array that is not called X.
 METHODS_WITHOUT_X = frozenset(
     {
@@ -116,29 +116,6 @@ def is_learnt(name: str) -> bool:
 def is_selector(estimator: Any) -> bool:
     """Tell a feature selector, which uses y if it gets one, whatever its tags say."""
     return hasattr(estimator, "get_support")
-
-
-def outputs_frames(estimator: Any) -> bool:
-    """Tell whether ``set_output`` or the config asks a transformer for data frames."""
-    own = getattr(estimator, "_sklearn_output_config", {})
-    kind = own.get("transform") or sklearn.get_config()["transform_output"]
-    return kind != "default" and all(
-        hasattr(estimator, name) for name in ("transform", "get_feature_names_out")
-    )
-
-
-def outputs_sparse(estimator: Any, is_sparse: bool) -> bool:
-    """Foretell whether a transformer's output is sparse, given whether its input is."""
-    state = getattr(estimator, "__dict__", {})
-    names = {base.__name__ for base in type(estimator).__mro__}
-    if names & {"CountVectorizer", "FeatureHasher", "HashingVectorizer"}:
-        return True
-    if "KBinsDiscretizer" in names:
-        return bool(state.get("encode") == "onehot")
-    if "sparse_output" in state or "DictVectorizer" in names:
-        return bool(state.get("sparse_output", state.get("sparse")))
-    # What projects X gives dense output. What scales or selects columns keeps its kind.
-    return is_sparse and "ClassNamePrefixFeaturesOutMixin" not in names
 
 
 def parameter_choices(cls: type) -> dict[str, list[Any]]:

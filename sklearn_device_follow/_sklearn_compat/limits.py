@@ -8,6 +8,7 @@ new scikit-learn makes needless is noticed.
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import sklearn
 
 from .classes import FITS
@@ -113,6 +114,15 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
     "StandardScaler": (Limit(WRITES, when=lambda p, _: p["with_std"]),),
 }
 
+# These choose how a model is computed, and not which model it is.
+_SOLVER_PARAMETERS = ("gcv_mode", "order", "solver", "svd_solver")
+
+# On a device, the fits of these take the steps that they take on NumPy. Others choose
+# another solver there, or leave attributes of other types.
+SAME_ON_DEVICE = frozenset(
+    {"GaussianMixture", "LogisticRegression", "Nystroem", "PoissonRegressor"}
+)
+
 # These methods look labels up in a way that fails for booleans.
 NO_BOOLEANS = frozenset(
     {
@@ -212,14 +222,19 @@ def function_needs(name: str, arguments: Mapping[str, Any]) -> Iterator[str]:
         yield WRITES
 
 
-def is_consistent(name: str, parameters: Mapping[str, Any]) -> bool:
-    """Tell whether a class accepts these parameters together, as far as we advise."""
-    if name == "LogisticRegression" and parameters["solver"] not in (
-        "saga",
-        "liblinear",
-    ):
+def keeps_the_model(
+    name: str, parameters: Mapping[str, Any], parameter: str, value: Any
+) -> bool:
+    """Tell whether a class gives the same model with another value of a parameter."""
+    if parameter not in _SOLVER_PARAMETERS or value == parameters[parameter]:
+        return False
+    if name.startswith("LogisticRegression"):  # liblinear penalises the intercept too
+        ratios = parameters.get("l1_ratio") or parameters.get("l1_ratios")
         has_l1 = parameters.get("penalty") in ("l1", "elasticnet")
-        return not (has_l1 or parameters.get("l1_ratio"))
-    if name == "LinearDiscriminantAnalysis" and parameters["solver"] == "svd":
-        return parameters["shrinkage"] is parameters["covariance_estimator"] is None
-    return True
+        has_l1 |= not isinstance(ratios, str) and bool(np.any(ratios))
+        return not has_l1 and "liblinear" not in (value, parameters["solver"])
+    if name == "PCA":  # the other two approximate, or restrict n_components
+        return value in ("full", "covariance_eigh")
+    if name.startswith("Ridge") and parameter == "solver":
+        return value in ("svd", "cholesky") and not parameters["positive"]
+    return name != "LinearDiscriminantAnalysis"  # whose solvers transform differently

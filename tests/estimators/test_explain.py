@@ -143,7 +143,7 @@ def test_a_search_has_a_row_for_each_outcome(device1):
     assert places(report) == [("moveto", device1), ("ridge", device1), ("ridge", HOST)]
     assert not report[0].remedy
     search.estimator = make_pipeline(SimpleImputer(), TO_DEVICE, Ridge())
-    assert "put the search after MoveTo" in sdf.explain(search, X, y)[1].remedy
+    assert "each fold" in sdf.explain(search, X, y)[1].reason
 
 
 def test_sparse_output_is_foreseen(device1):
@@ -189,12 +189,14 @@ def test_a_pipeline_that_holds_itself_is_refused():
 
 
 def test_a_report_shows_names_as_text():
-    report = sdf.explain(Pipeline([("m", TO_DEVICE), ("<b>", Lasso())]), X, y)
+    step = LogisticRegression(solver="saga")
+    report = sdf.explain(Pipeline([("m", TO_DEVICE), ("<b>", step)]), X, y)
     assert "<b>" in repr(report)
     assert "<b>" not in report._repr_html_()
     assert report._repr_html_().count("&lt;b&gt;") == 2  # its row, and its remedy
     frame = report.to_frame()
     fields = ["step", "method", "placement", "reason", "remedy", "seconds", "nbytes"]
+    fields += ["batches", "peak_memory"]
     assert (list(frame), frame["step"].tolist()) == (fields, ["m", "<b>"])
     assert type(report[1:]) is sdf.Report
 

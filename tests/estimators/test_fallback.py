@@ -141,18 +141,28 @@ def test_an_in_place_step_is_not_applied_twice(X_device):
     assert_same(model.transform(X_device), StandardScaler().fit_transform(X))
 
 
-@pytest.mark.parametrize(
-    "error", [MemoryError(), RuntimeError("CUDA out of memory."), KeyboardInterrupt()]
-)
-def test_out_of_memory_and_interrupts_are_never_retried(error, X_device):
+def test_an_interrupt_is_never_retried(X_device):
+    class Stopped(Spoiler):
+        attempts, error = 0, KeyboardInterrupt()
+
+    with sdf.record_transfers() as log, pytest.raises(KeyboardInterrupt):
+        Stopped().fit(X_device, y)
+    assert Stopped.attempts == 1
+    assert not matrices(log)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("CUDA out of memory.")])
+def test_lack_of_memory_is_a_fallback(error, X_device):
     class Hungry(Spoiler):
         attempts = 0
 
     Hungry.error = error
-    with sdf.record_transfers() as log, pytest.raises(type(error)):
+    with (
+        sdf.config_context(host_fallback="warn"),
+        pytest.warns(sdf.HostFallbackWarning, match="Hungry .* ran out of memory"),
+    ):
         Hungry().fit(X_device, y)
     assert Hungry.attempts == 1
-    assert not matrices(log)
 
 
 def test_a_known_failure_is_not_tried_for_each_fold(X_device):

@@ -7,13 +7,14 @@ import numpy as np
 from ..._arrays._containers import read_container
 from ..._arrays._errors import Refusal
 from ..._arrays._frames import library_of
+from ..._arrays._operations import copy_of, has_graph
 from ..._arrays._placement import HOST, locate
 from ..._policy._facts import Decision
 from ..._policy._kinds import Kind, Traits, tags_of
 from ..._policy._third_party import code_of
 from ..._sklearn_compat.classes import is_selector
 from .._call import Call
-from .._gradients import detached, has_graph
+from .._gradients import detached
 from .._nested import placed
 from ._label_codes import Labels
 
@@ -51,7 +52,7 @@ def arguments_at(
     if call.fits:  # fitted arrays would keep the graph alive, and could not be copied
         return {name: detached(value, overwrites) for name, value in values.items()}
     if overwrites and has_graph(X):
-        values[call.X_key] = place._backend.copy(X)
+        values[call.X_key] = copy_of(X)
     return values
 
 

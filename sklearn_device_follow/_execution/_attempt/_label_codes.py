@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..._arrays._backends import Array
+from ..._arrays._devices import nearest_dtype
 from ..._arrays._labels import encode, labels_on_host
 from ..._arrays._move import bring, move
+from ..._arrays._operations import Array, astype
 from ..._arrays._placement import HOST, Placement, locate
 from ..._policy._codes import fits_exactly, is_usable_on_device, representation
 from ..._policy._kinds import learnt_state, state_of
@@ -34,7 +35,7 @@ class Labels:
         place: Placement,
         mode: str | None,
         may_encode: bool = True,
-        unasked: bool = False,
+        last_resort: bool = False,
     ) -> None:
         self.call = call
         self.place = place
@@ -42,7 +43,7 @@ class Labels:
         self.classes: Array | None = None
         self._third_party = call.method.third_party
         self._may_encode = may_encode
-        self._unasked = unasked  # third-party code will see codes as a last resort
+        self._last_resort = last_resort  # third-party code did not ask for codes
         self._dtype: Any = None
         if mode is not None:
             self.classes = labels_on_host(call.estimator.classes_, "classes_")
@@ -50,7 +51,7 @@ class Labels:
             self._check_harmless(self.classes)
 
     def _check_harmless(self, classes: Array) -> None:
-        at_risk = self._unasked and self.mode == "codes"
+        at_risk = self._last_resort and self.mode == "codes"
         if at_risk and names_a_label(self.call.estimator, classes.tolist()):
             raise ValueError("it spells out a label, so codes would mislead it")
 
@@ -116,7 +117,7 @@ class Labels:
         if self.mode == "values" and not is_count:
             return {"classes_": move(classes, place, "classes_")}
         found = {"classes_": place.xp.arange(count, device=place.device)}
-        if self._unasked and self.mode == "codes":  # it may have kept y itself
+        if self._last_resort and self.mode == "codes":  # it may have kept y itself
             for name, value in learnt_state(estimator).items():
                 if name == "classes_" or not _is_host_vector(value):
                     continue
@@ -178,7 +179,9 @@ class Labels:
         if self.mode == "codes":
             return labels_at(classes, predictions, output)
         if output is not HOST:
-            return predictions
+            is_plain = not self._third_party and classes.dtype.kind in "if"
+            dtype = nearest_dtype(self.place, classes.dtype.name) if is_plain else None
+            return astype(predictions, dtype)
         labels = bring(predictions, HOST, "predictions")
         narrowed = labels.dtype.kind == classes.dtype.kind
         return labels.astype(classes.dtype, copy=False) if narrowed else labels

@@ -1,0 +1,202 @@
+"""Run and plan a ``MoveTo`` step, which moves X when and as the next step needs it."""
+
+from functools import partial
+from typing import Any
+
+from .._arrays._devices import compiles_shapes, free_memory, has_float64
+from .._arrays._dtypes import NUMPY
+from .._arrays._frames import library_of
+from .._arrays._move import move
+from .._arrays._placement import HOST, Placement, locate
+from .._execution._attempt._batching import next_step_reads_batches
+from .._execution._call import Call
+from .._execution._context import CONTEXT
+from .._execution._executor import move_if_room, run_on_host
+from .._execution._handoffs import Handoff
+from .._execution._lazy import lazy_copy
+from .._execution._shared import fetch
+from .._policy._codes import is_dense_numeric
+from .._policy._decision import decide_move
+from .._policy._facts import Data, Decision
+from .._policy._fit_info import has_device_arrays
+from .._policy._gathering import describe
+from .._policy._kinds import Kind, state_of, step_calls, traits_of
+from .._policy._memory import padded_rows
+from .._sklearn_compat.outputs import outputs_frames
+from ._plan import (
+    Plan,
+    Surroundings,
+    Variants,
+    as_given,
+    distinct,
+    host_throughout,
+    plan,
+    planned_kind,
+    planner,
+    step_for,
+)
+
+_FOR_EACH_FOLD = "it moves each fold there, since the steps before it differ for each"
+
+
+def run_mover(call: Call) -> Any:
+    """Run a method of a MoveTo step, which comes back to ``send`` for its move."""
+    return call.run(call.values, call.context())
+
+
+def narrows(step: Any, X: Data) -> bool:
+    """Tell whether a step makes float32 of float64 for no reason but its device."""
+    place, _ = step._destination(X.place)
+    is_wide = X.dtype == "float64" or (X.dtype is None and X.place is HOST)
+    return is_wide and step.dtype is None and not (has_float64(place) or step._narrowed)
+
+
+def is_narrowing_followed(step: Any) -> bool:
+    """Tell whether the steps after this one know that its float32 is for float64."""
+    call = _call_of(step)
+    return call is not None and call.narrowed
+
+
+def _call_of(step: Any) -> Call | None:
+    context = CONTEXT.get()
+    return context.call if context and context.estimator is step else None
+
+
+def send(step: Any, X: Any) -> Any:
+    """Do a MoveTo step's move, or leave it to the next step."""
+    call = _call_of(step)
+    if call is not None and call.X is not X:  # a subclass has changed it
+        call = None
+    data = (call.data() if call else None) or describe(X, locate(X))
+    place, dtype = step._destination(data.place)
+    decision = _decide(step, data)
+    if call is not None:
+        call.decision = decision
+    if decision.fallback:
+        to_host = partial(move, X, HOST, "X", dtype)
+        return run_on_host(type(step), place, decision, to_host)
+    if call is None:
+        return move(X, place, "X", dtype, densify=step.densify)
+
+    state, handoff, result = call.pipeline, None, None
+    is_narrowed = narrows(step, data)
+    is_array_like = not (data.sparse or isinstance(X, list | tuple))
+    if state is not None and is_array_like and place not in (HOST, locate(X)):
+        moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
+        result, handoff = _put_off(call, moved, dtype, decision)
+
+    def move_to(place: Placement) -> Any:
+        if not is_array_like:
+            return move(X, place, "X", dtype, densify=step.densify)
+        return move(call.X_at(place, dtype), place, "X")
+
+    if handoff is None:
+        result = move_if_room(type(step), place, data.nbytes, move_to)
+        if is_narrowed and is_array_like and locate(result) is place:
+            handoff = Handoff(place, original=X if locate(X) is HOST else None)
+    if state is not None:
+        state.hand_off(result, handoff)
+        state.narrowed = is_narrowed or (state.narrowed and state.joins)
+    return result
+
+
+def _decide(step: Any, X: Data) -> Decision:
+    place, dtype = step._destination(X.place)
+    X = X._replace(dtype=dtype or X.dtype)
+    free = None if place is HOST else free_memory(place)
+    return decide_move(X, place, step.densify, free)
+
+
+def _put_off(
+    call: Call, X: Data, dtype: str | None, decision: Decision
+) -> tuple[Any, Handoff | None]:
+    """Return what to give the next step in place of the whole X on the device.
+
+    That is X in batches, or X on the host. The handoff is None if neither is better.
+    """
+    state, place = call.pipeline, X.place
+    later = state.calls_after(call.estimator) if state and state.defers else None
+    if not later or (dtype and dtype not in NUMPY):
+        return None, None
+    _, step, method = later[0]
+    if library_of(call.X) and _wants_frame(step, method, call.fits) and not dtype:
+        return call.X, Handoff(place)
+
+    # A search keeps the summaries of a fold, so only its first fit need read it.
+    summaries = call.summaries() if call.fits else None
+    n_rows = X.shape[0] if X.is_matrix else 0
+    pads = compiles_shapes(place) and not call.fits and padded_rows(n_rows) != n_rows
+    if X.is_matrix and (decision.streams or pads or summaries is not None):
+        size, key = decision.batch_size or n_rows, (place, dtype)
+        if next_step_reads_batches(call, X._replace(batch_size=size)):
+            lazy = lazy_copy(
+                call.X,
+                X,
+                size,
+                streams=decision.streams,
+                X_at=partial(call.X_at, dtype=dtype),
+                cache=None if summaries is None else summaries.setdefault(key, {}),
+                cast=dtype,
+            )
+            return lazy, Handoff(place)
+
+    y = call.values.get(call.y_key)
+    if not (decision.streams or _starts_on_host(step, method, X, y, call.fits)):
+        return None, None
+    waiting = move(call.X_at(HOST, dtype), HOST, "X")
+    if not is_dense_numeric(waiting):
+        return None, None
+    # A search that shares X may have it on the device, or do well to put it there.
+    again = partial(fetch, call.shared, call.X, place, "X", dtype, call.fits)
+    return waiting, Handoff(place, recompute=again if call.shared else None)
+
+
+def _first_step(estimator: Any, method: str) -> tuple[Any, str]:
+    """Return the estimator that gets X first, looking into pipelines."""
+    while traits_of(type(estimator)).kind is Kind.PIPELINE and estimator.memory is None:
+        if not (calls := step_calls(estimator, method)):
+            break
+        _, estimator, method = calls[0]
+    return estimator, method
+
+
+def _wants_frame(step: Any, method: str, fits: bool) -> bool:
+    """Tell whether a step needs the names and the index of a frame."""
+    step, _ = _first_step(step, method)
+    has_names = not fits and "feature_names_in_" in state_of(step)
+    return has_names or outputs_frames(step)
+
+
+def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool:
+    """Tell whether a step would bring a device X to the host before any use."""
+    step, method = _first_step(step, method)
+    if not fits and has_device_arrays(step):  # the usual case, told quickly
+        return False
+    if not hasattr(step, method) and method != "fit_transform":
+        return False
+    if planned_kind(step, method) in (Kind.UNION, Kind.PIPELINE, Kind.MOVER):
+        return False
+    return host_throughout(plan(step, method, (X,), Surroundings(y))) is not None
+
+
+@planner(Kind.MOVER)
+def _plan_mover(step: Any, method: str, X: Variants, around: Surroundings) -> Plan:
+    X, decisions, outputs = as_given(X), [], []
+    for x in X:
+        decision, dtype = _decide(step, x), step._destination(x.place)[1]
+        if around.preprocessed and x.place is HOST and decision.place is not HOST:
+            decision = decision._replace(reason=_FOR_EACH_FOLD)
+        decisions.append(decision)
+        outputs.append(
+            Data(
+                decision.place,
+                dtype or x.dtype,
+                x.shape,
+                x.sparse and not step.densify,
+                x.frame,
+                arrived=x.arrived and x.place is decision.place,
+                batch_size=decision.batch_size,
+            )
+        )
+    yield step_for(step, method, X, decisions, around)
+    return distinct(outputs)

@@ -1,0 +1,158 @@
+"""Run and plan a FeatureUnion or a ColumnTransformer, and join its branches."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._arrays._devices import dtypes_at, exact_arithmetic, has_float64, made_current
+from .._arrays._dtypes import DTYPES, in_numpy
+from .._arrays._errors import is_final, is_out_of_memory
+from .._arrays._move import move
+from .._arrays._operations import Array, astype, is_array
+from .._arrays._placement import HOST, Placement, locate
+from .._config import setting
+from .._execution._attempt._batching import next_decision
+from .._execution._call import Call
+from .._execution._context import CONTEXT, CallContext
+from .._execution._executor import move_if_room, run_on_host
+from .._execution._handoffs import Handoff, PipelineState
+from .._execution._nested import all_on_host, on_host
+from .._execution._outputs import move_output, move_transformed, widened
+from .._policy._facts import Data
+from .._policy._gathering import describe
+from .._policy._kinds import Kind, is_estimator, state_of
+from .._policy._offload import as_offloaded
+from .._policy._routing import WANTS_FRAME
+from .._sklearn_compat.classes import FITS
+from .._sklearn_compat.outputs import outputs_frames
+from .._sklearn_compat.patch_targets import Function
+from .._sklearn_compat.unions import branches_of, is_sparse_enough, one_hot_width
+from ..exceptions import DeviceTransferError
+from ._plan import Plan, Surroundings, Variants, as_given, distinct, plan, planner
+
+
+def run_union(call: Call) -> Any:
+    """Run a union. Each branch takes X from where it is. See also ``join_blocks``."""
+    call.stack_lists()
+    union, place, data = call.estimator, call.origin or HOST, call.data()
+    if data is None or locate(call.X) is place:
+        return _run_branches(call, call.X)
+    if data.frame and outputs_frames(union):
+        call.decision = WANTS_FRAME
+        run = lambda: _run_branches(call, call.X)  # noqa: E731
+        return run_on_host(type(union), place, WANTS_FRAME, run)
+    return _run_branches(call, move_if_room(type(union), place, data.nbytes, call.X_at))
+
+
+def _run_branches(call: Call, X: Any) -> Any:
+    place, state = locate(X), PipelineState(False, call.pipeline)
+    state.narrowed, state.joins = call.narrowed, _may_join_on_device(call)
+    # Selecting the columns of a device array needs dispatch.
+    context = call.context(pipeline=state, dispatch="user" if place is HOST else True)
+    with call.sharing(X, context), made_current(place):
+        result = call.run(call.with_X(X), context)
+    if call.pipeline is not None:
+        call.pipeline.narrowed |= state.narrowed
+    handoff = state.handoff_for(result)
+    return move_transformed(call, result, handoff) if handoff else result
+
+
+def _may_join_on_device(call: Call) -> bool:
+    """Tell whether offloaded branches should leave their output for the next step."""
+    union, shape = call.estimator, getattr(call.X, "shape", ())
+    if call.origin is not HOST or setting("offload_to") is None or not call.transforms:
+        return False
+    if outputs_frames(union) or state_of(union).get("transformer_weights"):
+        return False
+    output = as_offloaded(Data(HOST, "float64", shape))._replace(arrived=True)
+    decision = next_decision(call, output) if output.offloaded else None
+    return decision is not None and decision.place is not HOST
+
+
+def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any:
+    """Put the outputs of a union's branches side by side, wherever they are."""
+    context = CONTEXT.get()
+    as_on_host = CallContext(context, dispatch="user")
+    if all_on_host(Xs):
+        with as_on_host:
+            return join(union, Xs, **kwargs)
+    state = (context and context.pipeline) or PipelineState(False)
+    on_device = [block for block in Xs if locate(block) is not HOST]
+    place = locate(on_device[0])
+    is_offloaded = all(map(state.handoff_for, on_device))
+    # A ColumnTransformer makes its sparse blocks dense if they are a small part.
+    is_dense = not state_of(union).get("sparse_output_", True)
+    blocks = [b.toarray() if is_dense and scipy.sparse.issparse(b) else b for b in Xs]
+    data = [describe(block, place) for block in blocks]
+    usable = (len(d.shape) == 2 and d.dtype in DTYPES and not d.sparse for d in data)
+    if all(usable) and not outputs_frames(union):
+        dtype = np.result_type(*(in_numpy(str(d.dtype)) for d in data)).name
+        if (joined := _side_by_side(blocks, place, dtype)) is not None:
+            state.narrowed |= dtype == "float64" and not has_float64(place)
+            if is_offloaded:
+                state.hand_off(joined, Handoff(HOST))
+            return joined
+    blocks = [on_host(block, "X") for block in Xs]
+    if state.narrowed:
+        blocks = [b if b is x else widened(b) for b, x in zip(blocks, Xs, strict=True)]
+    with as_on_host:
+        result = join(union, blocks, **kwargs)
+    if is_offloaded or not is_array(result):
+        return result
+    return move_output(result, place, "X", subject=type(union))
+
+
+def _side_by_side(blocks: list[Any], place: Placement, dtype: str) -> Array | None:
+    """Join blocks in NumPy's dtype, unless the device would round them or is full."""
+    with made_current(place), exact_arithmetic(place):
+        try:
+            if dtype in dtypes_at(place):
+                blocks = [astype(move(block, place, "X"), dtype) for block in blocks]
+            else:
+                blocks = [move(block, place, "X", dtype) for block in blocks]
+            return place.xp.concat(blocks, axis=1)
+        except Exception as error:
+            is_refused = isinstance(error, DeviceTransferError) and not is_final(error)
+            if is_refused or is_out_of_memory(error):
+                return None
+            raise
+
+
+@planner(Kind.UNION)
+def _plan_union(union: Any, method: str, X: Variants, around: Surroundings) -> Plan:
+    given = as_given(X)[0]._replace(on_host=False)
+    if "transformer_list" not in state_of(union):
+        method = "fit_transform" if method in FITS else "transform"
+    here = around._replace(name=None, later_steps=(), preprocessed=around.in_folds)
+    outputs: list[Variants] = []
+    entries = 0  # in each row of the output
+    for branch, width, values in branches_of(union, given.shape, around.values):
+        X = (given._replace(shape=(*given.shape[:1], width)) if width else given,)
+        if values is not None:
+            X = (X[0]._replace(dtype=describe(values, HOST).dtype),)
+        if is_estimator(branch):
+            X = as_given(
+                (yield from plan(branch, method, X, here._replace(values=values)))
+            )
+        if (known := one_hot_width(branch, values)) is not None:
+            X = (X[0]._replace(shape=(*given.shape[:1], known)),)
+        entries += (width or 1) if X[0].sparse else X[0].shape[-1] if X[0].shape else 1
+        outputs.append(X)
+    extremes = [[v[0] for v in outputs], [v[-1] for v in outputs]]
+    return distinct(_joined(union, given, blocks, entries) for blocks in extremes)
+
+
+def _joined(union: Any, X: Data, blocks: list[Data], entries: int) -> Data:
+    """Return what a union makes of the outputs of its branches."""
+    width = sum(block.shape[-1] for block in blocks if block.shape)
+    sparse = any(b.sparse for b in blocks) and is_sparse_enough(union, entries, width)
+    frame = outputs_frames(union)
+    places = itertools.chain([X.place], (block.place for block in blocks))
+    place = (
+        HOST if sparse or frame else next((p for p in places if p is not HOST), HOST)
+    )
+    dtype = "float32" if all(b.dtype == "float32" for b in blocks) else "float64"
+    shape = (*X.shape[:1], width) if X.shape else ()
+    return Data(place, dtype, shape, sparse, frame, arrived=place is HOST)

@@ -1,0 +1,229 @@
+"""Run the method that was called, with its arguments and its model in one place."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.utils.validation import check_is_fitted
+
+from ... import _kernels
+from ..._arrays._devices import exact_arithmetic
+from ..._arrays._frames import library_of
+from ..._arrays._placement import HOST
+from ..._config import setting
+from ..._policy._codes import representation
+from ..._policy._facts import Decision, Facts
+from ..._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
+from ..._policy._gathering import continues
+from ..._policy._kinds import Kind, state_of, tags_of, traits_of, with_state
+from ..._policy._support import parameters_of
+from ..._sklearn_compat.runtime import drop_namespace
+from .._call import Call
+from .._nested import all_on_host, device_arrays, on_host
+from .._snapshot import Snapshot
+from ._arguments import arguments_at
+from ._casts import cast_arguments, run_with_checks, weights_in
+from ._fitted import (
+    NAMES,
+    as_if_fitted_on_host,
+    bring_arrays_to_host,
+    feature_names,
+    model_at,
+    save_estimator,
+    take_over,
+)
+from ._label_codes import Labels
+
+
+def run_method(call: Call, facts: Facts, decision: Decision, snapshot: Snapshot) -> Any:
+    """Run the estimator's own method in the place that was decided."""
+    place, third_party = decision.place, facts.third_party
+    has_no_state = not (call.fits or facts.fitted_device)
+    if has_no_state and place is not HOST and not third_party:
+        check_is_fitted(call.estimator)  # with dispatch on, some forget to
+    if place is not HOST or snapshot.keeps_input:
+        save_estimator(facts, decision, snapshot, call.fits)
+    estimator = model_at(facts, place)
+    if (call.fits or facts.method == "sparsify") and estimator is not call.estimator:
+        snapshot.add_attributes(state_of(call.estimator))  # in case X is refused
+        take_over(call.estimator, estimator)
+        estimator = call.estimator
+
+    labels = _labels(call, estimator, decision)
+    traits = traits_of(type(estimator))
+    values = arguments_at(call, decision, traits, labels, facts.overwrites)
+    if snapshot.keeps_input:
+        if facts.overwrites or not decision.known or place is HOST:
+            snapshot.add_arrays(values.values())
+            snapshot.add_arrays(device_arrays(values.values()))
+        for name, value in values.items():
+            snapshot.add_iterator(call.values, name, value)
+    attempt = _Attempt(call, facts, decision, snapshot, values, labels)
+    return attempt.fit(estimator) if call.fits else attempt.use(estimator)
+
+
+def _labels(call: Call, estimator: Any, decision: Decision) -> Labels | None:
+    """Return the labels of a classifier's call, unless they need nothing of us."""
+    place, third_party, mode = decision.place, call.method.third_party, None
+    uses_fit = not call.fits or continues(estimator, call.method.name)
+    if uses_fit and (info := fit_info_of(estimator)) is not None:
+        mode = own_settings(estimator, info)[0] if third_party else info["labels"]
+    last_resort = decision.codes and decision.last_resort
+    if last_resort and not call.fits and mode is None:
+        mode = representation(estimator.classes_, place, third_party)
+    if place is HOST and mode != "codes":  # one that learnt codes needs them anywhere
+        return None
+    if call.fits and tags_of(estimator).estimator_type == "classifier":
+        may_encode = decision.codes or not third_party or mode == "codes"
+        kept = mode if call.method.name == "partial_fit" else None
+        return Labels(call, place, kept, may_encode, last_resort)
+    return Labels(call, place, mode, last_resort=last_resort) if mode else None
+
+
+class _Attempt:
+    """A method whose arguments are in place."""
+
+    def __init__(
+        self,
+        call: Call,
+        facts: Facts,
+        decision: Decision,
+        snapshot: Snapshot,
+        values: dict[str, Any],
+        labels: Labels | None,
+    ) -> None:
+        self.call, self.facts, self.decision = call, facts, decision
+        self.snapshot, self.values, self.labels = snapshot, values, labels
+        self.traits = traits_of(type(call.estimator))
+        self.is_sklearns = not facts.third_party and self.traits.kind is Kind.COMPUTES
+        self.on_device = decision.place is not HOST
+
+    def use(self, estimator: Any) -> Any:
+        """Run a method that leaves the model as it is, such as ``predict``."""
+        call, changes = self.call, self._changes(estimator)
+        hides_names = self._hides_names() and feature_names(call) is not None
+        if self.is_sklearns and self.on_device:
+            changes.update(weights_in(estimator, self.decision))
+        if changes or hides_names:  # on a copy, since other threads may be predicting
+            estimator = with_state(estimator, {**vars(estimator), **changes})
+        if hides_names:
+            del vars(estimator)[NAMES]
+        before = dict(state_of(estimator))
+        result = self._run(estimator)
+        if estimator is not call.estimator:
+            for name, value in vars(estimator).items():
+                if name not in before or before[name] is not value:
+                    state_of(call.estimator)[name] = value  # a cache or a counter, say
+        if self.labels is not None and call.method.name == "predict":
+            return self.labels.decode(result)
+        return call.estimator if result is estimator else result
+
+    def fit(self, estimator: Any) -> Any:
+        """Run a fit, and record where it ran."""
+        call, labels, changes = self.call, self.labels, self._changes(estimator)
+        _kernels.forget(estimator)
+        names = feature_names(call) if self._hides_names() else None
+        # Another thread must not see a half-fitted model, with codes for its labels.
+        is_copied = self.is_sklearns and self.on_device
+        worker = with_state(estimator, vars(estimator)) if is_copied else estimator
+        state = state_of(worker)
+        before = {name: state[name] for name in changes}
+        if not (self.facts.third_party and continues(worker, call.method.name)):
+            state.pop(FIT_INFO, None)  # or else its call of super() will want it
+        if names is not None:
+            state.pop(NAMES, None)
+        state.update(changes)
+        try:
+            result = self._run(worker)
+        except BaseException:
+            state.update(before)
+            raise
+        state.update({k: v for k, v in before.items() if k != "classes_"})
+        if names is not None:
+            state[NAMES] = names
+        if self.on_device:
+            drop_namespace(worker)
+        if labels is not None and call.method.name == "fit_predict":
+            result = labels.decode(result)
+        self._record(worker, labels.restore_classes(worker) if labels else None)
+        if is_copied:
+            take_over(estimator, worker)
+        return estimator if result is worker else result
+
+    def _hides_names(self) -> bool:
+        """Tell whether the method gets an array in place of the caller's frame."""
+        call = self.call
+        is_converted = self.values.get(call.X_key) is not call.X
+        return call.is_batch or (is_converted and bool(library_of(call.X)))
+
+    def _changes(self, estimator: Any) -> dict[str, Any]:
+        """Return the attributes that must differ for the length of the call."""
+        call, labels, changes = self.call, self.labels, {}
+        if call.fits and self.is_sklearns and not self.on_device:  # KMeans(init=X[:3])
+            for name, value in parameters_of(estimator).items():
+                if not all_on_host((value,)):
+                    changes[name] = on_host(value, name)
+        if labels is None:
+            return changes
+        if labels.classes is not None and "classes_" in state_of(estimator):
+            if call.method.name == "partial_fit" or not call.fits:
+                changes.update(labels.fitted_labels(estimator))
+        elif continues(estimator, call.method.name) and not call.method.third_party:
+            info = fit_info_of(estimator)  # a warm start compares with the old classes
+            if info and info["labels"]:
+                earlier = Labels(call, self.decision.place, info["labels"])
+                changes.update(earlier.fitted_labels(estimator))
+        return changes
+
+    def _run(self, estimator: Any) -> Any:
+        call, decision, values = self.call, self.decision, self.values
+        is_checked = self.is_sklearns and self.on_device and call.origin is not None
+        X = values.get(call.X_key)
+        if is_checked:
+            cast_arguments(call, decision, values)
+        context = call.context(
+            estimator,
+            suspended=self.is_sklearns and not self.traits.has_sub_estimators,
+            dispatch=True if decision.dispatch and self.on_device else "user",
+        )
+        if not self.is_sklearns:  # it may write to X before it passes X on
+            context.shared = ()
+        with self.snapshot.watching() as stack:
+            self._enter_modes(stack, estimator)
+            values.update(self.snapshot.replayed(call.values))
+            state_of(estimator).update(self.snapshot.replayed(state_of(call.estimator)))
+            if is_checked:
+                return run_with_checks(call, decision, values, X, context)
+            return call.run(values, context)
+
+    def _enter_modes(self, stack: ExitStack, estimator: Any) -> None:
+        if self.on_device:
+            # scikit-learn silences its harmless 0/0 on NumPy alone, and some devices
+            # are NumPy underneath.
+            stack.enter_context(np.errstate(all="ignore"))
+            if self.is_sklearns:  # a network of the user's may want its autocast
+                stack.enter_context(exact_arithmetic(self.decision.place))
+            if self.facts.X and self.facts.X.traced:
+                stack.enter_context(config_context(assume_finite=True))
+        if self.labels is not None and self.labels.mode == "codes":
+            stack.enter_context(self.labels.parameters_translated(estimator))
+
+    def _record(self, estimator: Any, mode: str | None) -> None:
+        """Leave the fit info. A fit of scikit-learn's on the host needs none."""
+        call, decision, state = self.call, self.decision, state_of(estimator)
+        if call.method.third_party:
+            inner = state.pop(FIT_INFO, None)  # from its call of super().fit
+            inherited = inner["labels"] if inner and self.traits.sklearn_base else mode
+            if mode or (call.origin is not HOST and tags_of(estimator).requires_fit):
+                labels = "codes" if mode == "codes" else inherited
+                own = mode, decision.dispatch
+                record_fit(estimator, decision.place, labels, own=own)
+            elif inner is not None:
+                state[FIT_INFO] = inner
+        elif mode or (self.on_device and tags_of(estimator).requires_fit):
+            record_fit(estimator, decision.place, mode)
+        if self.on_device and self.facts.X and self.facts.X.offloaded:
+            as_if_fitted_on_host(estimator, decision.overflow_check)
+        elif setting("fitted_attributes") == "host" and not call.is_inner:
+            bring_arrays_to_host(estimator)

@@ -1,0 +1,109 @@
+"""Fit from a summary of X, which the device computes. The host solves."""
+
+from typing import Any
+
+import joblib
+import numpy as np
+
+from ... import _kernels
+from ..._arrays._devices import has_float64
+from ..._arrays._placement import HOST, Placement
+from ..._config import setting
+from ..._kernels._fits import Fit, find_fit
+from ..._kernels._precision import PrecisionError, require_precision
+from ..._policy._facts import Decision, Facts
+from ..._policy._fit_info import FIT_INFO
+from ..._policy._kinds import learnt_state, state_of, tags_of, with_state
+from ..._policy._support import parameters_of
+from ..._sklearn_compat.arithmetic import Sensitivity
+from .._call import Call
+from .._lazy import LazyX
+from .._nested import hosted
+from .._relocation import relocated
+from .._snapshot import Snapshot
+from ._batching import batches_of
+from ._fitted import (
+    NAMES,
+    as_if_fitted_on_host,
+    bring_arrays_to_host,
+    feature_names,
+    model_at,
+    save_estimator,
+    take_over,
+)
+from ._kernel import kernel_modes
+
+_MOST_ROWS_CHECKED = 1000
+
+
+def fit_from_summary(
+    call: Call, facts: Facts, decision: Decision, snapshot: Snapshot
+) -> Any:
+    """Fit the estimator, and leave its arrays where the decision says."""
+    assert facts.X is not None
+    estimator, place = call.estimator, decision.place
+    fit = find_fit(estimator, facts.method, facts.X.shape, facts.arguments)
+    assert isinstance(fit, Fit)
+    names, arguments = feature_names(call), hosted(facts.arguments)
+    save_estimator(facts, decision, snapshot, fits=True)
+    worker = with_state(estimator, vars(model_at(facts, HOST)))
+    state = state_of(worker)
+    parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
+    state.update(parameters)
+    for name in FIT_INFO, NAMES:
+        state.pop(name, None)
+
+    X = batches_of(call, facts, decision)
+    with snapshot.watching(), kernel_modes(place, dispatch=False):
+        state.update(snapshot.replayed(state_of(estimator)))  # such as the folds of cv
+        result = fit.run(worker, X, **arguments)
+    state.update(parameters)
+    if names is not None:
+        state[NAMES] = names
+    if call.pipeline is not None and call.summaries() is not None:
+        with kernel_modes(place, dispatch=False):
+            call.pipeline.last_fit = estimator, joblib.hash(worker)
+
+    # A subclass's own fit may go on to use what super().fit leaves on the device.
+    wants_host = setting("fitted_attributes") == "host" and not call.is_inner
+    if facts.X.offloaded:
+        as_if_fitted_on_host(worker, narrowed=False)
+    elif wants_host:
+        bring_arrays_to_host(worker)
+    elif decision.leaves_arrays and _is_accurate_there(worker, X, arguments, decision):
+        worker = _with_arrays_at(worker, place)
+    _kernels.forget(estimator)
+    take_over(estimator, worker)
+    return estimator if facts.method in ("fit", "partial_fit") else result
+
+
+def _is_accurate_there(
+    estimator: Any, X: LazyX, arguments: dict[str, Any], decision: Decision
+) -> bool:
+    """Tell whether the model would keep its accuracy in the device's floats."""
+    loss = decision.precision_check
+    if loss is None:
+        return True
+    y = arguments.get("y")
+    is_regressor = tags_of(estimator).estimator_type == "regressor"
+    key, parameters = ("is accurate", loss), state_of(estimator)
+    try:
+        if is_regressor:
+            require_precision(
+                {"y": ([np.asarray(y, float)], Sensitivity.CENTRES)}, parameters
+            )
+        if not X.cache.get(key):
+            rows = slice(0, min(X.shape[0], X.batch_size, _MOST_ROWS_CHECKED))
+            require_precision({"X": ([X.read(rows)], loss)}, parameters)
+    except PrecisionError:
+        return False
+    X.cache[key] = True
+    return True
+
+
+def _with_arrays_at(estimator: Any, place: Placement) -> Any:
+    if not has_float64(place):  # `move` would warn of rounding, as it does for data
+        for name, value in learnt_state(estimator).items():
+            if getattr(value, "dtype", None) == np.float64 and name != "classes_":
+                state_of(estimator)[name] = value.astype(np.float32)
+    return relocated(estimator, place, share=True)

@@ -1,0 +1,301 @@
+"""The first half of the decision: the place and the route of a method, and why."""
+
+from typing import Any
+
+from .. import _kernels
+from .._arrays._devices import host_operations, is_immutable, is_lazy
+from .._arrays._placement import HOST, Placement, locate
+from .._kernels._fits import Fit, find_fit
+from .._sklearn_compat import classes, limits
+from .._sklearn_compat.classes import FITS, TRANSFORMS
+from .._sklearn_compat.outputs import outputs_frames
+from ._facts import Decision, Facts, Route, fallback
+from ._fit_info import fit_info_of, own_settings
+from ._kinds import (
+    Kind,
+    is_third_party,
+    owner_of,
+    state_of,
+    tags_of,
+    traits_of,
+    with_state,
+)
+from ._registry import Declaration, declaration_for
+from ._support import (
+    NO_CODE,
+    NO_SUPPORT,
+    needs,
+    obstacle,
+    only_the_library_hinders,
+    other_solvers,
+    parameters_of,
+)
+from ._third_party import code_of, is_users_function
+
+ON_HOST = Decision(HOST, "X is on the host")
+SUPPORTED = "scikit-learn supports it on this device"
+_FITTED_ON_HOST = Decision(HOST, "it was fitted on the host")
+WANTS_FRAME = fallback(
+    "set_output asks it for a data frame, which lives on the host",
+    'Use set_output(transform="default") for the steps after MoveTo.',
+)
+
+
+def choose_route(facts: Facts, advise: bool = True) -> Decision:
+    """Choose where a method runs and what is run. ``advise`` looks for a remedy."""
+    estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
+    origin = X.place if X else HOST
+    declared = declaration_for(type(estimator), facts.owner)
+    needs_host = declared is not None and declared.runs_on == "host"
+    if not needs_host and _is_only_parts(facts):
+        return Decision(origin, "it calls its other methods", route=Route.PARTS)
+    if not needs_host and (decision := _by_kernel(facts)):
+        return decision
+    if facts.former_device and origin is not HOST and not facts.third_party:
+        fitted = facts.former_device  # its arrays go back there for this call
+    if fitted is HOST and facts.method in FITS and not needs_host:
+        return _by_summary(facts, origin) or _left_on_host(origin)
+    place = fitted or origin
+    if place is HOST:
+        return _left_on_host(origin)
+    if needs_host:
+        return fallback("it is registered as needing the host")
+    is_unknown = facts.third_party or traits_of(type(estimator)).kind is Kind.FUNCTION
+    if X and X.sparse and not (is_unknown and X.place is place):
+        remedy = "Make X dense, as MoveTo(densify=True) does, if it fits in memory."
+        return fallback("X is sparse", remedy)
+    if _wants_frame(facts):
+        return WANTS_FRAME
+    if is_unknown:
+        if X and X.offloaded and fitted is None:
+            return Decision(
+                HOST, "its code is not scikit-learn's, and expects host data"
+            )
+        return _third_partys_route(facts, place, declared)
+    decision = _by_summary(facts, place) or sklearns_own_route(facts, place)
+    return _with_remedy(facts, place, decision) if advise else decision
+
+
+def _left_on_host(origin: Placement) -> Decision:
+    return ON_HOST if origin is HOST else _FITTED_ON_HOST
+
+
+def _is_only_parts(facts: Facts) -> bool:
+    """Tell whether a mixin's method should leave it to the methods that it calls."""
+    parts = classes.MIXIN_PARTS.get(facts.owner.__name__)
+    if parts is None or facts.third_party:
+        return False
+    cls = type(facts.estimator)
+    return facts.method == "score" or any(
+        is_third_party(owner_of(cls, part)) for part in parts
+    )
+
+
+def _wants_frame(facts: Facts) -> bool:
+    """Tell whether a step must get the frame that a MoveTo was given."""
+    X, method = facts.X, facts.method
+    return bool(
+        X
+        and X.frame
+        and not X.offloaded
+        and (method in TRANSFORMS or method in FITS)
+        and outputs_frames(facts.estimator)
+        and (method in FITS or hasattr(facts.estimator, "feature_names_in_"))
+    )
+
+
+def _by_kernel(facts: Facts) -> Decision | None:
+    """Apply a fitted model beside X with our array code, if that covers the call."""
+    estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
+    if facts.third_party or facts.method in FITS or X is None or X.place is HOST:
+        return None
+    if X.sparse or X.is_complex or is_lazy(X.place) or _wants_frame(facts):
+        return None
+    if fitted not in (HOST, None):
+        return None
+    # With no fitted arrays, scikit-learn's own code serves wherever it can.
+    is_stateless = fitted is None and not (is_immutable(X.place) or X.offloaded)
+    if is_stateless and not X.traced and tags_of(estimator).array_api_support:
+        return None
+    others = (value for name, value in facts.arguments.items() if name != "y")
+    if any(locate(value) is not HOST for value in others):
+        return None
+    if not _kernels.supports(estimator, facts.method, facts.arguments):
+        return None
+    if X.on_host:
+        return Decision(HOST, "the model and X are both on the host")
+    return Decision(X.place, "the fitted model follows X", route=Route.KERNEL)
+
+
+def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
+    X = facts.X
+    if facts.third_party or X is None or not X.is_matrix or X.traced:
+        return None
+    if place is HOST or is_lazy(place) or facts.method not in FITS:
+        return None
+    return find_fit(facts.estimator, method, X.shape, facts.arguments)
+
+
+def _by_summary(facts: Facts, place: Placement) -> Decision | None:
+    """Fit from what the device has summarised of X, if that covers the call."""
+    method, reason = facts.method, "X is summarised there, and the host solves"
+    if isinstance(_find_fit(facts, method, place), Fit):
+        # The arrays go where scikit-learn's own code for devices would leave them.
+        leaves_arrays = facts.fitted_device is place or (
+            facts.fitted_device is None
+            and not (facts.X and facts.X.offloaded)
+            and sklearns_own_route(facts, place).place is place
+        )
+        return Decision(place, reason, route=Route.SUMMARY, leaves_arrays=leaves_arrays)
+    shape = facts.X.shape if facts.X else None
+    is_fit_and_use = method == "fit_predict" or (
+        method == "fit_transform"
+        and (
+            facts.owner.__name__ in classes.MIXIN_PARTS
+            or _kernels.transform_equals_fit_transform(facts.estimator, shape)
+        )
+    )
+    if is_fit_and_use and isinstance(_find_fit(facts, "fit", place), Fit):
+        return Decision(place, reason, route=Route.PARTS)
+    return None
+
+
+def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
+    """Run scikit-learn's own code on the device, if it supports that."""
+    estimator, method, X = facts.estimator, facts.method, facts.X
+    traits, shape = traits_of(type(estimator)), X.shape if X else ()
+    if method == "sparsify":
+        return fallback("sparse coefficients live on the host")
+    if X and X.is_complex:  # for scikit-learn to refuse as it does NumPy's
+        return Decision(HOST, "X is complex")
+    # A model's arrays get to a device only by a fit or a move that supports it there.
+    # But in a subclass, they may be the subclass's own.
+    is_fitted_there = (facts.fitted_device or facts.former_device) is not None and (
+        traits.is_sklearns
+        or (
+            facts.owner.__name__ in classes.LINEAR_BASES
+            and locate(state_of(estimator).get("coef_")) is place
+        )
+    )
+    declared = traits.is_sklearns and declaration_for(type(estimator), facts.owner)
+    if not declared:
+        reason = obstacle(estimator, method, place, shape, ask_tags=not is_fitted_there)
+        if reason is not None:
+            return _for_obstacle(facts, place, shape, reason)
+    if X and X.offloaded and (reason := _why_not_offloaded(facts, place)):
+        return Decision(HOST, reason)
+    if facts.needs_codes and (reader := _label_reader(estimator)):
+        return fallback(
+            f"the device would need codes for the labels, which {reader} would see",
+            "Use integer labels.",
+        )
+    name = getattr(traits.sklearn_base, "__name__", "")
+    if X and X.dtype == "bool" and (name, method) in limits.NO_BOOLEANS:
+        return fallback("scikit-learn has no device code for booleans", "Use integers.")
+    reason = SUPPORTED
+    if slow := host_operations(place):
+        needed = needs(estimator, method, state_of(estimator), shape)
+        for need in slow.intersection(needed):
+            reason += f", though {place.namespace} computes its {need} on the CPU"
+    return Decision(place, reason)
+
+
+def _why_not_offloaded(facts: Facts, place: Placement) -> str | None:
+    """Say how scikit-learn's code for devices would differ from that for NumPy."""
+    name = getattr(traits_of(type(facts.estimator)).sklearn_base, "__name__", "")
+    if name in limits.SAME_ON_DEVICE and facts.method in FITS:
+        is_frame = facts.method in TRANSFORMS and outputs_frames(facts.estimator)
+        if not is_frame and traits_of(type(facts.estimator)).is_sklearns:
+            return None
+    return "scikit-learn's code for devices would not leave the same attributes"
+
+
+def _for_obstacle(
+    facts: Facts, place: Placement, shape: tuple[int, ...], reason: str
+) -> Decision:
+    estimator, method = facts.estimator, facts.method
+    if method not in FITS and facts.fitted_device is None:
+        if tags_of(estimator).requires_fit and not fit_info_of(estimator):
+            return _FITTED_ON_HOST  # or not fitted, as the host will say
+    elif (
+        method == "fit_transform"
+        and facts.owner.__name__ in classes.MIXIN_PARTS
+        and obstacle(estimator, "fit", place, shape) is None
+    ):
+        return Decision(place, "only its transform is limited", route=Route.PARTS)
+    return fallback(reason)
+
+
+def _with_remedy(facts: Facts, place: Placement, decision: Decision) -> Decision:
+    """Say what would put a call on the device and keep its model, if anything."""
+    if decision.place is not HOST or decision.remedy or decision is _FITTED_ON_HOST:
+        return decision
+    estimator, reason = facts.estimator, decision.reason
+    parameters = parameters_of(estimator)
+    working: dict[str, list[str]] = {}
+    for name, value in other_solvers(estimator):
+        other = with_state(estimator, {**state_of(estimator), name: value})
+        if choose_route(facts._replace(estimator=other), False).place is place:
+            working.setdefault(name, []).append(f'{name}="{value}"')
+    for name, choices in working.items():
+        if reason in (NO_SUPPORT, NO_CODE):
+            reason += f' for {name}="{parameters[name]}"'
+        return decision._replace(reason=reason, remedy=f"Use {' or '.join(choices)}.")
+    if isinstance(uncovered := _find_fit(facts, "fit", place), str):
+        reason = f"{uncovered}, and {reason}"
+    elif reason is NO_CODE:
+        reason += " for these parameters"
+    shape, remedy = facts.X.shape if facts.X else (), ""
+    if decision.fallback and only_the_library_hinders(estimator, facts.method, shape):
+        is_library = is_lazy(place) or is_immutable(place)
+        remedy = "Use torch or CuPy." if is_library else ""
+    return decision._replace(reason=reason, remedy=remedy)
+
+
+def _label_reader(estimator: Any) -> str | None:
+    """Name any third-party code that scikit-learn's fit would show its labels to."""
+    cls = type(estimator)
+    if not traits_of(cls).is_sklearns and (method := code_of(cls).label_override):
+        return f"{cls.__name__}.{method}"
+    state = state_of(estimator)
+    if is_users_function(state.get("scoring")):
+        return "its scorer"
+    cv = state.get("cv")
+    if hasattr(cv, "get_n_splits") and not classes.is_sklearns(type(cv)):
+        return "its splitter"
+    return None
+
+
+def _third_partys_route(
+    facts: Facts, place: Placement, declared: Declaration | None
+) -> Decision:
+    estimator = facts.estimator
+    if traits_of(type(estimator)).kind is Kind.FUNCTION:
+        if state_of(estimator).get("func") is None:
+            return Decision(place, "it passes X on")
+        return Decision(
+            place,
+            "its function is tried where X is, and run on the host if that fails",
+            known=False,
+        )
+    if declared is not None:
+        codes = declared.labels == "codes"
+        return Decision(place, "it is registered as running on devices", codes=codes)
+    code, tagged = code_of(type(estimator)), tags_of(estimator).array_api_support
+    if tagged and code.sets_support_tag:
+        return Decision(place, "its tags declare array API support")
+    # With dispatch on, scikit-learn's checks would pass a tensor on to code that counts
+    # on them to give it NumPy. So only code that shows it expects one gets dispatch.
+    dispatch = code.uses_array_api or (tagged and not code.counts_on_numpy)
+    if facts.fitted_device is not None and (info := fit_info_of(estimator)):
+        dispatch = own_settings(estimator, info)[1]
+    name = facts.owner.__name__
+    return Decision(
+        place,
+        f"{name} declares nothing, so it is tried where X is, and run on the host if "
+        "that fails",
+        f'Declare where it runs: register_estimator({name}, runs_on="host"), or '
+        'runs_on="device".',
+        dispatch=dispatch,
+        known=False,
+    )
