@@ -64,6 +64,26 @@ def layout_of(value: Any) -> Any:
     return None if backend is None else backend.layout_of(value)
 
 
+def take_rows(array: Array, rows: Array) -> Array:
+    """Return ``array[rows]``, for indices of any shape."""
+    return locate(array)._backend.take_rows(array, rows)
+
+
+def take_in_rows(array: Array, columns: Array) -> Array:
+    """Return each row's own choice of columns, none of which is negative."""
+    return locate(array)._backend.take_in_rows(array, columns)
+
+
+def manhattan_distances(X: Array, Y: Array) -> Array | None:
+    """Return those between all rows, if the library has a function for it."""
+    return locate(X)._backend.manhattan_distances(X, Y)
+
+
+def sum_by_label(values: Array, labels: Array, n_labels: int) -> Array:
+    """Add up the rows that have each label, in the same order at each call."""
+    return locate(values)._backend.sum_by_label(values, labels, n_labels)
+
+
 def smallest(array: Array, k: int) -> Array:
     """Return the columns of the k smallest values of each row, in any order."""
     return locate(array)._backend.smallest(array, k)

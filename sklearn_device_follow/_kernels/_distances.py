@@ -6,19 +6,32 @@ error is known not to matter. The other distances come from the differences ``x 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays._dtypes import DTYPES
-from .._arrays._operations import Array, has_values, replicated
-from .._arrays._placement import locate
-from ._math import eps_of, gather, in_chunks, rows_that_fit, squared_norms
+from .._arrays._move import move
+from .._arrays._operations import (
+    Array,
+    astype,
+    detach,
+    dtype_of,
+    has_values,
+    manhattan_distances,
+    replicated,
+    take_rows,
+)
+from .._arrays._placement import HOST, locate
+from ._math import eps_of, in_chunks, rows_that_fit, squared_norms
 from ._precision import Dtypes, PrecisionError
 from ._upload import Split
 
 # A squared distance below this share of |x|² + |y|² has lost over two digits.
 _CANCELLATION = 1e-2
+# Moving the origin takes a second copy, which pays if the mean is this share of |y|².
+_OFFSET = 0.9
 
 
 class Points(NamedTuple):
@@ -44,17 +57,28 @@ class Points(NamedTuple):
 
 
 def prepare_points(rows: Any, dtypes: Dtypes) -> Points:
-    """Prepare NumPy rows."""
+    """Prepare rows, in NumPy or on a device."""
+    if locate(rows) is not HOST:
+        return _points_on_device(astype(replicated(rows), dtypes.compute))
     require_range(max(float(rows.max()), -float(rows.min())), str(dtypes.compute))
     mean = rows.mean(axis=0, dtype=np.float64)
     squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
-    # Shifting takes a second copy, which pays only if the mean outweighs the spread.
-    if not mean @ mean > 0.9 * squares.mean():
+    if not mean @ mean > _OFFSET * squares.mean():
         return Points(Split.of(rows, dtypes), None, squares)
     origin = mean.astype(dtypes.compute)
     shifted = rows - origin
     squares = np.einsum("ij,ij->i", shifted, shifted, dtype=np.float64)
     return Points(Split.of(rows, dtypes), origin, squares)
+
+
+def _points_on_device(rows: Array) -> Points:
+    xp = locate(rows).xp
+    points = Points(Split(rows, None), None, xp.linalg.vector_norm(rows, axis=1) ** 2)
+    mean = xp.mean(rows, axis=0)
+    sizes = [xp.max(rows), -xp.min(rows), mean @ mean, xp.mean(points.squared_norms)]
+    high, low, offset, total = move(xp.stack(sizes), HOST, "scale of X").tolist()
+    require_range(max(high, low), str(dtype_of(rows)))
+    return points.seen_from(xp, mean) if offset > _OFFSET * total else points
 
 
 def require_range(largest: float, dtype: str) -> None:
@@ -75,6 +99,10 @@ def _reduced(xp: Any, offsets: Array, manhattan: bool) -> Array:
 
 def from_differences(xp: Any, X: Array, rows: Split, manhattan: bool) -> Array:
     """Return all Manhattan or squared Euclidean distances, the slow and exact way."""
+    if manhattan and rows.low is None and has_values(X):
+        distances = manhattan_distances(X, rows.high)
+        if distances is not None:
+            return distances
     n_points, n_features = rows.high.shape
     # Half of the memory is left for what the caller does with the distances.
     width = 2 * (2 if rows.low is None else 3) * n_features
@@ -95,8 +123,37 @@ def to_chosen(
     xp: Any, X: Array, rows: Split, chosen: Array, manhattan: bool = False
 ) -> Array:
     """Return exact distances from each row of X to its own choice of points."""
-    picked = rows.map(lambda part: gather(xp, part, chosen))
+    picked = rows.map(lambda part: take_rows(part, chosen))
     return _reduced(xp, picked.subtracted_from(X[:, None, :]), manhattan)
+
+
+def lower_bounds(
+    xp: Any, points: Points, manhattan: bool
+) -> Callable[[Array], tuple[Array, Any]]:
+    """Return a quick way to bound the distance from rows to each point.
+
+    It gives a matrix, and a column to add to it. Euclidean distances are squared.
+    """
+    share = 1 - product_error(points.exact.high)
+    if manhattan:
+        high, low = points.exact
+        rounding = 0.0 if low is None else xp.sum(xp.abs(low), axis=1)
+
+        def by_differences(X: Array) -> tuple[Array, float]:
+            bounds = from_differences(xp, detach(X), Split(high, None), manhattan)
+            bounds *= share
+            return bounds if low is None else bounds - rounding, 0.0
+
+        return by_differences
+    Y, point_terms = points.shifted(), share * points.squared_norms
+
+    def by_products(X: Array) -> tuple[Array, Array]:
+        shifted = points.shift(detach(X))
+        bounds = (-2 * shifted) @ Y.T
+        bounds += point_terms
+        return bounds, share * squared_norms(xp, shifted)[:, None]
+
+    return by_products
 
 
 def squared_distances(xp: Any, X: Array, points: Points) -> Array:

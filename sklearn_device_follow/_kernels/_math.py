@@ -1,20 +1,35 @@
 """Arithmetic that several families share."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays._devices import compiles_shapes, nearest_dtype, shares_host_memory
+from .._arrays._devices import (
+    compiles_shapes,
+    free_memory,
+    nearest_dtype,
+    shares_host_memory,
+)
 from .._arrays._dtypes import DTYPES
-from .._arrays._operations import Array, astype, dtype_of, has_values, replicated
-from .._arrays._placement import locate
+from .._arrays._move import move
+from .._arrays._operations import (
+    Array,
+    astype,
+    dtype_of,
+    has_values,
+    replicated,
+    take_rows,
+)
+from .._arrays._placement import HOST, locate
 from .._sklearn_compat.runtime import thread_config
 from ._precision import TOLERANCE, Dtypes
 from ._table import Answer
 from ._upload import Split
 
-_CACHED = 32 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.
+_CACHED = 4 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.
+_USABLE = 0.7  # of the free memory. The rest is for the results.
 _HUGE = 1e3
 
 
@@ -33,44 +48,43 @@ def as_positions(flags: Array) -> Array:
     return astype(flags, nearest_dtype(locate(flags), "int64"))
 
 
-def gather(xp: Any, values: Array, indices: Array) -> Array:
-    """Return ``values[indices]``."""
-    rows = xp.take(values, xp.reshape(indices, (-1,)), axis=0)
-    return xp.reshape(rows, (*indices.shape, *values.shape[1:]))
-
-
 class Selection:
-    """The rows that a mask picks, of which there must be some."""
+    """The rows that a mask picks."""
 
     def __init__(self, mask: Array) -> None:
-        place, mask = locate(mask), replicated(mask)
-        xp = place.xp
-        self._xp, self._mask = xp, mask
-        self.count = size = int(xp.count_nonzero(mask))
-        if compiles_shapes(place):
-            size = min(1 << (size - 1).bit_length(), mask.shape[0])
-        slots = xp.arange(size, device=place.device)
-        first = xp.argsort(as_positions(~mask), stable=True)
-        self.rows = xp.take(first, xp.where(slots < self.count, slots, 0))
+        self._place, self._mask = locate(mask), replicated(mask)
+        if not compiles_shapes(self._place):
+            self.rows = self._place.xp.nonzero(self._mask)[0]
+            self.count = self.rows.shape[0]
+            return
+        rows = np.flatnonzero(move(mask, HOST, "a choice of rows"))
+        self.count = len(rows)
+        size = min(1 << (self.count - 1).bit_length(), mask.shape[0]) * bool(self.count)
+        self.rows = move(np.resize(rows, size), self._place, "a choice of rows")
 
     def take(self, array: Array) -> Array:
-        """Return those rows of an array. Repeats of the first may follow them."""
-        return self._xp.take(array, self.rows, axis=0)
+        """Return those rows of an array. Repeats may follow, so that shapes are few."""
+        return take_rows(array, self.rows)
 
     def put(self, values: Array, array: Array) -> Array:
         """Return an array with those rows replaced, by values in ``take``'s order."""
-        xp = self._xp
-        rank = xp.clip(xp.cumulative_sum(as_positions(self._mask)) - 1, 0, None)
-        mask = xp.reshape(self._mask, (-1,) + (1,) * (array.ndim - 1))
-        return xp.where(mask, xp.take(values, rank, axis=0), array)
+        mask = self._mask if array.ndim == 1 else self._mask[:, None]
+        return self._place.xp.where(mask, take_rows(values, self._ranks), array)
+
+    @functools.cached_property
+    def _ranks(self) -> Array:
+        return self._place.xp.cumulative_sum(as_positions(self._mask)) - 1
 
 
 def rows_that_fit(X: Array, width: float, streams: bool = False) -> int:
     """Return for how many rows there is memory, if each needs ``width`` numbers.
 
-    ``streams`` says that the work is one pass over them, with no matrix product.
+    ``streams`` says that the work passes over them often, and computes little.
     """
     place, budget = locate(X), thread_config()["working_memory"] * 2**20
+    free = free_memory(place) if has_values(X) else None
+    if free is not None:
+        budget = min(budget, _USABLE * free)
     if streams and shares_host_memory(place):
         budget = min(budget, _CACHED)
     return max(1, int(budget // (width * DTYPES[str(dtype_of(X))].size)))

@@ -1,5 +1,6 @@
 """Find the nearest points by brute force, and tell which of them are tied."""
 
+import math
 from typing import Any, NamedTuple
 
 from .._arrays._devices import has_float64
@@ -12,22 +13,24 @@ from .._arrays._operations import (
     has_values,
     replicated,
     smallest,
+    take_in_rows,
+    take_rows,
 )
 from .._arrays._placement import HOST, locate
-from ._distances import Points, from_differences, product_error, to_chosen
+from ._distances import Points, from_differences, lower_bounds, product_error, to_chosen
 from ._math import (
     Selection,
-    gather,
     in_chunks,
     rows_that_fit,
-    squared_norms,
     tie_tolerance,
 )
 from ._precision import PrecisionError
 from ._validation import is_finite
 
 _SPARE_CANDIDATES = 8
-_SELECTION = 2  # the memory of `smallest`, in entries for each that it is given
+# The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
+# library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
+_SELECTION = 44
 
 
 class Nearest(NamedTuple):
@@ -45,11 +48,10 @@ def nearest(
     X = replicated(X)
     n_points = points.exact.high.shape[0]
     n_candidates = min(k + min(k + 1, _SPARE_CANDIDATES), n_points)
-    if manhattan or not has_values(X):  # the quick way needs a look at its result
-        found = _by_differences(xp, X, points, n_candidates, manhattan)
-    else:
-        found = _by_products(xp, X, points, k, n_candidates)
-    distances, indices = found
+    if has_values(X):
+        distances, indices = _by_bounds(xp, X, points, k, n_candidates, manhattan)
+    else:  # the quick way needs a look at its result
+        distances, indices = _by_differences(xp, X, points, n_candidates, manhattan)
     if not is_finite(distances):
         raise PrecisionError(f"the distances overflow {dtype_of(X)}")
     ties = _ties(xp, distances, k)
@@ -71,63 +73,57 @@ def _ties(xp: Any, distances: Array, k: int) -> Array:
 def _sorted(xp: Any, distances: Array, indices: Array) -> tuple[Array, Array]:
     order = xp.argsort(distances, axis=1, stable=True)
     return (
-        xp.take_along_axis(distances, order, axis=1),
-        xp.take_along_axis(indices, order, axis=1),
+        take_in_rows(distances, order),
+        take_in_rows(indices, order),
     )
 
 
 def _by_differences(
-    xp: Any, X: Array, points: Points, n_candidates: int, manhattan: bool
-) -> tuple[Array, ...]:
-    def search(X: Array) -> tuple[Array, Array]:
-        distances = from_differences(xp, X, points.exact, manhattan)
-        chosen = smallest(distances, n_candidates)
-        return _sorted(xp, xp.take_along_axis(distances, chosen, axis=1), chosen)
-
-    # Half of the memory is left for the differences.
-    width = 2 * (2 + _SELECTION) * points.exact.high.shape[0]
-    return in_chunks(search, rows_that_fit(X, width), X)
+    xp: Any, X: Array, points: Points, k: int, manhattan: bool
+) -> tuple[Array, Array]:
+    distances = from_differences(xp, X, points.exact, manhattan)
+    chosen = smallest(distances, k)
+    return _sorted(xp, take_in_rows(distances, chosen), chosen)
 
 
-def _by_products(
-    xp: Any, X: Array, points: Points, k: int, n_candidates: int
+def _by_bounds(
+    xp: Any, X: Array, points: Points, k: int, n_candidates: int, manhattan: bool
 ) -> tuple[Array, Array]:
     """Pick candidates by a lower bound on the distance, and then measure them exactly.
 
     A row is done if no other point can be nearer than its k-th. The rest are searched
     again, with more candidates and with the origin moved to one of them.
     """
-    Y, error = points.shifted(), product_error(X)
-    n_points, n_features = Y.shape
+    bound, error = lower_bounds(xp, points, manhattan), product_error(X)
+    n_points, n_features = points.exact.high.shape
     n_candidates = min(n_candidates, n_points)
-    point_terms = (1 - error) * points.squared_norms
 
     def search(X: Array) -> tuple[Array, Array, Array]:
-        shifted = points.shift(detach(X))
-        bounds = (-2 * shifted) @ Y.T
-        bounds += point_terms
+        bounds, row_terms = bound(X)
         chosen = smallest(bounds, n_candidates)
-        beyond = xp.max(xp.take_along_axis(bounds, chosen, axis=1), axis=1)
-        beyond = beyond + (1 - error) * squared_norms(xp, shifted)
-        squares, chosen = _sorted(xp, to_chosen(xp, X, points.exact, chosen), chosen)
-        last = squares[:, k - 1]
+        beyond = xp.max(take_in_rows(bounds, chosen) + row_terms, axis=1)
+        exact = to_chosen(xp, X, points.exact, chosen, manhattan)
+        exact, chosen = _sorted(xp, exact, chosen)
+        last = exact[:, k - 1]
         is_clear = last * (1 + 2 * tie_tolerance(X)) < beyond
         # If all the spare candidates tie with the k-th, more would hardly end the tie.
-        is_tied = last >= squares[:, -1] * (1 - tie_tolerance(X))
+        is_tied = last >= exact[:, -1] * (1 - tie_tolerance(X))
         is_tied &= (last * (1 - 4 * error) <= beyond) | (last == 0)
-        return squares, chosen, ~(is_clear | is_tied)
+        return exact, chosen, ~(is_clear | is_tied)
 
-    width = (1 + _SELECTION) * n_points + 5 * n_candidates * n_features
-    squares, indices, unsure = in_chunks(search, rows_that_fit(X, width), X)
+    selection = _SELECTION * math.sqrt(n_points * n_candidates)
+    width = (4 if manhattan else 2) * n_points + selection
+    step = rows_that_fit(X, width + 5 * n_candidates * n_features)
+    distances, indices, unsure = in_chunks(search, step, X)
     if n_candidates == n_points or not xp.any(unsure):
-        return squares, indices
+        return distances, indices
     again = Selection(unsure)
     X = again.take(X)
-    points = points.seen_from(xp, detach(X[0, :]))
-    new_squares, new_indices = _by_products(xp, X, points, k, 4 * n_candidates)
+    points = points if manhattan else points.seen_from(xp, detach(X[0, :]))
+    found = _by_bounds(xp, X, points, k, 4 * n_candidates, manhattan)
     return (
-        again.put(new_squares[:, :n_candidates], squares),
-        again.put(new_indices[:, :n_candidates], indices),
+        again.put(found[0][:, :n_candidates], distances),
+        again.put(found[1][:, :n_candidates], indices),
     )
 
 
@@ -142,7 +138,7 @@ def _in_float64(
     place, k = locate(X), found.ties.shape[1]
     close = Selection(xp.any(found.ties, axis=1))
     (n_points, _), n_candidates = points.exact.high.shape, found.indices.shape[1]
-    if close.count * n_candidates > n_points:  # so many ties are real ones
+    if close.count * n_candidates > max(n_points, X.shape[0]):  # these ties are real
         return found.indices, found.ties
     wide = place if has_float64(place) else HOST
 
@@ -150,15 +146,15 @@ def _in_float64(
         return astype(move(detach(array), wide, "nearly tied rows"), "float64")
 
     chosen = close.take(found.indices)
-    rows = points.exact.map(lambda part: widened(gather(xp, part, chosen)))
+    rows = points.exact.map(lambda part: widened(take_rows(part, chosen)))
     offsets = rows.subtracted_from(widened(close.take(X))[:, None, :])
     sizes = wide.xp.sum(wide.xp.abs(offsets) if manhattan else offsets**2, axis=2)
-    order = move(wide.xp.argsort(sizes, axis=1), place, "order of nearly tied rows")
-    ties = _ties(wide.xp, wide.xp.sort(sizes, axis=1), k)
-    ties = move(ties, place, "order of nearly tied rows")
+    order = wide.xp.argsort(sizes, axis=1)
+    ties = _ties(wide.xp, take_in_rows(sizes, order), k)
+    order, ties = (move(a, place, "order of nearly tied rows") for a in (order, ties))
     if n_candidates < n_points:  # a tie may go on among points that are no candidates
         distances = close.take(found.distances)
         goes_on = distances[:, k - 1 : k] >= distances[:, -1:] * (1 - tie_tolerance(X))
         ties = ties | goes_on
-    indices = close.put(xp.take_along_axis(chosen, order, axis=1), found.indices)
+    indices = close.put(take_in_rows(chosen, order), found.indices)
     return indices, close.put(ties, found.ties)

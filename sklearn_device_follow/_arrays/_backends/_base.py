@@ -403,9 +403,46 @@ class Backend:
 
     # Searching
 
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        """Return ``array[rows]``, for indices of any shape."""
+        flat = self.xp.take(array, self.xp.reshape(rows, (-1,)), axis=0)
+        return self.xp.reshape(flat, (*rows.shape, *array.shape[1:]))
+
+    def take_in_rows(self, array: Array, columns: Array) -> Array:
+        """Return each row's own choice of columns, none of which is negative."""
+        return self.xp.take_along_axis(array, columns, axis=1)
+
+    def manhattan_distances(self, X: Array, Y: Array) -> Array | None:
+        """Return those between all rows, if that takes no array of differences."""
+        return None
+
+    def sum_by_label(self, values: Array, labels: Array, n_labels: int) -> Array:
+        """Add up the rows that have each label, in the same order at each call."""
+        xp = self.xp
+        each = xp.arange(n_labels, device=self.device_of(labels))[:, None]
+        return xp.astype(each == labels, values.dtype) @ values
+
     def smallest(self, array: Array, k: int) -> Array:
-        """Return the columns of the k smallest values of each row, in any order."""
-        return self.xp.argsort(array, axis=1, stable=False)[:, :k]
+        """Return the columns of the k smallest values of each row, in any order.
+
+        They lie in the k groups of columns with the smallest minima. Sorting only
+        those spares most of the time and the memory of a sort.
+        """
+        xp, device = self.xp, self.device_of(array)
+        n_rows, n_columns = array.shape
+        size = math.isqrt(n_columns // k)
+        if size < 4:
+            return xp.argsort(array, axis=1)[:, :k]
+        n_groups = n_columns // size
+        end = n_groups * size
+        minima = xp.min(xp.reshape(array[:, :end], (n_rows, size, n_groups)), axis=1)
+        groups = xp.argsort(minima, axis=1)[:, :k, None]
+        members = groups + xp.arange(0, end, n_groups, device=device)
+        rest = xp.arange(end, n_columns, device=device)
+        rest = xp.broadcast_to(rest, (n_rows, n_columns - end))
+        columns = xp.concat([xp.reshape(members, (n_rows, -1)), rest], axis=1)
+        order = xp.argsort(xp.take_along_axis(array, columns, axis=1), axis=1)
+        return xp.take_along_axis(columns, order[:, :k], axis=1)
 
 
 def _read_on_host(array: Array) -> Array:

@@ -147,10 +147,6 @@ class CuPy(Backend):
         ):
             yield
 
-    def smallest(self, array: Array, k: int) -> Array:
-        with array.device:
-            return cupy.argpartition(array, k - 1, axis=1)[:, :k]
-
 
 BACKEND = CuPy("cupy", array_api_compat.cupy)
 

@@ -298,6 +298,23 @@ class Torch(Backend):
     def _watch_other_threads(self) -> AbstractContextManager[Any]:
         return _PATCHES.held()
 
+    # The standard's versions of these two launch four and seven operators.
+
+    def take_rows(self, array: Array, rows: Array) -> Array:
+        return array[rows]
+
+    def take_in_rows(self, array: Array, columns: Array) -> Array:
+        return torch.gather(array, 1, columns)
+
+    def manhattan_distances(self, X: Array, Y: Array) -> Array | None:
+        return torch.cdist(X, Y, p=1)
+
+    def sum_by_label(self, values: Array, labels: Array, n_labels: int) -> Array:
+        if not values.is_cpu:  # where the order of index_add's additions can vary
+            return super().sum_by_label(values, labels, n_labels)
+        sums = values.new_zeros((n_labels, *values.shape[1:]))
+        return sums.index_add_(0, labels, values)
+
     def smallest(self, array: Array, k: int) -> Array:
         return torch.topk(array, k, dim=1, largest=False, sorted=False).indices
 

@@ -32,12 +32,12 @@ def _closest(xp: Any, X: Array, points: Points, manhattan: bool = False) -> Answ
     return Answer(found.indices[:, 0], tied=found.ties[:, 0])
 
 
-@register(_KMEANS, "predict", _centers, _DTYPE)
-def _assign(xp: Any, centers: Points, X: Array) -> Answer:
+def closest_center(xp: Any, centers: Points, X: Array) -> Answer:
+    """Return the label of each row, and whether rounding may have decided it."""
     X, weights = detach(X), -2 * centers.shifted()
     n_centers, place = weights.shape[0], locate(X)
     labels = astype(xp.arange(n_centers, device=place.device), dtype_of(X))
-    counters = xp.stack([labels, xp.ones_like(labels)])
+    counters, half = -xp.stack([labels, xp.ones_like(labels)]), labels[0] + 0.5
 
     def assign(X: Array) -> tuple[Array, Array]:
         # With a column for each row of X, the reductions run along long vectors.
@@ -48,15 +48,22 @@ def _assign(xp: Any, centers: Points, X: Array) -> Answer:
         least = xp.min(scores, axis=0)
         # A rival centre c is about as near as the nearest, which bounds |c|².
         limit = least + product_error(X) * (5 * sizes + 2 * xp.abs(least))
-        sums = counters @ astype(scores <= limit, dtype_of(X))
-        return sums[0, :], sums[1, :] != 1
+        scores -= limit
+        # On a CPU this is faster than argmin, or than a comparison and a cast.
+        is_near = xp.copysign(half, scores)
+        is_near -= half  # -1 or 0
+        sums = counters @ is_near
+        return sums[0, :], (sums[1, :] != 1) | ~xp.isfinite(limit)
 
     if has_values(X):
-        width = 3 * n_centers + X.shape[1]
-        answer = Answer(*in_chunks(assign, rows_that_fit(X, width, streams=True), X))
+        step = rows_that_fit(X, 4 * n_centers + X.shape[1], streams=True)
+        answer = Answer(*in_chunks(assign, step, X))
     if not has_values(X) or xp.count_nonzero(answer.tied) > int(_FEW * X.shape[0]):
         answer = _closest(xp, X, centers)
     return answer._replace(result=astype(answer.result, nearest_dtype(place, "int32")))
+
+
+register(_KMEANS, "predict", _centers, _DTYPE)(closest_center)
 
 
 @register(_KMEANS, "transform", _centers, _DTYPE)

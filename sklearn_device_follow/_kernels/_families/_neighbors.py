@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._dtypes import DTYPES
-from ..._arrays._operations import Array, astype, dtype_of
+from ..._arrays._operations import Array, astype, dtype_of, take_rows
 from ..._arrays._placement import locate
 from ..._sklearn_compat.fitted import (
     TRAINING_X,
@@ -19,7 +19,6 @@ from .._distances import Points, prepare_points
 from .._math import (
     choose,
     eps_of,
-    gather,
     in_chunks,
     rows_that_fit,
     sqrt,
@@ -204,7 +203,7 @@ def _vote(xp: Any, model: _Index, X: Array, method: str) -> Answer:
         best = choose(xp, astype(votes, dtype_of(X)), xp.sum(weights, axis=1))
         return best.result, tied | best.tied
 
-    labels = gather(xp, model.targets, indices)
+    labels = take_rows(model.targets, indices)
     weights = _weights(xp, model, astype(distances, model.result))
     step = rows_that_fit(weights, 2 * labels.shape[1] * model.n_classes)
     return Answer(*in_chunks(count, step, labels, weights, ties[:, -1]))
@@ -229,7 +228,7 @@ def _mean_dtype(model: Any, given: Any) -> Any:
 )
 def _average(xp: Any, model: _Index, X: Array) -> Answer:
     distances, indices, ties = _search(xp, model, X, model.n_neighbors)
-    targets = gather(xp, model.targets, indices)
+    targets = take_rows(model.targets, indices)
     weights = _weights(xp, model, astype(distances, dtype_of(targets)))
     weights = weights if targets.ndim == 2 else weights[:, :, None]
     means = xp.sum(targets * weights, axis=1) / xp.sum(weights, axis=1)
