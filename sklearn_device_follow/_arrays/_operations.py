@@ -140,6 +140,11 @@ def is_sharded(array: Array) -> bool:
     return device is not None and getattr(array, "device", device) != device
 
 
+def row_shards(array: Array) -> list[Array]:
+    """Return an array's rows in order, as arrays that are each on one device."""
+    return locate(array)._backend.row_shards(array)
+
+
 def replicated(array: Array) -> Array:
     """Give each device all rows of a sharded array, so that any can be selected."""
     place = locate(array)

@@ -296,6 +296,10 @@ class Backend:
         """Return how an array's rows are split over devices, if they are."""
         return None
 
+    def row_shards(self, array: Array) -> list[Array]:
+        """Return an array's rows in order, as arrays that are each on one device."""
+        return [array]
+
     def laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
         """Return the device argument that gives this shape a layout, if it fits."""
         return device

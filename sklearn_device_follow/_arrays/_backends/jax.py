@@ -205,6 +205,24 @@ class Jax(Backend):
             return _RowLayout(by_rows, array.shape[0])
         return None
 
+    def row_shards(self, array: Array) -> list[Array]:
+        if len(array.sharding.device_set) == 1:
+            return [array]
+        # By first row and first column, which leaves one of each shard's replicas.
+        shards = {
+            tuple(index.start or 0 for index in shard.index): shard.data
+            for shard in array.addressable_shards
+        }
+        if not array.is_fully_addressable:
+            raise NotImplementedError("other processes hold some of its shards")
+        bands: dict[int, list[Array]] = {}
+        for corner in sorted(shards):
+            bands.setdefault(corner[0], []).append(shards[corner])
+        return [
+            jnp.hstack(jax.device_put(band, band[0].device)) if band[1:] else band[0]
+            for band in bands.values()
+        ]
+
     def laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
         fits = (
             isinstance(layout, _RowLayout)

@@ -1,0 +1,97 @@
+"""The empirical covariance, and those that are shrunk toward the identity."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._arrays._operations import Array
+from ..._sklearn_compat import fitting
+from .._batches import Batches
+from .._summaries import Block, Factor, Rows, factors, reduce_blocks
+from ._solving import blank, fits, parameters, solve, too_wide
+
+
+def ledoit_wolf_shrinkages(
+    X: Batches, groups: Sequence[Rows], found: Sequence[Factor], scales: Sequence[Array]
+) -> list[float]:
+    """Return each group's shrinkage, for its columns divided by its scales.
+
+    It depends on the fourth powers of the rows' norms, which take a pass.
+    """
+    matrices = [f.covariance() / np.outer(s, s) for f, s in zip(found, scales, strict=True)]
+    units = [np.trace(matrix) or 1.0 for matrix in matrices]  # a mean squared norm
+
+    def reduce(block: Block) -> Array:
+        deviations = block.minus(found[block.group].mean)
+        deviations /= block.upload(scales[block.group] * units[block.group] ** 0.5)
+        deviations *= deviations
+        powers = block.xp.sum(deviations, axis=1) ** 2
+        if block.weights is not None:
+            powers *= block.upload(block.weights, "sample_weight")
+        return block.xp.sum(powers)
+
+    shrinkages = []
+    for group, sums in enumerate(reduce_blocks(X, reduce, groups=groups)):
+        matrix, n_rows = matrices[group] / units[group], found[group].weight
+        error = (sum(sums) / n_rows - np.sum(matrix**2)) / n_rows
+        distance = _distance_from_sphere(matrix)
+        shrinkages.append(min(max(error, 0.0) / distance, 1.0) if distance else 0.0)
+    return shrinkages
+
+
+def _distance_from_sphere(matrix: Array) -> Any:
+    """Return the squared distance from the identity's multiple of the same trace."""
+    return np.sum((matrix - np.trace(matrix) / len(matrix) * np.eye(len(matrix))) ** 2)
+
+
+def _oracle_shrinkage(covariance: Array, n_rows: int) -> Any:
+    """Return the oracle approximating shrinkage, less its terms in 2 / n_features."""
+    if len(covariance) == 1:
+        return 0.0
+    excess = np.sum(covariance**2) + np.trace(covariance) ** 2
+    distance = (n_rows + 1) * _distance_from_sphere(covariance)
+    return excess / distance if excess < distance else 1.0
+
+
+@fits("EmpiricalCovariance ShrunkCovariance", obstacle=too_wide)
+def _empirical(estimator: Any, X: Batches, y: Any) -> None:
+    _fit(estimator, X, _factor(estimator, X), getattr(estimator, "shrinkage", 0.0))
+
+
+@fits("LedoitWolf", obstacle=too_wide)
+def _ledoit_wolf(estimator: Any, X: Batches, y: Any) -> None:
+    factor = _factor(estimator, X)
+    (shrinkage,) = ledoit_wolf_shrinkages(X, [None], [factor], [np.ones(X.shape[1])])
+    _fit(estimator, X, factor, shrinkage)
+
+
+@fits("OAS", obstacle=too_wide)
+def _oracle(estimator: Any, X: Batches, y: Any) -> None:
+    factor = _factor(estimator, X)
+    _fit(estimator, X, factor, _oracle_shrinkage(factor.covariance(), X.shape[0]))
+
+
+def _factor(estimator: Any, X: Batches) -> Factor:
+    (factor,) = factors(X)
+    return factor.about_zero() if estimator.assume_centered else factor
+
+
+def shrunk(covariance: Array, shrinkage: float) -> Array:
+    """Return a blend of a covariance and the identity's multiple of the same trace."""
+    from sklearn.covariance import shrunk_covariance
+
+    return shrunk_covariance(covariance, shrinkage)
+
+
+def _fit(estimator: Any, X: Batches, factor: Factor, shrinkage: float) -> None:
+    covariance = shrunk(factor.covariance(), shrinkage)
+    if estimator.store_precision:
+        ridge = shrinkage * factor.weight * np.trace(covariance) / len(covariance)
+        factor.require_decided(X, ridge)
+    with parameters(estimator, store_precision=False):  # for the dtypes
+        solve(estimator, blank(X, 2))
+    estimator.location_ = factor.mean.astype(estimator.location_.dtype)
+    fitting.set_covariance(estimator, covariance.astype(estimator.covariance_.dtype))
+    if hasattr(estimator, "shrinkage_"):
+        estimator.shrinkage_ = float(shrinkage)

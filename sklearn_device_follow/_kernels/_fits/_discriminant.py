@@ -1,0 +1,168 @@
+"""Linear and quadratic discriminant analysis, from a factor for each class."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+
+from ..._arrays._operations import Array
+from ..._sklearn_compat import fitting
+from .._batches import Batches
+from .._precision import PrecisionError
+from .._summaries import Factor, Rows, factors, some_rows, square_root
+from ._covariance import ledoit_wolf_shrinkages, shrunk
+from ._solving import check_y, fits, narrow, parameters, rows_by_class, solve, too_wide
+
+
+class _KnownCovariances:
+    """A ``covariance_estimator`` that gives the next of some matrices at each fit."""
+
+    def __init__(self, matrices: Iterable[Array]) -> None:
+        self.matrices = iter(matrices)
+
+    def fit(self, X: Array) -> None:
+        self.covariance_ = next(self.matrices)
+
+
+def _obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
+    if estimator.covariance_estimator is not None:
+        return "covariance_estimator is given the rows of each class"
+    return too_wide(estimator, shape)
+
+
+def _covariances(
+    X: Batches, groups: list[Rows], found: list[Factor], shrinkage: Any
+) -> list[Array]:
+    """Return the groups' covariances, shrunk as the ``shrinkage`` parameter says."""
+    matrices = [factor.covariance() for factor in found]
+    if shrinkage != "auto":
+        return [shrunk(matrix, shrinkage or 0.0) for matrix in matrices]
+    scales = [
+        fitting.standard_scale(np.diag(matrix), factor.mean, factor.weight)
+        for matrix, factor in zip(matrices, found, strict=True)
+    ]
+    amounts = ledoit_wolf_shrinkages(X, groups, found, scales)
+    return [
+        shrunk(matrix / np.outer(scale, scale), amount) * np.outer(scale, scale)
+        for matrix, scale, amount in zip(matrices, scales, amounts, strict=True)
+    ]
+
+
+def _with_same_signs(head: Array, root: Array, n_rows: int) -> Array:
+    """Return a few centred rows to whose singular vectors LAPACK gives the data's signs.
+
+    scikit-learn keeps those signs. They depend on the Gram matrix and on the first
+    rows, as many as there are columns, which are the pivots of a Householder QR.
+    """
+    if len(head) == n_rows:
+        return head
+    rest = square_root(root.T @ root - head.T @ head)
+    return np.vstack([head, rest])
+
+
+def _align(vectors: Array, reference: Array) -> None:
+    """Flip each column whose product with its reference is negative."""
+    count = min(vectors.shape[1], reference.shape[1])
+    products = np.sum(vectors[:, :count] * reference[:, :count], axis=0)
+    vectors[:, :count] *= np.where(products < 0, -1, 1)
+
+
+@fits("LinearDiscriminantAnalysis", obstacle=_obstacle)
+def _linear(lda: Any, X: Batches, y: Any) -> None:
+    y = check_y(lda, X, y)
+    classes, groups = unique_labels(y), rows_by_class(y)[1]
+    if len(classes) * 2 >= len(y):
+        raise PrecisionError("its summary is no smaller than X", "Use more rows.")
+    # With the classes' own shares as priors, their covariances are only added up.
+    adds_up = lda.priors is None and lda.shrinkage != "auto"
+    pooled = adds_up or (lda.solver == "svd" and not lda.store_covariance)
+    found = factors(X, groups=groups, pooled=pooled)
+    whole, means = Factor.merge(found), np.array([factor.mean for factor in found])
+    within = Factor.merge([factor._replace(mean=whole.mean) for factor in found])
+    shares = np.array([len(rows) for rows in groups]) / len(y)
+    priors = shares if lda.priors is None else lda.priors
+    each = [within] * len(found) if pooled else found
+    if lda.solver == "svd":
+        _fit_by_svd(lda, X, classes, groups, means, within, priors)
+        if lda.store_covariance:
+            pairs = zip(lda.priors_, each, strict=True)
+            lda.covariance_ = sum(prior * factor.covariance() for prior, factor in pairs)
+        narrow(lda, X, "scalings_ explained_variance_ratio_ xbar_")
+    else:
+        if not lda.shrinkage:
+            within.require_decided(X)
+        if lda.solver == "eigen":  # which ends by asking for that of all the rows
+            groups, each = [*groups, None], [*each, whole]
+        known = _KnownCovariances(_covariances(X, groups, each, lda.shrinkage))
+        with parameters(lda, priors=priors, shrinkage=None, covariance_estimator=known):
+            solve(lda, np.vstack([means, means]), np.concatenate([classes, classes]))
+    narrow(lda, X, "priors_ means_")
+    if lda.solver == "svd" or len(classes) == 2:
+        narrow(lda, X, "coef_ intercept_")
+
+
+def _fit_by_svd(
+    lda: Any,
+    X: Batches,
+    classes: Array,
+    groups: list[Rows],
+    means: Array,
+    within: Factor,
+    priors: Any,
+) -> None:
+    n_rows, k = X.shape
+    deviation = np.sqrt(np.diag(within.covariance()))
+    deviation[deviation == 0] = 1
+    standard = within._replace(mean=within.mean / deviation, root=within.root / deviation)
+    standard.require_decided(X, cutoff=lda.tol / math.sqrt(k))
+    # Only the pooled deviations count, so the first class can have them all.
+    rows = np.vstack([means[0] + within.rows(within.n_rows + len(means) - 1), means[1:]])
+    labels = np.concatenate([np.repeat(classes[:1], within.n_rows), classes[1:]])
+    with parameters(lda, priors=priors, store_covariance=False):
+        solve(lda, rows, labels)
+    lda.means_ = means
+
+    first = np.concatenate(groups)[: 2 * k]
+    codes = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])[: 2 * k]
+    head = some_rows(X, first) - means[codes]
+    like_data = _with_same_signs(head, within.root, n_rows) / deviation
+    _, values, right = linalg.svd(like_data / math.sqrt(n_rows), full_matrices=False)
+    kept = values > lda.tol
+    whitening = right[kept].T / deviation[:, None] / values[kept]
+    between = np.sqrt(lda.priors_)[:, None] * (means - lda.xbar_) @ whitening
+    reference = whitening @ linalg.svd(between, full_matrices=False)[2].T
+    _align(lda.scalings_, within.covariance() @ reference)
+
+
+@fits("QuadraticDiscriminantAnalysis", obstacle=_obstacle)
+def _quadratic(qda: Any, X: Batches, y: Any) -> None:
+    y = check_y(qda, X, y)
+    check_classification_targets(y)
+    (classes, groups), k = rows_by_class(y), X.shape[1]
+    if min(map(len, groups)) <= k:
+        raise PrecisionError("a class has no more rows than columns", "Use more rows.")
+    found = factors(X, groups=groups)
+    for factor in found:  # its own tolerance refuses any variance under qda.tol
+        factor.require_decided(X, factor.weight * max(qda.tol, qda.reg_param))
+    shares = np.array([len(rows) for rows in groups]) / len(y)
+    changed = {"priors": shares if qda.priors is None else qda.priors}
+    if qda.solver == "eigen":
+        known = _KnownCovariances(_covariances(X, groups, found, qda.shrinkage))
+        changed.update(shrinkage=None, covariance_estimator=known)
+    rows = np.vstack([factor.rows(factor.n_rows) for factor in found])
+    with parameters(qda, **changed):
+        solve(qda, rows, np.repeat(classes, 2 * k))
+    qda.means_ = np.array([factor.mean for factor in found])
+    narrow(qda, X, "means_")
+    if qda.solver == "svd":
+        first = [members[: 2 * k] for members in groups]
+        ends = np.cumsum([len(members) for members in first])
+        heads = np.split(some_rows(X, np.concatenate(first)), ends[:-1])
+        for head, factor, rotation in zip(heads, found, qda.rotations_, strict=True):
+            like_data = _with_same_signs(head - factor.mean, factor.root, int(factor.weight))
+            _align(rotation, np.linalg.svd(like_data, full_matrices=False)[2].T)
+    if qda.solver == "svd" or qda.shrinkage == "auto":
+        narrow(qda, X, "scalings_ rotations_ covariance_")

@@ -1,0 +1,106 @@
+"""Feature selection by variance, and by a univariate test."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ..._arrays._operations import Array
+from ..._sklearn_compat.classes import is_sklearns
+from .._batches import Batches
+from .._summaries import (
+    Moments,
+    column_extremes,
+    column_moments,
+    column_sums,
+    computes_in,
+)
+from ._solving import blank, check_y, fits, narrow, parameters, rows_by_class, solve
+
+
+@fits("VarianceThreshold")
+def _variance_threshold(selector: Any, X: Batches, y: Any) -> None:
+    (moments,) = column_moments(X, missing=math.nan)
+    variances = np.where(moments.weight > 0, moments.variance, np.nan)
+    if selector.threshold == 0 and np.nanmax(variances, initial=0) > 4:
+        # scikit-learn keeps the range where that is less, which needs a range over 4.
+        ranges = np.where(moments.n_missing, np.nan, np.ptp(column_extremes(X), axis=0))
+        variances = np.fmin(variances, ranges)
+    # Rows of which it keeps the same columns, for its error if it keeps none.
+    is_kept = variances > selector.threshold
+    rows = np.outer([0, 1][: X.shape[0]], is_kept * 4 * (selector.threshold + 1))
+    solve(selector, np.where(np.isnan(variances), np.nan, rows))
+    selector.variances_ = variances
+
+
+def _with_exact_ties(X: Batches, scores: Array) -> Array:
+    """Make scores equal that differ by rounding, as those of discrete columns do not."""
+    order = np.argsort(scores)
+    ordered = scores[order]
+    tolerance = 1e-12 if computes_in(X) == "float64" else 1e-6
+    is_new = ~np.isclose(ordered[1:], ordered[:-1], rtol=tolerance, atol=0)
+    firsts = np.maximum.accumulate(np.arange(len(scores)) * np.append(True, is_new))
+    return ordered[firsts][np.argsort(order)]
+
+
+def _f_classif(X: Batches, y: Array) -> tuple[Array, Array]:
+    found = column_moments(X, groups=rows_by_class(y)[1])
+    mean = Moments.merge(found).mean
+    between = sum(each.weight * (each.mean - mean) ** 2 for each in found)
+    within = sum(each.weight * each.variance for each in found)
+    freedoms = len(found) - 1, len(y) - len(found)
+    between, within = between / np.float64(freedoms[0]), within / freedoms[1]
+    if not (between.all() or within.all()):
+        message = f"Features {np.flatnonzero(within == 0)} are constant."
+        warnings.warn(message, UserWarning, stacklevel=2)
+    scores = _with_exact_ties(X, between / within)
+    return scores, special.fdtrc(*freedoms, scores)
+
+
+def _f_regression(X: Batches, y: Array) -> tuple[Array, Array]:
+    y = y.astype(np.float64) - y[0]
+    y -= y.mean()
+    (moments,) = column_moments(X, y=y / (np.linalg.norm(y) or 1))
+    squares = moments.weight * moments.variance
+    explained = np.minimum(moments.product**2 / np.where(squares == 0, 1, squares), 1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = _with_exact_ties(X, explained / (1 - explained) * (len(y) - 2))
+    pvalues = special.fdtrc(1, len(y) - 2, scores)
+    return np.nan_to_num(scores), np.where(np.isnan(scores), 1.0, pvalues)
+
+
+def _chi2(X: Batches, y: Array) -> tuple[Array, Array]:
+    from sklearn.feature_selection import chi2
+
+    classes, groups = rows_by_class(y)
+    observed, least = column_sums(X, None, groups)
+    chi2(np.full((len(classes), 1), min(least, 1.0) or 1.0), classes)  # for its errors
+    expected = np.outer([len(rows) / len(y) for rows in groups], observed.sum(axis=0))
+    with np.errstate(invalid="ignore"):
+        scores = np.sum((observed - expected) ** 2 / expected, axis=0)
+    return scores, special.chdtrc(len(classes) - 1, scores)
+
+
+_TESTS = {"f_classif": _f_classif, "f_regression": _f_regression, "chi2": _chi2}
+
+
+def _test_obstacle(selector: Any, shape: tuple[int, ...]) -> str | None:
+    test = selector.score_func
+    if getattr(test, "__name__", None) in _TESTS and is_sklearns(test):
+        return None
+    return "score_func is none of f_classif, f_regression and chi2"
+
+
+@fits(
+    "SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe GenericUnivariateSelect",
+    obstacle=_test_obstacle,
+)
+def _univariate(selector: Any, X: Batches, y: Any) -> None:
+    name = selector.score_func.__name__
+    result = _TESTS[name](X, check_y(selector, X, y, y_numeric=name == "f_regression"))
+    with parameters(selector, score_func=lambda X, y: result):
+        solve(selector, blank(X, 1), [0])
+    if name == "f_classif":
+        narrow(selector, X, "scores_ pvalues_")

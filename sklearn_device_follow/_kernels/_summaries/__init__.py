@@ -1,0 +1,29 @@
+"""Small functions of X, y and the weights that decide a fit.
+
+The device reduces each batch of rows. The host merges the results in float64, so the
+device needs no float64. A summary is cached with X, and must not be written to.
+"""
+
+from ._blocks import Block, NotFiniteError, Rows, computes_in, reduce_blocks, some_rows
+from ._columns import Moments, column_extremes, column_moments, column_sums
+from ._factor import Accuracy, Factor, factors, square_root
+from ._order import column_modes, column_quantiles
+
+__all__ = [
+    "Accuracy",
+    "Block",
+    "Factor",
+    "Moments",
+    "NotFiniteError",
+    "Rows",
+    "column_extremes",
+    "column_modes",
+    "column_moments",
+    "column_quantiles",
+    "column_sums",
+    "computes_in",
+    "factors",
+    "reduce_blocks",
+    "some_rows",
+    "square_root",
+]

@@ -1,0 +1,91 @@
+"""What the fits from a summary need of scikit-learn's private code."""
+
+from typing import Any
+
+import sklearn
+from sklearn.utils import validation
+
+from .._arrays._operations import Array
+
+
+def validate_parameters(estimator: Any, method: str) -> None:
+    """Check an estimator's parameters if this method of scikit-learn's would."""
+    continues = method == "partial_fit" and validation._is_fitted(estimator)
+    if not (continues or sklearn.get_config()["skip_parameter_validation"]):
+        estimator._validate_params()
+
+
+def has_callbacks(estimator: Any) -> bool:
+    """Tell whether ``set_callbacks`` has given the estimator code that sees X."""
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
+def check_sample_weight(sample_weight: Any, X: Array, non_negative: bool) -> Array:
+    """Return a weight for each row in float64, or raise scikit-learn's error."""
+    return validation._check_sample_weight(
+        sample_weight, X, dtype=X.dtype, ensure_non_negative=non_negative
+    )
+
+
+def nonzero_scale(scale: Array) -> Array:
+    """Put ones where a scaler would not divide by the scale."""
+    from sklearn.preprocessing._data import _handle_zeros_in_scale
+
+    return _handle_zeros_in_scale(scale)
+
+
+def standard_scale(variance: Array, mean: Array, n_samples: Any) -> Array:
+    """Return the ``scale_`` of a ``StandardScaler``."""
+    from sklearn.preprocessing._data import _handle_zeros_in_scale, _is_constant_feature
+
+    is_constant = _is_constant_feature(variance, mean, n_samples)
+    return _handle_zeros_in_scale(variance**0.5, constant_mask=is_constant)
+
+
+def ridge_targets(
+    classifier: Any, X: Array, y: Any, sample_weight: Any
+) -> tuple[Array, Array]:
+    """Set a ridge classifier's classes, and return its targets and its weights."""
+    _, _, weights, targets = classifier._prepare_data(X, y, sample_weight, "auto")
+    return targets, weights
+
+
+def pca_solver(solver: str, n_components: Any, shape: tuple[int, ...]) -> str:
+    """Return the solver that ``PCA`` picks for a dense X with more rows than columns."""
+    n_rows, n_columns = shape
+    if solver != "auto":
+        return solver
+    if n_columns <= min(1000, n_rows / 10):
+        return "covariance_eigh"
+    if n_rows <= 500 or n_components in (None, "mle"):
+        return "full"
+    return "randomized" if 1 <= n_components < 0.8 * n_columns else "full"
+
+
+def most_likely_dimension(spectrum: Array, n_samples: int) -> Any:
+    """Return the number of components that ``PCA(n_components="mle")`` keeps."""
+    from sklearn.decomposition._pca import _infer_dimension
+
+    return _infer_dimension(spectrum, n_samples)
+
+
+def set_covariance(estimator: Any, covariance: Array) -> None:
+    """Give a covariance estimator its ``covariance_`` and its ``precision_``."""
+    estimator._set_covariance(covariance)
+
+
+def set_pls_scores(pls: Any, x_scores: Array, y_scores: Array) -> None:
+    """Give a ``PLSRegression`` the scores of its training rows."""
+    pls.x_scores_ = pls._x_scores = x_scores
+    pls.y_scores_ = pls._y_scores = y_scores
+
+
+def set_pls_means(pls: Any, x_mean: Array, y_mean: Array) -> None:
+    """Give a ``PLSRegression`` that was fitted on centred rows the data's means."""
+    pls._x_mean, pls._y_mean = x_mean.copy(), y_mean.copy()
+    pls.intercept_ = pls._y_mean
+
+
+def pls_scales(pls: Any) -> tuple[Array, Array]:
+    """Return what a ``PLSRegression`` divides the columns of X and of y by."""
+    return pls._x_std, pls._y_std
