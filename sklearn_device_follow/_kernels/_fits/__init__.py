@@ -3,6 +3,17 @@
 Each family of models has a file, which registers a function for each class.
 """
 
+from . import (  # noqa: F401 - importing a family registers it
+    _class_statistics,
+    _covariance,
+    _decomposition,
+    _discriminant,
+    _linear,
+    _linear_cv,
+    _preprocessing,
+    _random_features,
+    _selection,
+)
 from ._register import Fit, find_fit
 
 __all__ = ["Fit", "find_fit"]

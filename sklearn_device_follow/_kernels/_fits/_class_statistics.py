@@ -30,7 +30,12 @@ def _pairs(found: list[Moments]) -> tuple[Array, Array]:
 
 
 def _gaussian(
-    method: str, model: Any, X: Batches, y: Any, sample_weight: Any = None, **classes: Any
+    method: str,
+    model: Any,
+    X: Batches,
+    y: Any,
+    sample_weight: Any = None,
+    **classes: Any,
 ) -> None:
     labels, groups = rows_by_class(check_y(model, X, y))
     weights = check_weights(X, sample_weight)
@@ -41,14 +46,26 @@ def _gaussian(
     ratio = overall.variance.max() / (rows.var(axis=0).max() or 1)
     is_first = method == "fit" or getattr(model, "classes_", None) is None
     with parameters(model, var_smoothing=model.var_smoothing * ratio):
-        solve(model, rows, np.tile(labels, 2), sample_weight=halves, method=method, **classes)
+        solve(
+            model,
+            rows,
+            np.tile(labels, 2),
+            sample_weight=halves,
+            method=method,
+            **classes,
+        )
     narrow(model, X, "epsilon_")
     if is_first:
         narrow(model, X, "theta_ var_ class_count_ class_prior_")
 
 
 def _multinomial(
-    method: str, model: Any, X: Batches, y: Any, sample_weight: Any = None, **classes: Any
+    method: str,
+    model: Any,
+    X: Batches,
+    y: Any,
+    sample_weight: Any = None,
+    **classes: Any,
 ) -> None:
     labels, groups = rows_by_class(check_y(model, X, y))
     weights = check_weights(X, sample_weight)
@@ -58,7 +75,14 @@ def _multinomial(
     powers = np.ldexp(0.5, np.frexp(totals)[1])
     rows = np.vstack([sums / powers[:, None], np.full_like(sums, min(least, 0.0))])
     row_weights = np.concatenate([powers, totals - powers])
-    solve(model, rows, np.tile(labels, 2), sample_weight=row_weights, method=method, **classes)
+    solve(
+        model,
+        rows,
+        np.tile(labels, 2),
+        sample_weight=row_weights,
+        method=method,
+        **classes,
+    )
 
 
 for _method, _accepts in ("fit", WEIGHTS), ("partial_fit", (*WEIGHTS, "classes")):
@@ -80,13 +104,17 @@ def _nearest_centroid(model: Any, X: Batches, y: Any) -> None:
     found = column_moments(X, groups=groups)
     counts, centre = np.array([len(g) for g in groups]), Moments.merge(found).mean
     is_empirical = isinstance(model.priors, str) and model.priors == "empirical"
-    with parameters(model, priors=tuple(counts / len(y)) if is_empirical else model.priors):
+    with parameters(
+        model, priors=tuple(counts / len(y)) if is_empirical else model.priors
+    ):
         solve(model, _pairs(found)[0], np.tile(labels, 2))  # for all but the statistics
 
     squares = sum(each.weight * each.variance for each in found)
     deviation = model.within_class_std_dev_ = np.sqrt(squares / (len(y) - len(labels)))
     model.centroids_ = np.array([each.mean for each in found])
-    errors = np.outer(np.sqrt(1 / counts - 1 / len(y)), deviation + np.median(deviation))
+    errors = np.outer(
+        np.sqrt(1 / counts - 1 / len(y)), deviation + np.median(deviation)
+    )
     model.deviations_ = (model.centroids_ - centre) / errors
     if threshold := model.shrink_threshold:
         model.deviations_ -= np.clip(model.deviations_, -threshold, threshold)

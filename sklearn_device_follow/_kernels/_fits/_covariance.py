@@ -19,7 +19,9 @@ def ledoit_wolf_shrinkages(
 
     It depends on the fourth powers of the rows' norms, which take a pass.
     """
-    matrices = [f.covariance() / np.outer(s, s) for f, s in zip(found, scales, strict=True)]
+    matrices = [
+        f.covariance() / np.outer(s, s) for f, s in zip(found, scales, strict=True)
+    ]
     units = [np.trace(matrix) or 1.0 for matrix in matrices]  # a mean squared norm
 
     def reduce(block: Block) -> Array:

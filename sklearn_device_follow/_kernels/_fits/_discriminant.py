@@ -89,7 +89,9 @@ def _linear(lda: Any, X: Batches, y: Any) -> None:
         _fit_by_svd(lda, X, classes, groups, means, within, priors)
         if lda.store_covariance:
             pairs = zip(lda.priors_, each, strict=True)
-            lda.covariance_ = sum(prior * factor.covariance() for prior, factor in pairs)
+            lda.covariance_ = sum(
+                prior * factor.covariance() for prior, factor in pairs
+            )
         narrow(lda, X, "scalings_ explained_variance_ratio_ xbar_")
     else:
         if not lda.shrinkage:
@@ -116,10 +118,14 @@ def _fit_by_svd(
     n_rows, k = X.shape
     deviation = np.sqrt(np.diag(within.covariance()))
     deviation[deviation == 0] = 1
-    standard = within._replace(mean=within.mean / deviation, root=within.root / deviation)
+    standard = within._replace(
+        mean=within.mean / deviation, root=within.root / deviation
+    )
     standard.require_decided(X, cutoff=lda.tol / math.sqrt(k))
     # Only the pooled deviations count, so the first class can have them all.
-    rows = np.vstack([means[0] + within.rows(within.n_rows + len(means) - 1), means[1:]])
+    rows = np.vstack(
+        [means[0] + within.rows(within.n_rows + len(means) - 1), means[1:]]
+    )
     labels = np.concatenate([np.repeat(classes[:1], within.n_rows), classes[1:]])
     with parameters(lda, priors=priors, store_covariance=False):
         solve(lda, rows, labels)
@@ -162,7 +168,8 @@ def _quadratic(qda: Any, X: Batches, y: Any) -> None:
         ends = np.cumsum([len(members) for members in first])
         heads = np.split(some_rows(X, np.concatenate(first)), ends[:-1])
         for head, factor, rotation in zip(heads, found, qda.rotations_, strict=True):
-            like_data = _with_same_signs(head - factor.mean, factor.root, int(factor.weight))
+            like_data = _with_same_signs(
+                head - factor.mean, factor.root, int(factor.weight)
+            )
             _align(rotation, np.linalg.svd(like_data, full_matrices=False)[2].T)
-    if qda.solver == "svd" or qda.shrinkage == "auto":
         narrow(qda, X, "scalings_ rotations_ covariance_")

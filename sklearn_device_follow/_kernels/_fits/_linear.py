@@ -72,7 +72,9 @@ class Problem(NamedTuple):
 
 
 @fits("LinearRegression", accepts=WEIGHTS, obstacle=too_wide)
-def _least_squares(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
+def _least_squares(
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
+) -> None:
     weights = check_weights(X, sample_weight, non_negative=True)
     problem = Problem.checked(estimator, X, y, weights)
     factor = problem.factor(Accuracy.COLUMNS)
@@ -99,7 +101,9 @@ def ridge_factor(estimator: Any, problem: Problem, alpha: Any, solver: str) -> F
     return factor
 
 
-def classification_problem(classifier: Any, X: Batches, y: Any, weights: Any) -> Problem:
+def classification_problem(
+    classifier: Any, X: Batches, y: Any, weights: Any
+) -> Problem:
     """Set a ridge classifier's classes, and return the regression that it solves."""
     targets, weights = fitting.ridge_targets(classifier, one_column(X), y, weights)
     classifier.n_features_in_ = X.shape[1]
@@ -191,7 +195,9 @@ def _matching_pursuit(estimator: Any, X: Batches, y: Any) -> None:
 
 
 @fits("BayesianRidge", accepts=WEIGHTS, obstacle=too_wide)
-def _bayesian_ridge(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
+def _bayesian_ridge(
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
+) -> None:
     problem = Problem.checked(estimator, X, y, sample_weight, multi_output=False)
     factor = problem.factor(Accuracy.RESIDUALS)
     # The first guess depends on the variance of y, even without an intercept.
@@ -202,4 +208,6 @@ def _bayesian_ridge(estimator: Any, X: Batches, y: Any, sample_weight: Any = Non
     factor.require_decided(X, ridge, centred=estimator.fit_intercept)
     if estimator.fit_intercept:
         estimator.X_offset_ = factor.mean[:-1].copy()
-    problem.finish(estimator, factor, "X_offset_ X_scale_ alpha_ lambda_ sigma_ scores_")
+    problem.finish(
+        estimator, factor, "X_offset_ X_scale_ alpha_ lambda_ sigma_ scores_"
+    )

@@ -80,7 +80,9 @@ def _path_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
     accepts=WEIGHTS,
     obstacle=_path_obstacle,
 )
-def _elastic_net_cv(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
+def _elastic_net_cv(
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
+) -> None:
     problem = Problem.checked(estimator, X, y, relative_weights(sample_weight))
     whole, sets = _fold_factors(problem, estimator.cv)
     origin = whole.mean if estimator.fit_intercept else 0.0
@@ -98,7 +100,9 @@ def _ridge_cv_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
     if estimator.cv is None:
         needs_rows = estimator.scoring is not None or estimator.store_cv_results
     else:
-        needs_rows = is_classifier(estimator) or estimator.scoring not in _SQUARED_ERRORS
+        needs_rows = (
+            is_classifier(estimator) or estimator.scoring not in _SQUARED_ERRORS
+        )
     if needs_rows:
         return "its scoring needs a prediction for each row"
     return _splitter_obstacle(estimator.cv) or too_wide(estimator, shape)
@@ -123,7 +127,9 @@ def _search_folds(estimator: Any, problem: Problem) -> None:
     origin, pieces = whole.mean if centred else 0.0, []
     for train, test in zip(sets[::2], sets[1::2], strict=True):
         pieces += [
-            train.mean - origin + train.rows() if centred else train.about_zero().rows(),
+            train.mean - origin + train.rows()
+            if centred
+            else train.about_zero().rows(),
             test.mean - origin + test.rows(test.n_rows),
         ]
     small_X, small_y, folds = _stacked(problem, pieces)
@@ -199,7 +205,9 @@ def _squared_errors_left_out(
         rest = block.upload(rest, "sample_weight") - scores @ block.upload(gains)
         errors /= rest[:, :, None]
         errors *= errors
-        return xp.concat([xp.sum(errors, axis=0), xp.min(rest, axis=0)[:, None]], axis=1)
+        return xp.concat(
+            [xp.sum(errors, axis=0), xp.min(rest, axis=0)[:, None]], axis=1
+        )
 
     width = len(alphas) * (y.shape[1] + 1)
     found = np.array(reduce_blocks(X, reduce, problem.weights, width=width)[0])

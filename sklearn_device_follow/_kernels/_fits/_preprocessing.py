@@ -59,8 +59,12 @@ def _range_scaler(method: str, scaler: Any, X: Batches, y: Any) -> None:
 
 
 for _method in "fit", "partial_fit":
-    fits("StandardScaler", _method, WEIGHTS)(functools.partial(_standard_scaler, _method))
-    fits("MinMaxScaler MaxAbsScaler", _method)(functools.partial(_range_scaler, _method))
+    fits("StandardScaler", _method, WEIGHTS)(
+        functools.partial(_standard_scaler, _method)
+    )
+    fits("MinMaxScaler MaxAbsScaler", _method)(
+        functools.partial(_range_scaler, _method)
+    )
 
 
 @fits("RobustScaler")

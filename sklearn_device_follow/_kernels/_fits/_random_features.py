@@ -17,6 +17,7 @@ def _rbf_sampler(sampler: Any, X: Batches, y: Any) -> None:
         (moments,) = column_moments(X)
         variance = moments.variance.mean() + np.var(moments.mean - moments.mean[0])
         gamma = 1 / (X.shape[1] * variance) if variance else 1.0
+        gamma = np.float32(gamma) if variance and is_single(X) else gamma
     else:
         column_sums(X, None, [None])  # refuses NaN
     with parameters(sampler, gamma=gamma):

@@ -17,7 +17,7 @@ from .._summaries import (
     column_sums,
     computes_in,
 )
-from ._solving import blank, check_y, fits, narrow, parameters, rows_by_class, solve
+from ._solving import blank, check_y, fits, parameters, rows_by_class, solve
 
 
 @fits("VarianceThreshold")
@@ -102,5 +102,3 @@ def _univariate(selector: Any, X: Batches, y: Any) -> None:
     result = _TESTS[name](X, check_y(selector, X, y, y_numeric=name == "f_regression"))
     with parameters(selector, score_func=lambda X, y: result):
         solve(selector, blank(X, 1), [0])
-    if name == "f_classif":
-        narrow(selector, X, "scores_ pvalues_")

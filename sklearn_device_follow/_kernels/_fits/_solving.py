@@ -129,11 +129,15 @@ def cast(estimator: Any, names: str, dtype: Any) -> None:
     def convert(value: Any) -> Any:
         if isinstance(value, list):
             return [convert(item) for item in value]
-        is_float = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+        is_float = (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+        )
         return value.astype(dtype) if is_float else value
 
     state = vars(estimator)
-    state.update({name: convert(state[name]) for name in names.split() if name in state})
+    state.update(
+        {name: convert(state[name]) for name in names.split() if name in state}
+    )
 
 
 def narrow(estimator: Any, X: Batches, names: str) -> None:

@@ -77,7 +77,9 @@ class Block(NamedTuple):
 
     @property
     def weight(self) -> float:
-        return float(len_of(self.values) if self.weights is None else self.weights.sum())
+        return float(
+            len_of(self.values) if self.weights is None else self.weights.sum()
+        )
 
     def upload(self, array: Array, name: str = "the model") -> Array:
         """Return a NumPy array beside the values, with their dtype."""
@@ -159,7 +161,9 @@ class Part(NamedTuple):
         if weights is not None:
             weights = weights[rows]
         if count < len_of(values):
-            weights = (np.arange(len(rows)) < count) * (1.0 if weights is None else weights)
+            weights = (np.arange(len(rows)) < count) * (
+                1.0 if weights is None else weights
+            )
         return Block(group, rows, astype(values, self.dtype), weights)
 
     def require_finite(self, allow_nan: bool = False) -> None:

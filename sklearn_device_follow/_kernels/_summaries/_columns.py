@@ -39,7 +39,9 @@ class Moments(NamedTuple):
     @classmethod
     def merge(cls, pieces: Sequence["Moments"]) -> "Moments":
         """Return the moments of all the rows of several pieces, less ``product``."""
-        weights, means, variances, products, missing = map(np.array, zip(*pieces, strict=True))
+        weights, means, variances, products, missing = map(
+            np.array, zip(*pieces, strict=True)
+        )
         weight = weights.sum(axis=0)
         shares = weights / np.where(weight == 0, 1, weight)
         origin = np.take_along_axis(means, weights.argmax(axis=0)[None], axis=0)[0]

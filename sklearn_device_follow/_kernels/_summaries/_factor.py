@@ -228,7 +228,9 @@ class _Sweep:
             self.part.require_finite()
             raise overflow()
         self.means, offsets = {}, np.zeros(k + n_targets)
-        for (group, weight, y_mean), (origin, offset) in zip(facts, centres, strict=True):
+        for (group, weight, y_mean), (origin, offset) in zip(
+            facts, centres, strict=True
+        ):
             mean = np.concatenate([origin + offset, y_mean])
             self.means.setdefault(group, []).append((weight, mean))
             offsets[:k] = np.maximum(offsets[:k], np.abs(offset))
