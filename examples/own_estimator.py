@@ -8,12 +8,12 @@ so its users need neither the switch nor the wrapper.
 
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.datasets import load_iris
-from sklearn.metrics import accuracy_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from sklearn_device_follow import (
     Placement,
     decode_labels,
+    default_score,
     move_to,
     placement_of,
     validate_fit,
@@ -39,10 +39,7 @@ class Centroids(ClassifierMixin, BaseEstimator):
         distances = xp.sum((X[:, None, :] - centroids) ** 2, axis=2)
         return decode_labels(X, xp.argmin(distances, axis=1), self.classes_)
 
-    def score(self, X, y, sample_weight=None):
-        host = Placement("numpy")
-        y, predicted, weights = move_to(host, y, self.predict(X), sample_weight)
-        return accuracy_score(y, predicted, sample_weight=weights)
+    score = default_score
 
 
 iris = load_iris()

@@ -8,10 +8,16 @@ from ._arrays._placement import Placement, placement_of
 from ._composition._report import Report
 from ._estimators._explain import explain
 from ._estimators._export import to_sklearn
+from ._estimators._followed import _followed
 from ._estimators._move_estimator import move_estimator_to
 from ._estimators._move_step import MoveTo
 from ._estimators._pickling import _load
-from ._estimators._validation import decode_labels, validate_fit, validate_predict
+from ._estimators._validation import (
+    decode_labels,
+    default_score,
+    validate_fit,
+    validate_predict,
+)
 from ._estimators._wrapper import FollowXTransformer
 from ._policy._registry import register_estimator
 from ._settings import config_context, get_config, set_config
@@ -24,7 +30,7 @@ from .exceptions import (
     PrecisionLossWarning,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Backend",
@@ -40,6 +46,7 @@ __all__ = [
     "TransferLog",
     "config_context",
     "decode_labels",
+    "default_score",
     "explain",
     "forbid_transfers",
     "get_config",
@@ -68,4 +75,4 @@ for _class in (
 ):
     _class.__module__ = __name__
 del _class
-_load.__module__ = __name__
+_load.__module__ = _followed.__module__ = __name__

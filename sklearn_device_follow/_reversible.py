@@ -1,10 +1,15 @@
-"""Reversible changes to other libraries, in force only while someone needs them."""
+"""Reversible changes to other libraries, in force only while someone needs them.
+
+Ctrl-C can arrive whenever a function starts or a call returns. So each change is made
+inside the ``try`` that undoes it, and undoing is safe to repeat. If the interrupt keeps
+a block's ``__exit__`` from running, the block is closed when its traceback is freed.
+"""
 
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -29,7 +34,11 @@ def undone_by(undo: Callable[[], object]) -> Iterator[None]:
     try:
         yield
     finally:
-        undo()
+        try:
+            undo()
+        except KeyboardInterrupt:
+            undo()
+            raise
 
 
 @contextmanager
@@ -54,11 +63,16 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 @contextmanager
 def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
     """Set a context variable for the length of a block."""
-    token = variable.set(value)
+    before = variable.get()
     try:
+        variable.set(value)
         yield
+    except GeneratorExit:  # closed late, perhaps inside another block or thread
+        if variable.get() is not value:
+            before = variable.get()
+        raise
     finally:
-        variable.reset(token)
+        variable.set(before)
 
 
 class _Block:
@@ -90,18 +104,21 @@ class SharedPatch:
         with self._lock:
             if self._undo is None:
                 undo = ExitStack()
-                self._changes += 1
-                self._applier = threading.get_ident()
                 try:
-                    with assigned(_STEPS, self._steps):
-                        undo.enter_context(self._apply())
+                    self._changes += 1
+                    self._applier = threading.get_ident()
+                    copy_context().run(self._apply_in, undo)
                 except BaseException:
-                    self._mark_undone()
+                    self._undo_steps()
                     raise
                 finally:
                     self._applier = None
                 self._undo = undo
             self._holders.add(holder)
+
+    def _apply_in(self, undo: ExitStack) -> None:
+        _STEPS.set(self._steps)
+        undo.enter_context(self._apply())
 
     def release(self, holder: object, *, wait: bool = True) -> None:
         """Drop a holder.
@@ -110,27 +127,25 @@ class SharedPatch:
         The change then stays until the next release.
         """
         self._holders.discard(holder)
-        lock = self._lock
-        if lock.acquire(blocking=wait):
-            try:
-                if not self._holders and self._undo is not None:
-                    undo, self._undo = self._undo, None
-                    try:
-                        undo.close()
-                    finally:
-                        self._mark_undone()
-            finally:
-                lock.release()
+        if not wait and self._lock.locked():
+            return
+        with self._lock:
+            if not self._holders and self._undo is not None:
+                undo, self._undo = self._undo, None
+                try:
+                    undo.close()
+                    self._mark_undone()
+                except BaseException:
+                    self._undo_steps()
+                    raise
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep the change in force for the length of a block."""
         holder = _Block()
-        self.hold(holder)
-        try:
+        with undone_by(lambda: self.release(holder)):
+            self.hold(holder)
             yield
-        finally:
-            self.release(holder)
 
     def held_unless(self, needless: Callable[[], bool]) -> AbstractContextManager[None]:
         """Hold the change, unless the process is as we want it of its own accord."""
@@ -139,6 +154,11 @@ class SharedPatch:
         if changes % 2 == 0 and needless() and changes == self._changes:
             return NOTHING
         return self.held()
+
+    def _undo_steps(self) -> None:
+        for undo in reversed(self._steps):
+            undo()
+        self._mark_undone()
 
     def _mark_undone(self) -> None:
         self._steps.clear()
@@ -150,9 +170,7 @@ class SharedPatch:
             return
         self._lock = threading.Lock()
         if self._undo is None:  # another thread may have been half-way, in or out
-            for undo in reversed(self._steps):
-                undo()
-            self._mark_undone()
+            self._undo_steps()
         self._holders = {
             holder
             for holder in self._holders

@@ -27,7 +27,7 @@ from ._config import (
 from ._execution._context import CONTEXT, ENVIRONMENT
 from ._patching._joblib import JOBLIB
 from ._patching._table import SKLEARN
-from ._reversible import assigned
+from ._reversible import assigned, undone_by
 from ._transfers._callers import warn_user
 
 HostFallback = Literal["warn", "allow", "raise"]
@@ -156,13 +156,15 @@ def _publish(layers: dict[object, dict[str, Any]]) -> None:
 @contextmanager
 def _in_all_threads(ours: dict[str, Any]) -> Iterator[None]:
     block = object()
-    with _LOCK:
-        _publish({**_LAYERS, block: ours})
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         with _LOCK:
             _publish({key: layer for key, layer in _LAYERS.items() if key is not block})
+
+    with undone_by(undo):
+        with _LOCK:
+            _publish({**_LAYERS, block: ours})
+        yield
 
 
 @contextmanager

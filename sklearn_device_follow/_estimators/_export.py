@@ -1,9 +1,8 @@
 """Export a model as plain scikit-learn."""
 
-import functools
 import itertools
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,13 @@ from .._arrays._dtypes import NUMPY
 from .._arrays._placement import HOST
 from .._config import check_flag
 from .._execution._context import SUSPENDED, CallContext
-from .._execution._relocation import OPAQUE, relocated
+from .._execution._relocation import relocated
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, traits_of
 from .._sklearn_compat.classes import GRID_PARAMETERS
 from .._sklearn_compat.export import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
 from .._transfers._callers import warn_user
+from .._walk import Walk
 from ._move_step import MoveTo
 from ._wrapper import FollowXTransformer
 
@@ -76,55 +76,34 @@ def to_sklearn(estimator: Any, *, cast: bool = True) -> Any:
             "fitted model, as in to_sklearn(model)."
         )
     check_flag("cast", cast)
-    copy = relocated(estimator, HOST)
     with CallContext(SUSPENDED, suspended=True):
-        return _Exporter(cast).export(copy, type(estimator).__name__)
+        copy = relocated(estimator, HOST)
+        return _Export(cast).copy_of(copy, type(estimator).__name__)
 
 
-class _Exporter:
-    """A walk that rewrites a private copy of a model, in place where it can."""
+class _Export(Walk):
+    """Replaces our classes in a private copy of a model. ``where`` is their owner."""
 
     def __init__(self, cast: bool) -> None:
+        super().__init__()
         self._cast = cast
-        self._done: dict[int, tuple[Any, Any]] = {}  # each original, and its export
+        self._before_frames: set[int] = set()  # the ids of some MoveTo steps
 
-    def export(self, value: Any, owner: str) -> Any:
-        if type(value) in (str, int, float):  # of which a vocabulary has millions
-            return value
-        if id(value) not in self._done:
-            if type(value) not in (FollowXTransformer, MoveTo):
-                _refuse_ours(value, owner)
-            if value is None or isinstance(value, OPAQUE):
-                return value
-            self._done[id(value)] = value, value  # until known, for a cycle's sake
-            self._done[id(value)] = value, self._rewrite(value, owner)
-        return self._done[id(value)][1]
-
-    def _rewrite(self, value: Any, owner: str) -> Any:
+    def replacement(self, value: Any, where: str) -> Any:
         if type(value) is FollowXTransformer:
-            return self.export(value._active, owner)
+            return self.copy_of(value._active, where)
+        if id(value) in self._before_frames:
+            return _fitted_like(_function(), value)
         if type(value) is MoveTo:
             return _stand_in(value, self._cast)
-        if isinstance(value, tuple):
-            items = [self.export(item, owner) for item in value]
-            if all(new is old for new, old in zip(items, value, strict=True)):
-                return value
-            return getattr(value, "_make", type(value))(items)
-        if is_estimator(value):
-            owner = type(value).__name__
-            self._prepare(value)
-        elif isinstance(value, functools.partial):
-            self.export((value.func, value.args, value.keywords), owner)
-        entries: Any = state_of(value)
-        if isinstance(value, dict | list):
-            entries = value
-        elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
-            entries = np.asarray(value).flat
-        for key in list(entries) if isinstance(entries, dict) else range(len(entries)):
-            old = entries[key]
-            if (new := self.export(old, owner)) is not old:
-                entries[key] = new
+        _refuse_ours(value, where)
         return value
+
+    def parts(self, value: Any, where: str) -> Iterable[tuple[Any, str]]:
+        if is_estimator(value):
+            where = type(value).__name__
+            self._prepare(value)
+        return super().parts(value, where)
 
     def _prepare(self, estimator: Any) -> None:
         """Do what needs an estimator's parts as they still are."""
@@ -143,7 +122,7 @@ class _Exporter:
             for step, following in itertools.pairwise(steps):
                 # A step that outputs a data frame was given the one before the MoveTo.
                 if type(step) is MoveTo and hasattr(following, "feature_names_in_"):
-                    self._done[id(step)] = step, _fitted_like(_function(), step)
+                    self._before_frames.add(id(step))
 
 
 def _refuse_ours(value: Any, owner: str) -> None:

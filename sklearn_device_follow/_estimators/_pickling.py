@@ -10,23 +10,24 @@ gains the key ``_devices``, a dict of:
     Whether the wrapper was. One that was not keeps the devices of its ``MoveTo`` steps.
 """
 
-import copy
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from .._arrays._backends import backend_named, backend_of
+from .._arrays._devices import library_name
 from .._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from .._arrays._move import move
+from .._arrays._operations import dtype_of, has_graph, has_values, is_sparse_array
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._execution._executor import run_on_host
-from .._execution._relocation import ABSENT, OPAQUE, is_foreign_dtype, update_for
+from .._execution._relocation import ABSENT, is_foreign_dtype, update_for
 from .._policy._facts import fallback
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of
 from .._sklearn_compat.classes import is_sklearns
+from .._walk import Walk
 
 _DEVICES = "_devices"
 _PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
@@ -73,7 +74,7 @@ def stored(state: dict[str, Any], is_fitted: bool) -> dict[str, Any]:
         arguments = known.get(id(value)) or _arguments(value)
         return _Stored(value, arguments) if arguments else value
 
-    walk = _Walk(replace, copied=undo)
+    walk = _Replacing(replace, copied=undo)
     state = dict(walk.copy_of(state))
     for key in undo.keys() & walk.memo.keys():
         before, after = undo[key]
@@ -93,14 +94,12 @@ def _arguments(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, Placement):
         return None if value is HOST else ("placement", *portable(value), None)
     if is_foreign_dtype(value):
-        library = backend_named(type(value).__module__.partition(".")[0])
-        return "dtype", library.name, None, dtype_name(value)
-    backend = backend_of(value)
-    if backend is None or backend is HOST._backend or backend.is_sparse(value):
+        library = library_name(type(value).__module__.partition(".")[0])
+        return "dtype", library, None, dtype_name(value)
+    dtype = dtype_of(value)
+    if dtype not in DTYPES or locate(value) is HOST or is_sparse_array(value):
         return None
-    dtype = backend.dtype_name(value.dtype)
-    is_plain = backend.has_values(value) and backend.detach(value) is value
-    if dtype not in DTYPES or not is_plain:
+    if not has_values(value) or has_graph(value):
         return None
     return "array", *portable(locate(value)), dtype
 
@@ -114,8 +113,8 @@ def loaded(state: dict[str, Any], cls: type) -> dict[str, Any]:
     if not devices["is_fitted"]:
         return state
     arrays = [pair for pair in devices["values"] if pair[1][0] == "array"]
-    walk = _Walk(lambda value: value)
-    walk.copy_of(state)
+    walk = _Replacing(lambda value: value)
+    walk.visit(state)
     needed = [arguments[1:3] for _, arguments in arrays]
     for step in filter(_is_fitted_mover, walk.estimators):
         needed += [step._source, (step.namespace, step.device)]
@@ -139,7 +138,7 @@ def _on_host(state: dict[str, Any], values: list[Any]) -> dict[str, Any]:
     """Set a state up for the host, and keep what it takes to store it as it was."""
     arrays = [pair for pair in values if pair[1][0] == "array"]
     present = {id(array) for array, _ in arrays if locate(array) is not HOST}
-    walk = _Walk(lambda v: move(v, HOST, "the model") if id(v) in present else v)
+    walk = _Replacing(lambda v: move(v, HOST, "the model") if id(v) in present else v)
     state, arrays = walk.copy_of((state, arrays))
     changes = []
     for estimator in walk.estimators:
@@ -165,63 +164,28 @@ def _is_fitted_mover(estimator: Any) -> bool:
     return _is_mover(estimator) and "_source" in vars(estimator)
 
 
-class _Walk:
-    """Replaces values at any depth, and copies only what holds one.
-
-    The objects whose ids are in ``copied`` are copied regardless.
-    """
+class _Replacing(Walk):
+    """Replaces values wherever a pickle would store them, and lists the estimators."""
 
     def __init__(
         self, replace: Callable[[Any], Any], copied: Iterable[int] = ()
     ) -> None:
-        self.memo: dict[int, Any] = {}
+        super().__init__(copied=copied)
         self.estimators: list[Any] = []
-        self.replacements: list[Any] = []
         self._replace = replace
-        self._copied = set(copied)
-        self._changed: dict[int, bool] = {}
 
-    def copy_of(self, root: Any) -> Any:
-        # deepcopy takes what it finds in its memo for the copy that it has made.
-        changed = self._visit(root) and (self.replacements or self._copied)
-        if not changed:
-            self.memo.clear()
-        return copy.deepcopy(root, self.memo) if changed else root
+    def replacement(self, value: Any, where: None) -> Any:
+        return self._replace(value)
 
-    def _visit(self, value: Any) -> bool:
-        if value is None or isinstance(value, OPAQUE):
-            return False
-        key = id(value)
-        if key not in self._changed:
-            self._changed[key] = True  # until known, for a cycle's sake
-            if (new := self._replace(value)) is not value:
-                self.memo[key] = new
-                self.replacements.append(new)
-                return True
-            if is_estimator(value):
-                self.estimators.append(value)
-            changes = [self._visit(item) for item in _contents(value)]
-            self._changed[key] = any(changes) or key in self._copied
-            if not self._changed[key]:
-                self.memo[key] = value
-        return self._changed[key]
-
-
-def _contents(value: Any) -> Iterable[Any]:
-    if isinstance(value, np.ndarray):
-        return np.asarray(value).flat if value.dtype.kind == "O" else ()
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, list | tuple | set | frozenset):
-        return value
-    state = state_of(value)
-    if (
-        not state
-        or _pickles_itself(value)
-        or (is_estimator(value) and _is_mover(value))
-    ):
-        return ()
-    return state.values()
+    def parts(self, value: Any, where: None) -> Iterable[tuple[Any, None]]:
+        if is_estimator(value):
+            self.estimators.append(value)
+            if _is_mover(value):
+                return ()
+        is_container = isinstance(value, dict | list | tuple | np.ndarray)
+        if not is_container and state_of(value) and _pickles_itself(value):
+            return ()
+        return super().parts(value, where)
 
 
 def _pickles_itself(value: Any) -> bool:

@@ -4,19 +4,22 @@ import numbers
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._arrays._dtypes import DTYPES
+from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._labels import labels_on_host, move_labels_to
 from .._arrays._move import move
+from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
 from .._arrays._sparse import is_sparse
 from .._config import check_flag
 from .._execution._attempt._label_codes import labels_at
 from .._execution._context import CONTEXT, CallContext
+from .._kernels._validation import refuse_complex, validate_X, without_names
 from .._policy._arithmetic import compute_dtype
 from .._policy._codes import fits_exactly
 from .._policy._kinds import is_estimator, tags_of
@@ -227,6 +230,52 @@ def decode_labels(X_ref: Any, codes: Any, classes: Any) -> Any:
     )
 
 
+def default_score(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """Return a classifier's accuracy or a regressor's R², wherever the data is.
+
+    The ``score`` that an estimator inherits reads the predictions with NumPy, which
+    fails on a GPU. Write ``score = default_score`` in the class to use this instead.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted classifier or regressor.
+    X : array-like of shape (n_samples, n_features)
+        The data, on any device. It stays there.
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The true targets, anywhere.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weights, anywhere.
+
+    Returns
+    -------
+    score : float
+        The score, computed on the host.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn_device_follow import default_score
+    >>> model = DummyClassifier().fit([[0.0]], [1])
+    >>> y = xp.asarray([1, 0], device=xp.Device("device1"))
+    >>> default_score(model, [[0.0], [1.0]], y)
+    0.5
+    """
+    _check_estimator(estimator, "default_score(self, X, y)")
+    if not (is_classifier(estimator) or is_regressor(estimator)):
+        raise TypeError(
+            f"estimator must be a classifier or a regressor, but the tags of "
+            f"{type(estimator).__name__} say neither. Inherit from ClassifierMixin or "
+            "RegressorMixin, or write its score yourself."
+        )
+    metric = accuracy_score if is_classifier(estimator) else r2_score
+    given = {"y": y, "predictions": estimator.predict(X), "weights": sample_weight}
+    y, predicted, weights = (move(v, HOST, name) for name, v in given.items())
+    with _checks_at(HOST):
+        return float(metric(y, predicted, sample_weight=weights))
+
+
 def _check_estimator(estimator: Any, usage: str) -> None:
     if not is_estimator(estimator):
         raise TypeError(
@@ -241,7 +290,7 @@ def _checks_at(place: Placement) -> CallContext:
 
 
 def _dtype_of(array: Any) -> str:
-    return locate(array)._backend.dtype_name(getattr(array, "dtype", "object"))
+    return dtype_of(array) or dtype_name(getattr(array, "dtype", "object"))
 
 
 def _is_float(dtype: str) -> bool:
@@ -262,11 +311,15 @@ def _checked_X(estimator: Any, X: Any, reset: bool, options: dict[str, Any]) -> 
     finite = "allow-nan" if tags_of(estimator).input_tags.allow_nan else True
     dtype: Any = [np.float64, np.float32]
     if place is not HOST:
-        if _dtype_of(X).startswith("complex"):
-            raise ValueError("Complex data not supported. Give X real values.")
+        refuse_complex(_dtype_of(X))
         dtype = None
         if "dtype" not in options:
             X = move(X, place, "X", compute_dtype(_dtype_of(X), place))
+        if options.keys() <= {"ensure_all_finite"}:
+            checked = without_names(estimator) if reset else estimator  # a copy
+            finite = options.get("ensure_all_finite", finite)
+            validate_X(checked, X, finite=finite, reset=reset)
+            return X
     options = {"dtype": dtype, "ensure_all_finite": finite, **options}
     with _checks_at(place):
         if reset:

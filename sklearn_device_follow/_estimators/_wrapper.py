@@ -3,11 +3,9 @@
 import copy
 import copyreg
 import inspect
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -15,19 +13,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._placement import HOST
-from .._composition._entry import WRAPPED
-from .._execution._context import CONTEXT, CallContext, OutputDevice
+from .._execution._context import CONTEXT, CallContext, OutputDevice, interruptible
 from .._execution._handoffs import PipelineState
 from .._execution._outputs import move_output
 from .._execution._relocation import ABSENT
-from .._patching._joblib import JOBLIB
 from .._patching._methods import adopt
-from .._patching._table import SKLEARN
-from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, tags_of
+from .._policy._kinds import Kind, is_estimator, state_of, tags_of
 from .._sklearn_compat.classes import FITS, TRANSFORMS
+from ._edits import Edits
+from ._followed import keep_followed, keep_parts_followed
 from ._pickling import loaded, stored
 
 _OUTPUTS: dict[str, OutputDevice] = {"X": None, "host": HOST, "unchanged": "unchanged"}
+_OWN = ("estimator", "estimator_", "output")
 
 
 class _BoundMethod:
@@ -42,7 +40,7 @@ class _BoundMethod:
         return inspect.signature(getattr(self.__self__._active, self.__name__))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__self__._call(self.__name__, args, kwargs)
+        return interruptible(self.__self__._call, self.__name__, args, kwargs)
 
     def __repr__(self) -> str:
         return f"<bound method FollowXTransformer.{self.__name__}>"
@@ -72,50 +70,14 @@ def _inner_has(name: str) -> Callable[[Any], bool]:
     return lambda wrapper: hasattr(wrapper._active, name)
 
 
-def _keep_followed(estimator: Any, with_parts: bool = True) -> None:
-    """Follow an estimator, and keep the patches in force, for as long as it lives.
-
-    Patching for each call would be slow, and too late for a search or a scorer that is
-    given the estimator.
-    """
-    if id(estimator) not in WRAPPED and hasattr(estimator, "__weakref__"):
-        holder = id(estimator)
-        weakref.finalize(estimator, _release, holder).atexit = False
-        SKLEARN.hold(holder)
-        JOBLIB.hold(holder)
-        WRAPPED.add(holder)
-        for part in sub_estimators(estimator, ensembles=False) if with_parts else ():
-            _keep_followed(part)
-
-
-def _release(holder: int) -> None:
-    WRAPPED.discard(holder)
-    SKLEARN.release(holder, wait=False)
-    JOBLIB.release(holder, wait=False)
-
-
-def _is_changed(given: Any, fitted: Any) -> bool:
-    """Tell whether a parameter differs from the copy of it that a fit has used."""
-    if given is fitted or _holds_estimators(given):
-        return False
-    # The fit has advanced its copy of a generator, and must go on from there.
-    is_random = isinstance(given, np.random.RandomState | np.random.Generator)
-    return not (is_random and type(fitted) is type(given))
-
-
-def _holds_estimators(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_estimators, value))
-    return is_estimator(value)
-
-
 class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     """Make ``y``, weights and predictions follow X through an estimator.
 
     This is what ``set_config(y_follows_X=True)`` does, for one estimator or pipeline.
     The wrapper offers the methods, tags, attributes, indexing and metadata requests of
     what it wraps. In ``set_params`` and in grids, the ``estimator__`` prefix is
-    optional.
+    optional. An edit through the wrapper or its steps, such as
+    ``wrapper[-1].alpha = 3``, has the effect that it would have without the wrapper.
 
     A pickled wrapper returns to its device when it is loaded. If the device or the
     array library is missing, it warns once and runs on the host.
@@ -168,9 +130,11 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.output = output
-        _keep_followed(self, with_parts=False)
+        keep_followed(self)
 
-    __getstate__: Callable[[], dict[str, Any]]
+    def __getstate__(self) -> dict[str, Any]:
+        self._collect_edits()
+        return {k: v for k, v in super().__getstate__().items() if k != "_edits"}
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = stored(self.__getstate__(), self.__sklearn_is_fitted__())
@@ -178,7 +142,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        twin.__setstate__(dict(self.__getstate__()))
+        twin.__setstate__(self.__getstate__())
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -188,9 +152,24 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(loaded(state, type(self)))
-        _keep_followed(self, with_parts=False)
+        keep_followed(self)
         if "estimator_" in state:
-            _keep_followed(self.estimator_)
+            self._set_fitted(self.estimator_)
+
+    def _set_fitted(self, fitted: Any) -> None:
+        keep_parts_followed(fitted)
+        state_of(self).update(estimator_=fitted, _edits=Edits(self.estimator, fitted))
+
+    def _collect_edits(self) -> None:
+        """Give ``estimator`` the parameters that the user has set on its clone."""
+        if "_edits" in vars(self) and self._edits.copy_to_given():
+            self._set_fitted(self.estimator_)
+
+    def _spread_edits(self) -> None:
+        """Give the fitted clone the parameters that ``estimator`` has now."""
+        if "_edits" in vars(self):
+            self._edits.copy_to_fitted()
+            self._set_fitted(self.estimator_)
 
     @property
     def _active(self) -> Any:
@@ -212,9 +191,8 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         with CallContext(parent, None, self, output=output, pipeline=pipeline):
             result = getattr(inner, name)(*args, **kwargs)
         if name in FITS:
-            self.estimator_ = inner
+            self._set_fitted(inner)
             state_of(self).pop(ABSENT, None)
-            _keep_followed(inner)  # so that a step works when it is taken out
         if result is inner:
             return self
         if self.output == "host" and name in TRANSFORMS:
@@ -229,28 +207,53 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
             )
         if not hasattr(self.estimator, "get_params"):
             return copy.deepcopy(self._active)
+        self._collect_edits()
         parameters = self.estimator.get_params()
         warm = any(
             k.endswith("warm_start") and v is True for k, v in parameters.items()
         )
         # An iterator, such as the folds of a cv, cannot be copied. So it is shared.
         shared = {id(v): v for v in parameters.values() if isinstance(v, Iterator)}
-        if name != "partial_fit" and not warm:
-            return (
-                copy.deepcopy(self.estimator, shared)
-                if shared
-                else clone(self.estimator)
-            )
-        fitted = vars(self).get("estimator_")
-        if fitted is None or fitted.get_params().keys() != parameters.keys():
-            return copy.deepcopy(self.estimator, shared)  # with whatever it has learnt
-        # Estimators in the parameters are fitted in place, so they are not replaced.
-        current = fitted.get_params()
-        changes = {k: v for k, v in parameters.items() if _is_changed(v, current[k])}
-        return fitted.set_params(**copy.deepcopy(changes, shared))
+        goes_on = warm or name == "partial_fit"
+        if goes_on and "estimator_" in vars(self):
+            self._spread_edits()
+            return self.estimator_
+        if goes_on or shared:  # a deep copy keeps whatever it has learnt
+            return copy.deepcopy(self.estimator, shared)
+        return clone(self.estimator)
+
+    def _forwards(self, name: str) -> bool:
+        """Tell whether an attribute is the wrapped estimator's, not the wrapper's."""
+        if name[0] == "_" or name in _OWN or name in vars(self):
+            return False
+        return not hasattr(type(self), name) and name not in self._get_param_names()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "estimator_":
+            self._set_fitted(value)
+        elif self._forwards(name) and self._shows(name):
+            setattr(self._active, name, value)
+        else:
+            if name == "estimator" and value is not vars(self).get(name):
+                for stale in "estimator_", "_edits", ABSENT:
+                    state_of(self).pop(stale, None)
+            super().__setattr__(name, value)
+
+    def _shows(self, name: str) -> bool:
+        """Tell whether the wrapped estimator has an attribute, or a fit may set it."""
+        is_fitted_name = name[-1] == "_" and type(self) is FollowXTransformer
+        return is_fitted_name or hasattr(self._active, name)
+
+    def __delattr__(self, name: str) -> None:
+        if self._forwards(name):
+            delattr(self._active, name)
+        else:
+            super().__delattr__(name)
+            if name == "estimator_":
+                del self._edits
 
     def __getattr__(self, name: str) -> Any:
-        if name[0] == "_" or name in ("estimator", "estimator_", "output"):
+        if name[0] == "_" or name in _OWN:
             raise AttributeError(f"FollowXTransformer has no attribute {name!r}")
         value = getattr(self._active, name)
         if name.startswith("set_") and name.endswith("_request"):
@@ -282,6 +285,22 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         """
         return self._configure("set_output", transform=transform)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, with any that were set through a fitted step.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include those of the wrapped estimator.
+
+        Returns
+        -------
+        params : dict
+            The parameters by name.
+        """
+        self._collect_edits()
+        return dict(super().get_params(deep))
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters of the wrapper, or of the wrapped estimator.
 
@@ -295,6 +314,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         self : FollowXTransformer
             This wrapper.
         """
+        self._collect_edits()
         own = {key: params.pop(key) for key in params.keys() & {"estimator", "output"}}
         inner = own.get("estimator", self.estimator)
         if params:
@@ -308,7 +328,10 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
                 ):
                     params[short] = params.pop(key)
             inner.set_params(**params)
-        self.__dict__.update(own)
+        for name, value in own.items():
+            setattr(self, name, value)
+        if params:
+            self._spread_edits()
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -319,6 +342,7 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         routing : MetadataRequest or MetadataRouter
             What the wrapped estimator asks for.
         """
+        self._collect_edits()
         return get_routing_for_object(self.estimator)
 
     @available_if(_inner_has("__getitem__"))  # type: ignore[untyped-decorator]
@@ -326,12 +350,8 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         part = self._active[key]
         if isinstance(key, slice):
             return type(self)(part, output=self.output)
-        if (
-            is_estimator(part)
-            and id(part) not in WRAPPED
-            and self.__sklearn_is_fitted__()
-        ):
-            _keep_followed(part)  # it was fitted before it was wrapped
+        if self.estimator is self._active and self.__sklearn_is_fitted__():
+            keep_parts_followed(part)  # it was fitted before it was wrapped
         return part
 
     @available_if(_inner_has("__len__"))  # type: ignore[untyped-decorator]

@@ -12,6 +12,8 @@ from sklearn.utils.validation import _check_sample_weight
 BEST_PARAMETERS = "best_params_"
 RESULTS = "cv_results_"
 COLUMN_PREFIX = "param_"
+# What ``clone`` carries over besides the parameters.
+CONFIGURATION = ("_metadata_request", "_skl_callbacks", "_sklearn_output_config")
 
 
 def steps_to_come() -> Iterator[Any]:

@@ -205,11 +205,12 @@ class _Check:
                 with guard:
                     _, result = next(results)
                 # A transform's output may stay where the model is.
-                anywhere = method == "score" or (
-                    (method == "transform" and later is not place)
-                    or (method == "predict" and is_text)
+                anywhere = (method == "transform" and later is not place) or (
+                    method == "predict" and is_text
                 )
-                if method != "fit":
+                if method == "score":  # for which 1 is large, even if this one is 0
+                    assert_close([float(result), 1], [float(expected), 1], tol=tol)
+                elif method != "fit":
                     where = None if anywhere else later
                     assert_close(result, expected, place=where, tol=tol)
 

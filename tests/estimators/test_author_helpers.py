@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
-from sklearn.metrics import r2_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import StandardScaler
@@ -25,16 +24,16 @@ DEVICES = present_devices(
 )
 
 
-def _from_the_manual():
+def _from_the_manual(*wanted):
     names = {"__name__": __name__}
     text = (ROOT / "doc" / "authors.rst").read_text()
     for example in doctest.DocTestParser().get_examples(text):
         exec(example.source, names)
-        if "Centroids" in names:
-            return names["Centroids"]
+        if names.keys() >= set(wanted):
+            return map(names.get, wanted)
 
 
-Centroids = _from_the_manual()
+Centroids, Mean = _from_the_manual("Centroids", "Mean")
 
 
 class Line(RegressorMixin, BaseEstimator):
@@ -49,11 +48,10 @@ class Line(RegressorMixin, BaseEstimator):
         X, coef = sdf.validate_predict(self, X, "coef_")
         return X @ coef
 
-    def score(self, X, y):
-        return r2_score(*sdf.move_to(HOST, y, self.predict(X)))
+    score = sdf.default_score
 
 
-@pytest.mark.parametrize("estimator", [Centroids(), Line()], ids=repr)
+@pytest.mark.parametrize("estimator", [Centroids(), Line(), Mean()], ids=repr)
 def test_scikit_learns_checks_and_ours(estimator):
     check_estimator(estimator, on_skip=None)
     devices = present_devices(["strict-no_float64", "sim-0"])
@@ -205,3 +203,16 @@ def test_only_the_strict_check_fails(cls, message):
 def test_a_wrapper_passes_the_strict_check(estimator):
     wrapper = sdf.FollowXTransformer(estimator)
     check_y_follows_X(wrapper, devices=["strict-device1"], strict=True)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_default_score(device):
+    X_there, y, weights = sdf.move_to(need(device), X, X[:, 0] ** 2, WEIGHTS)
+    for model, targets, base in (
+        (Line(), y, RegressorMixin),
+        (Centroids(), NAMES, ClassifierMixin),
+    ):
+        expected = base.score(model.fit(X, host(targets)), X, host(targets), WEIGHTS)
+        assert model.score(X_there, targets, weights) == pytest.approx(expected, 1e-4)
+    with pytest.raises(TypeError, match="StandardScaler say neither"):
+        sdf.default_score(StandardScaler().fit(X), X, CODES)

@@ -66,7 +66,7 @@ def test_the_stored_format(device1, switch):
     step = sdf.MoveTo("array_api_strict", "device1").fit(X)
     assert step._source == ("numpy", "cpu")
     wrapper = sdf.FollowXTransformer(step).fit(X)
-    assert vars(wrapper).keys() == {"estimator", "estimator_", "output"}
+    assert wrapper.__getstate__().keys() == {"estimator", "estimator_", "output"}
     assert b"sklearn_device_follow._" not in pickle.dumps((wrapper, device1))
 
 

@@ -1,19 +1,24 @@
 """FollowXTransformer and MoveTo as estimators."""
 
+import copy
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 import sklearn
 from sklearn.base import clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDRegressor
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import PowerTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import estimator_html_repr, get_tags
@@ -242,3 +247,107 @@ def test_a_fitted_step_works_by_itself(last):
         assert model[-1] is model.estimator_[-1]
         found = model[-1].predict(model[:-1].transform(X))
         assert_same(found, model.predict(X), need("strict-device1"))
+
+
+def sgd(**params):
+    return SGDRegressor(max_iter=2, tol=None, random_state=0, warm_start=True, **params)
+
+
+def shift(model):
+    model[-1].intercept_ += 100
+
+
+EDITS = {
+    "same class": lambda m: m.set_params(last=sgd(alpha=0.1)),
+    "another class": lambda m: m.set_params(last=Lasso(0.1, warm_start=True)),
+    "earlier step": lambda m: m.set_params(first=StandardScaler(with_std=False)),
+    "passthrough": lambda m: m.set_params(first="passthrough"),
+    "all steps": lambda m: m.set_params(steps=[("only", sgd())]),
+    "the list of steps": lambda m: m.steps.insert(0, ("pca", PCA())),
+    "a step in the list": lambda m: m.steps.__setitem__(1, ("last", sgd(alpha=1))),
+    "set_params of a step": lambda m: m[-1].set_params(alpha=1.0),
+    "attribute of a step": lambda m: setattr(m.named_steps.last, "alpha", 1.0),
+    "through a slice": lambda m: m[:1].set_params(first__with_std=False),
+    "cold again": lambda m: m[-1].set_params(warm_start=False),
+    "fitted attribute": shift,
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@pytest.mark.parametrize("then", [None, "pickle", "clone"])
+@pytest.mark.parametrize("warm", [True, False])
+def test_an_edit_reaches_the_next_fit(edit, then, warm):
+    plain = Pipeline([("first", StandardScaler()), ("last", sgd())])
+    plain.set_params(last__warm_start=warm)
+    results = []
+    for model in FollowXTransformer(clone(plain)), plain:
+        edit(model.fit(X, y))
+        if then:
+            model = (
+                clone(model) if then == "clone" else pickle.loads(pickle.dumps(model))
+            )
+        results.append(model.fit(X, y).predict(X))
+    assert_same(*results, tol=0)
+
+
+def test_an_edit_reaches_the_next_prediction(device1):
+    given = sdf.move_to(device1, X)
+    wrapper = FollowXTransformer(Ridge(solver="svd")).fit(given, y)
+    before = wrapper.predict(X)
+    wrapper.intercept_ += 100
+    assert_same(wrapper.predict(X), before + 100)
+    wrapper.alpha = 1e3
+    assert_same(wrapper.fit(given, y).predict(X), Ridge(1e3).fit(X, y).predict(X))
+    del wrapper.coef_
+    assert not hasattr(wrapper.estimator_, "coef_")
+    wrapper.set_params(estimator=KNeighborsRegressor())
+    with pytest.raises(NotFittedError):
+        wrapper.predict(X)
+    assert_same(wrapper.fit(X, y).set_params(n_neighbors=1).predict(X), y)
+
+
+def test_edits_in_place_and_of_the_output():
+    wrapper = FollowXTransformer(LogisticRegression(class_weight={True: 1}))
+    wrapper.fit(X, y > 8).class_weight[True] = 9
+    assert wrapper.fit(X, y > 8).class_weight == {True: 9}
+    wrapper = FollowXTransformer(make_pipeline(PCA(1))).fit(X)
+    wrapper[0].set_output(transform="pandas")
+    assert list(wrapper.fit_transform(X).columns) == ["pca0"]
+
+
+def test_an_estimator_that_was_given_is_edited_for_the_next_fit_only():
+    pipeline = Pipeline([("last", sgd())])
+    wrapper = FollowXTransformer(pipeline).fit(X, y)
+    before = wrapper.predict(X)
+    pipeline.set_params(last=sgd(alpha=1))
+    assert "alpha=1" in repr(wrapper)
+    assert_same(wrapper.predict(X), before, tol=0)
+    assert_same(wrapper.fit(X, y).predict(X), sgd(alpha=1).fit(X, y).predict(X), tol=0)
+
+
+def test_a_part_predicts_when_copied_or_in_a_new_process(tmp_path):
+    place, labels = need("sim-0"), np.array(["low", "high"])[(y > 8) * 1]
+    given, linear = sdf.move_to(place, X), LogisticRegression()
+    steps = make_pipeline(MoveTo(place), StandardScaler(), linear)
+    search = FollowXTransformer(GridSearchCV(steps, {}, cv=2)).fit(X, labels)
+    calibrated = FollowXTransformer(CalibratedClassifierCV(linear, cv=2))
+    parts = [
+        search.best_estimator_,
+        search.best_estimator_[-1],
+        search.estimator_,
+        FollowXTransformer(OneVsRestClassifier(linear))
+        .fit(given, labels)
+        .estimators_[0],
+        calibrated.fit(given, labels).calibrated_classifiers_[0].estimator,
+    ]
+    expected = [part.predict(X).tolist() for part in parts]
+    assert [copy.deepcopy(part).predict(X).tolist() for part in parts] == expected
+    joblib.dump((parts, X), tmp_path / "parts")
+    source = """
+        import sys, joblib
+        parts, X = joblib.load(sys.argv[1])
+        print([part.predict(X).tolist() for part in parts])
+    """
+    assert run_python(source, tmp_path / "parts") == str(expected)
+    on_host = FollowXTransformer(linear).fit(X, labels).estimator_
+    assert b"sklearn_device_follow" not in pickle.dumps(on_host)
