@@ -22,6 +22,7 @@ TASKS = {
     "test": (["-e", ".[test]", "skorch"], ["-m", "pytest", "-q", "-n", "auto"]),
     "bench": (["-e", ".[examples,jax,testing]"], ["-m", "benchmarks"]),
     "upstream": (["-e", ".[test]"], ["-m", "tests.upstream"]),
+    "gallery": (["-e", ".[gallery]"], ["-m", "tests.gallery"]),
     "doc": (["-e", ".[doc]"], ["doc/build.py"]),
 }
 

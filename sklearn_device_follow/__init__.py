@@ -1,10 +1,11 @@
-"""Make ``y`` and ``sample_weight`` follow ``X`` to any array API device."""
+"""Run scikit-learn on any array API device, with the answer that NumPy gives."""
 
 from ._accounting import forbid_transfers, profile, record_transfers
 from ._arrays._devices import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Placement, placement_of
+from ._cli._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
 from ._composition._report import Report
 from ._estimators._explain import explain
 from ._estimators._export import to_sklearn

@@ -1,4 +1,4 @@
-"""The command line: ``python -m sklearn_device_follow check``."""
+"""The command line: ``python -m sklearn_device_follow check`` and ``run``."""
 
 import sys
 

@@ -21,6 +21,7 @@ def test_all_lists_what_is_public(module):
         for name, value in vars(module).items()
         if name[0] != "_" and not inspect.ismodule(value)
     }
+    offered -= {"load_ipython_extension", "unload_ipython_extension"}  # for IPython
     assert offered == set(module.__all__)
 
 

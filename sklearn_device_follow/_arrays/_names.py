@@ -1,6 +1,7 @@
 """Devices by name, and the accelerators of this machine."""
 
 import functools
+import importlib.metadata
 import importlib.util
 import logging.handlers
 import re
@@ -101,6 +102,8 @@ def survey(library: str) -> Survey:
     """Start a library, and find its best accelerator."""
     if importlib.util.find_spec(library) is None:
         return Survey(None, "not installed")
+    if library == "jax" and not _jax_has_plugins():
+        return Survey(None, "built for the CPU only")  # a start would fix its settings
     # When a driver fails, torch only warns and JAX may only log. Both go on without it.
     logger, log = logging.getLogger(library), logging.handlers.BufferingHandler(100)
     log.setLevel(logging.ERROR)
@@ -121,6 +124,13 @@ def survey(library: str) -> Survey:
     if faults := [text for text in said if re.search("(?i)cuda|xpu|driver", text)]:
         return Survey(None, faults[0].partition("\n")[0], failed=True)
     return Survey(None, names or "no device")
+
+
+def _jax_has_plugins() -> bool:
+    """Tell whether JAX could find an accelerator, by looking where it does."""
+    if importlib.metadata.entry_points(group="jax_plugins"):
+        return True
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
 def is_dormant(name: str) -> bool:

@@ -1,158 +1,117 @@
-"""Run the self-check, and print its report as it goes."""
+"""Parse the command line."""
 
 import argparse
-import textwrap
-import traceback
+import sys
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
-from .. import DeviceTransferError, config_context
-from .._arrays._devices import has_float64
-from .._arrays._errors import is_sticky, note_device_loss
-from .._arrays._names import device_named, is_accelerator
-from .._arrays._placement import HOST, Placement
-from ..testing import assert_close
-from . import _machine, _speed
-from ._cases import CASES, Case
+from .. import set_config
+from .._arrays._names import device_named
+from .._config import setting
+from ._run import run
 
-T = TypeVar("T")
-
-_WIDTH = 58
-_LARGE, _SMALL = (100_000, 200), (20_000, 100)  # to time, with and without a real GPU
-
-
-class _Outcome(NamedTuple):
-    """A step that gave NumPy's results."""
-
-    text: str
-    fallback: str | None  # why some of it ran on the host
-    pays: bool = False
+_NAMES = "such as cuda, mps, cupy, jax-gpu or torch/cuda:1"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Return 0 if every result is NumPy's and 1 if not. Bad arguments exit with 2."""
-    named = _devices_named(arguments)
-    print(_machine.versions(), flush=True)
-    libraries = _machine.libraries(named)
-    for name, library in libraries.items():
-        print(f"{name}: {library.text}")
-    found = [one.accelerator for one in libraries.values() if one.accelerator]
-    broken = [] if named else [name for name, one in libraries.items() if one.failed]
-    if not (named or found or broken):
-        named = [_machine.stand_in()]
-        print(f"\nNo accelerator was found, so {named[0]} is checked instead.")
-
-    verdicts = {}
-    for place in named or found:
-        print(f"\n{place}", *_machine.describe(place), sep="\n  ")
-        verdicts[place] = _check(place, _LARGE if is_accelerator(place) else _SMALL)
-    print()
-    for place, (_, verdict) in verdicts.items():
-        print(f"{place}: {verdict}")
-    for name in broken:
-        print(
-            f"{name}: FAILED to start, as said above. Mend it or its driver, or name "
-            "another device with --device."
-        )
-    return int(bool(broken) or not all(passed for passed, _ in verdicts.values()))
-
-
-def _devices_named(arguments: Sequence[str] | None) -> list[Placement]:
+    """Run a command, and return its exit status. Bad arguments exit with 2."""
     parser = argparse.ArgumentParser(prog="python -m sklearn_device_follow")
-    purpose = "compare results and times on this machine's devices with NumPy's"
     commands = parser.add_subparsers(dest="command", required=True)
-    check = commands.add_parser("check", help=purpose, description=purpose)
-    check.add_argument(
+    check, runner = _add_check(commands), _add_run(commands)
+    ours, program = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = parser.parse_args(ours)
+    if options.command == "run":
+        if program in ([], ["-m"]):
+            runner.error("name a script, or a module after -m")
+        _offload(runner, options)
+        return run(program, options.profile)
+    try:
+        devices = list(map(device_named, options.device))
+    except ValueError as error:
+        check.error(f"--device: {error}")
+    from ._check import check_machine  # which imports much that a script may not need
+
+    return check_machine(devices)
+
+
+def _add_check(commands: Any) -> argparse.ArgumentParser:
+    purpose = "compare results and times on this machine's devices with NumPy's"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "check", help=purpose, description=purpose
+    )
+    parser.add_argument(
         "--device",
         action="append",
         default=[],
         metavar="NAME",
-        help="such as cuda, mps, cupy, jax-gpu or torch/cuda:1; may be repeated; by "
-        "default, the best accelerator of each library",
+        help=f"{_NAMES}; may be repeated; by default, each library's best accelerator",
     )
-    try:
-        return list(map(device_named, parser.parse_args(arguments).device))
-    except ValueError as error:
-        check.error(f"--device: {error}")
+    return parser
 
 
-def _check(place: Placement, shape: tuple[int, int]) -> tuple[bool, str]:
-    """Return whether a device passed, and a sentence on it."""
-    outcomes = []
-    steps = [(name, partial(_compare, case, place)) for name, case in CASES.items()]
-    for name, work in _speed.fits(shape):
-        label = f"time to fit {name}, {shape[0]:,} x {shape[1]} float32"
-        steps.append((label, partial(_time, work, place)))
-    for number, (name, step) in enumerate(steps, start=1):
-        # Shown first, so that the report names the step even if the process dies in it.
-        print(f"  [{number:2}/{len(steps)}] {name:<{_WIDTH}}", end=" ", flush=True)
+def _add_run(commands: Any) -> argparse.ArgumentParser:
+    purpose = "run a script, with its scikit-learn calls on a device where that pays"
+    parser: argparse.ArgumentParser = commands.add_parser(
+        "run",
+        help=purpose,
+        description=purpose,
+        usage="%(prog)s [--device NAME] [--min-bytes N] [--profile] "
+        "(script.py | -m module) [args ...]",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--device",
+        default="auto",
+        metavar="NAME",
+        help=f"{_NAMES}; by default, the best accelerator",
+    )
+    parser.add_argument(
+        "--min-bytes",
+        type=_size,
+        metavar="N",
+        help="a smaller X stays on the host; 0 sends all that can go",
+    )
+    parser.add_argument(
+        "--profile",
+        action="store_true",
+        help="print to standard error, at the end, where each estimator ran",
+    )
+    return parser
+
+
+def _size(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a number of bytes, 0 or more, not {text!r}")
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Part our arguments from the program's, which argparse must not see."""
+    if arguments[:1] != ["run"]:
+        return arguments, []
+    end = 1
+    while end < len(arguments) and arguments[end].startswith("-"):
+        if arguments[end] == "--":
+            return arguments[:end], arguments[end + 1 :]
+        if arguments[end].startswith("-m"):
+            joined = [arguments[end][2:]] if arguments[end] != "-m" else []
+            return arguments[:end], ["-m", *joined, *arguments[end + 1 :]]
+        end += 2 if arguments[end] in ("--device", "--min-bytes") else 1
+    return arguments[:end], arguments[end:]
+
+
+def _offload(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    # A warning would point at a line of runpy, and -W error would stop the script.
+    with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            with warnings.catch_warnings(record=True) as caught:
-                outcome = step()
-        except Exception as error:
-            _report(error)
-            if is_sticky(error):
-                return False, "FAILED. The device was lost, so the check stopped."
-            continue
-        outcomes.append(outcome)
-        print(outcome.text, flush=True)
-        remarks = [f"Ran on the host: {outcome.fallback}."] if outcome.fallback else []
-        remarks += [f"{w.category.__name__}: {w.message}" for w in caught]
-        for remark in dict.fromkeys(remarks):
-            print(_indented(remark))
-    if failures := len(steps) - len(outcomes):
-        return False, (
-            f"FAILED {failures} of {len(steps)} steps. Please put all of this output "
-            "in a bug report."
-        )
-    on_host = sum(outcome.fallback is not None for outcome in outcomes)
-    paid = sum(outcome.pays for outcome in outcomes)
-    return True, (
-        f"all {len(steps)} steps agree with NumPy, and {on_host} needed the host. "
-        f"{paid} of {len(steps) - len(CASES)} timed fits were over 10% faster than on "
-        "the host."
-    )
-
-
-def _following(work: Callable[[], T]) -> tuple[T, str | None]:
-    """Return the result under the switch, and the reason if it needed the host."""
-    try:
-        with config_context(y_follows_X=True, host_fallback="raise"):
-            return work(), None
-    except DeviceTransferError as error:
-        reason = str(error).partition(". ")[0].partition("\n")[0][:200]
-    with config_context(y_follows_X=True, host_fallback="allow"):
-        return work(), reason
-
-
-def _compare(case: Case, place: Placement) -> _Outcome:
-    expected = case(HOST)
-    results, fallback = _following(partial(case, place))
-    tol = 1e-5 if has_float64(place) else 2e-3
-    for result, wanted in zip(results, expected, strict=True):
-        assert_close(result, wanted, tol=tol)
-    return _Outcome("ok", fallback)
-
-
-def _time(work: Callable[[Placement], Any], place: Placement) -> _Outcome:
-    expected, host = _speed.timed(partial(work, HOST))
-    (result, device), fallback = _following(partial(_speed.timed, partial(work, place)))
-    # Solvers differ, and an iterative one may stop a step sooner or later in float32.
-    assert_close(result, expected, tol=3e-2)
-    text = f"ok: {device:.3g} s, host {host:.3g} s, speed-up {host / device:.2g}x"
-    return _Outcome(text, fallback, pays=host > 1.1 * device and fallback is None)
-
-
-def _report(error: Exception) -> None:
-    if isinstance(error, AssertionError):
-        print("WRONG", _indented(str(error)), sep="\n", flush=True)
-    else:
-        note_device_loss(error)
-        text = "".join(traceback.format_exception(error, limit=-6))
-        print("ERROR", _indented(text), sep="\n", flush=True)
-
-
-def _indented(text: str) -> str:
-    return textwrap.indent(text.strip(), " " * 10)
+            set_config(offload_to=options.device, offload_min_bytes=options.min_bytes)
+        except ValueError as error:
+            parser.error(str(error).replace("offload_to", "--device"))
+    for warning in caught:
+        if warning.category is UserWarning:
+            print(warning.message, file=sys.stderr)
+    if options.profile and setting("offload_to") is None:
+        set_config(y_follows_X=True)  # so that calls on the host are timed

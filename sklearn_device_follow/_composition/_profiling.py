@@ -93,7 +93,9 @@ def _rows(
     seconds = max(0.0, seconds - sum(row.seconds or 0 for row in inner))
     batches = decision.batches((getattr(call.X, "shape", None) or (0,))[0])
     name, method = _name(call, kind), call.method.name
-    return [*inner, Row(name, method, *decision[:3], seconds, nbytes, batches)]
+    owner = name if kind is None else type(call.estimator).__name__
+    row = Row(name, method, *decision[:3], seconds, nbytes, batches, estimator=owner)
+    return [*inner, row]
 
 
 def _is_outermost(call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, overload
 
 from .._arrays._placement import HOST, Placement
@@ -22,6 +22,7 @@ class Row:
     nbytes: int | None = None
     batches: int | None = None
     peak_memory: int | None = None
+    estimator: str = ""
 
 
 class Report(Sequence[Row]):
@@ -46,6 +47,8 @@ class Report(Sequence[Row]):
     ``peak_memory``
         In the rows of :func:`explain`, the bytes that it is expected to need on its
         device. An X that is there already is not counted.
+    ``estimator``
+        In the rows of :func:`profile`, the name of the step's class.
 
     Examples
     --------
@@ -125,6 +128,22 @@ class Report(Sequence[Row]):
         ).strip()
 
 
+def by_estimator(report: Report) -> Report:
+    """Return a profile with a line for each class, method and place, costliest first.
+
+    Calls that differ in their reasons get that of the longest.
+    """
+    groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    for row in report:
+        groups[row.estimator or row.step, row.method, row.placement].append(row)
+    rows = []
+    for (name, *_), group in sorted(groups.items(), key=lambda g: -_seconds(g[1])):
+        longest = max(group, key=lambda row: row.seconds or 0)
+        why: dict[str, Any] = {"reason": longest.reason, "remedy": longest.remedy}
+        rows += [replace(row, step=name, **why) for row in group]
+    return Report(rows)
+
+
 def _seconds(rows: list[Row]) -> float:
     return sum(row.seconds or 0 for row in rows)
 
@@ -149,4 +168,4 @@ _BATCHES: tuple[_Cell, _Cell] = (
     lambda rows: _count(max(row.batches or 0 for row in rows)),
     lambda rows: _count(sum(row.batches or 0 for row in rows)),
 )
-_EMPTY = "No calls were followed. That needs the switch, or a FollowXTransformer."
+_EMPTY = "No calls were followed. That needs offload_to, y_follows_X or a wrapper."

@@ -229,7 +229,7 @@ def test_a_profile_sees_only_what_is_followed():
     with sdf.profile() as report:
         Ridge().fit(X, y)
     assert not report
-    assert "needs the switch" in repr(report)
+    assert "No calls were followed" in repr(report)
 
 
 @pytest.mark.slow
