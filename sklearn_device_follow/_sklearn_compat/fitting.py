@@ -51,7 +51,7 @@ def ridge_targets(
 
 
 def pca_solver(solver: str, n_components: Any, shape: tuple[int, ...]) -> str:
-    """Return the solver that ``PCA`` picks for a dense X with more rows than columns."""
+    """Return the solver that ``PCA`` picks for a dense X that is taller than wide."""
     n_rows, n_columns = shape
     if solver != "auto":
         return solver

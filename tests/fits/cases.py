@@ -193,7 +193,7 @@ def data(case, kind="plain", n_rows=300, seed=0):
     elif kind == "negative":
         X -= 5
     elif kind == "bool":
-        X = X > np.median(X, axis=0)
+        X = np.greater(X, np.median(X, axis=0))
     elif kind in ("int64", "uint8"):
         X = np.maximum(X * 3 - 10, 0).astype(kind)
     elif kind in ("float32", "float16"):

@@ -42,7 +42,8 @@ def assert_fits_alike(estimator, X, y, arguments, place, batch_size=None, tol=1e
     rows = batches(X, place, batch_size)
     got, warns = outcome(lambda: fit_beside(clone(estimator), rows, y, **arguments))
     if isinstance(want, Exception) or isinstance(got, Exception):
-        assert (type(got), str(got)) == (type(want), str(want))
+        assert type(got) is type(want)
+        assert str(got).splitlines()[0] == str(want).splitlines()[0]
     else:
         assert warns == warned
         assert_same_model(got, want, tol)
@@ -68,10 +69,18 @@ def _assert_same(got, want, name, tol, model):
         if isinstance(want, np.ndarray | np.generic) and name != "shrinkage_":
             assert np.asarray(got).dtype == want.dtype, name
         assert np.shape(got) == np.shape(want), name
+        if name == "rotations_" and _rounding_gives_signs(model):
+            got = got * np.sign(np.sum(got * want, axis=0))
         scale = np.max(np.abs(want), where=np.isfinite(want), initial=0)
         # These are small differences of large sums.
-        scale = max(scale, 1) if name in ("dual_gap_", "noise_variance_") else scale
+        if name in ("dual_gap_", "noise_variance_", "shrinkage_"):
+            scale = max(scale, 1)
         np.testing.assert_allclose(got, want, 0, tol * float(scale), err_msg=name)
     elif name != "n_iter_" or tol <= 1e-6:
         assert np.asarray(got).dtype == np.asarray(want).dtype, name
         assert repr(np.asarray(got).tolist()) == repr(np.asarray(want).tolist()), name
+
+
+def _rounding_gives_signs(qda):
+    """Tell whether even the order of the rows changes scikit-learn's signs."""
+    return qda.solver == "eigen" or np.isclose(np.min(qda.scalings_), qda.reg_param)

@@ -54,9 +54,9 @@ def _gaussian(
             method=method,
             **classes,
         )
-    narrow(model, X, "epsilon_")
+    narrow(model, X, "epsilon_", half=True)
     if is_first:
-        narrow(model, X, "theta_ var_ class_count_ class_prior_")
+        narrow(model, X, "theta_ var_ class_count_ class_prior_", half=True)
 
 
 def _multinomial(

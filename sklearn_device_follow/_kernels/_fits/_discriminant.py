@@ -52,7 +52,7 @@ def _covariances(
 
 
 def _with_same_signs(head: Array, root: Array, n_rows: int) -> Array:
-    """Return a few centred rows to whose singular vectors LAPACK gives the data's signs.
+    """Return a few rows to whose singular vectors LAPACK gives the data's signs.
 
     scikit-learn keeps those signs. They depend on the Gram matrix and on the first
     rows, as many as there are columns, which are the pivots of a Householder QR.
@@ -162,7 +162,7 @@ def _quadratic(qda: Any, X: Batches, y: Any) -> None:
     with parameters(qda, **changed):
         solve(qda, rows, np.repeat(classes, 2 * k))
     qda.means_ = np.array([factor.mean for factor in found])
-    narrow(qda, X, "means_")
+    narrow(qda, X, "means_", half=True)
     if qda.solver == "svd":
         first = [members[: 2 * k] for members in groups]
         ends = np.cumsum([len(members) for members in first])

@@ -17,6 +17,7 @@ from ._solving import (
     check_weights,
     check_y,
     fits,
+    is_single,
     narrow,
     one_column,
     parameters,
@@ -52,7 +53,7 @@ class Problem(NamedTuple):
         return factors(self.X, self.targets, self.weights, accuracy=accuracy)[0]
 
     def split(self, rows: Array) -> tuple[Array, Array]:
-        """Return rows of ``[X y]`` as an X, and a y with the dimensions of the real one."""
+        """Return rows of ``[X y]`` as an X, and a y shaped like the real one."""
         k = self.X.shape[1]
         return rows[:, :k], rows[:, k] if self.y.ndim == 1 else rows[:, k:]
 
@@ -63,12 +64,14 @@ class Problem(NamedTuple):
         factor = factor if estimator.fit_intercept else factor.about_zero()
         return self.split(factor.rows(weight))
 
-    def finish(self, estimator: Any, factor: Factor, names: str = "") -> None:
+    def finish(
+        self, estimator: Any, factor: Factor, names: str = "", half: bool = False
+    ) -> None:
         """Move the intercept from the centred rows to the data, and set the dtypes."""
         if estimator.fit_intercept:
             x_mean, y_mean = self.split(factor.mean[None])
             estimator.intercept_ = y_mean[0] - x_mean[0] @ estimator.coef_.T
-        narrow(estimator, self.X, f"coef_ intercept_ {names}")
+        narrow(estimator, self.X, f"coef_ intercept_ {names}", half)
 
 
 @fits("LinearRegression", accepts=WEIGHTS, obstacle=too_wide)
@@ -78,11 +81,19 @@ def _least_squares(
     weights = check_weights(X, sample_weight, non_negative=True)
     problem = Problem.checked(estimator, X, y, weights)
     factor = problem.factor(Accuracy.COLUMNS)
-    cutoff = 0.0 if estimator.positive else estimator.tol
-    factor.require_decided(X, cutoff=cutoff, centred=estimator.fit_intercept)
-    solve(estimator, *problem.rows(estimator, factor))
+    if estimator.positive:
+        _solve_greedily(estimator, X, factor, *problem.rows(estimator, factor))
+    else:
+        factor.require_decided(X, 0.0, estimator.tol, estimator.fit_intercept)
+        solve(estimator, *problem.rows(estimator, factor))
     coef = estimator.coef_
-    problem.finish(estimator, factor, "singular_")
+    problem.finish(estimator, factor, half=estimator.fit_intercept)
+    if X.dtype == "float16" or is_single(X):  # as SciPy's lstsq casts them
+        cast(
+            estimator,
+            "singular_" if estimator.fit_intercept else "singular_ coef_",
+            "f4",
+        )
     if estimator.positive and not estimator.fit_intercept:
         estimator.coef_ = coef  # SciPy's nnls gives float64, and nothing casts it
 
@@ -133,6 +144,7 @@ def _ridge_classifier(
     for name in "coef_", "intercept_", "n_iter_", "solver_":
         setattr(estimator, name, getattr(ridge, name))
     problem.finish(estimator, factor)
+    narrow(estimator, X, "coef_", half=estimator.fit_intercept)
 
 
 def gram_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
@@ -163,35 +175,39 @@ def _elastic_net(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) 
     problem.finish(estimator, factor, "dual_gap_")
 
 
-def _with_exact_duplicates(X: Batches, factor: Factor) -> Factor:
-    """Make equal columns equal again, so that a greedy solver breaks their tie alike."""
-    root, k = factor.root.copy(), X.shape[1]
-    norms = np.linalg.norm(root[:, :k], axis=0)
-    noise = 64 * np.finfo(computes_in(X)).eps * norms
-    for column in range(k):
-        alike = np.flatnonzero(np.abs(norms[:column] - norms[column]) <= noise[column])
-        distances = np.linalg.norm(root[:, alike] - root[:, [column]], axis=0)
-        if (equal := alike[distances <= noise[column]]).size:
-            root[:, column] = root[:, equal[0]]
-    return factor._replace(root=root)
+def _solve_greedily(
+    estimator: Any, X: Batches, factor: Factor, rows: Array, y: Array
+) -> None:
+    """Fit a model that picks one column after another."""
+    # Equal columns are made exactly equal again, so that the solver sees their tie.
+    norms = np.linalg.norm(rows, axis=0)
+    for column, noise in enumerate(64 * np.finfo(computes_in(X)).eps * norms):
+        alike = np.flatnonzero(np.abs(norms[:column] - norms[column]) <= noise)
+        distances = np.linalg.norm(rows[:, alike] - rows[:, [column]], axis=0)
+        if (equal := alike[distances <= noise]).size:
+            rows[:, column] = rows[:, equal[0]]
+    solve(estimator, rows, y)
+    for is_picked in np.unique(np.atleast_2d(estimator.coef_) != 0, axis=0):
+        mask = np.pad(is_picked, (0, len(factor.mean) - len(is_picked)))
+        picked = Factor(factor.weight, factor.mean * mask, factor.root * mask)
+        picked.require_decided(X, centred=estimator.fit_intercept)
 
 
 @fits("Lars LassoLars", obstacle=gram_obstacle)
 def _least_angle(estimator: Any, X: Batches, y: Any) -> None:
     problem = Problem.checked(estimator, X, y, None)
-    factor = _with_exact_duplicates(X, problem.factor(Accuracy.COLUMNS))
-    factor.require_decided(X, centred=estimator.fit_intercept)
-    solve(estimator, *problem.rows(estimator, factor, factor.n_rows))
-    problem.finish(estimator, factor, "alphas_ coef_path_")
+    factor = problem.factor(Accuracy.COLUMNS)
+    rows = problem.rows(estimator, factor, factor.n_rows)
+    _solve_greedily(estimator, X, factor, *rows)
+    problem.finish(estimator, factor, "alphas_ coef_path_", half=True)
 
 
 @fits("OrthogonalMatchingPursuit", obstacle=gram_obstacle)
 def _matching_pursuit(estimator: Any, X: Batches, y: Any) -> None:
     problem = Problem.checked(estimator, X, y, None)
-    factor = _with_exact_duplicates(X, problem.factor(Accuracy.RESIDUALS))
-    factor.require_decided(X, centred=estimator.fit_intercept)
-    solve(estimator, *problem.rows(estimator, factor))
-    problem.finish(estimator, factor)
+    factor = problem.factor(Accuracy.RESIDUALS)
+    _solve_greedily(estimator, X, factor, *problem.rows(estimator, factor))
+    problem.finish(estimator, factor, half=True)
 
 
 @fits("BayesianRidge", accepts=WEIGHTS, obstacle=too_wide)

@@ -33,7 +33,7 @@ def _splitter_obstacle(cv: Any) -> str | None:
 
 
 def _fold_factors(problem: Problem, cv: Any) -> tuple[Factor, list[Factor]]:
-    """Return the factor of all rows, and those of each training and test set in turn."""
+    """Return the factor of all rows, then each fold's training and test set's."""
     from sklearn.model_selection import check_cv
 
     X, everything = problem.X, np.arange(problem.X.shape[0])
@@ -147,7 +147,7 @@ def _refit(estimator: Any, problem: Problem, factor: Factor, solver: str) -> Non
     ridge = Ridge(alpha, fit_intercept=centred, solver=solver)
     solve(ridge, *problem.rows(estimator, factor))
     estimator.coef_, estimator.intercept_ = ridge.coef_, ridge.intercept_
-    problem.finish(estimator, factor)
+    problem.finish(estimator, factor, half=estimator.cv is None)
 
 
 def _leave_one_out(estimator: Any, problem: Problem) -> None:

@@ -7,7 +7,7 @@ import sklearn
 
 from .._batches import Batches
 from .._summaries import column_moments, column_sums
-from ._solving import blank, fits, is_single, parameters, solve
+from ._solving import blank, fits, is_single, narrow, parameters, solve
 
 
 @fits("RBFSampler")
@@ -17,11 +17,12 @@ def _rbf_sampler(sampler: Any, X: Batches, y: Any) -> None:
         (moments,) = column_moments(X)
         variance = moments.variance.mean() + np.var(moments.mean - moments.mean[0])
         gamma = 1 / (X.shape[1] * variance) if variance else 1.0
-        gamma = np.float32(gamma) if variance and is_single(X) else gamma
     else:
         column_sums(X, None, [None])  # refuses NaN
     with parameters(sampler, gamma=gamma):
         solve(sampler, blank(X, 1))
+    if sampler.gamma == "scale":
+        narrow(sampler, X, "_gamma", half=True)
 
 
 @fits("GaussianRandomProjection SparseRandomProjection")

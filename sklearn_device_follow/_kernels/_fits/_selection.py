@@ -36,7 +36,7 @@ def _variance_threshold(selector: Any, X: Batches, y: Any) -> None:
 
 
 def _with_exact_ties(X: Batches, scores: Array) -> Array:
-    """Make scores equal that differ by rounding, as those of discrete columns do not."""
+    """Equate scores that differ by rounding, since discrete columns tie in NumPy."""
     order = np.argsort(scores)
     ordered = scores[order]
     tolerance = 1e-12 if computes_in(X) == "float64" else 1e-6
@@ -94,7 +94,8 @@ def _test_obstacle(selector: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits(
-    "SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe GenericUnivariateSelect",
+    "SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe "
+    "GenericUnivariateSelect",
     obstacle=_test_obstacle,
 )
 def _univariate(selector: Any, X: Batches, y: Any) -> None:

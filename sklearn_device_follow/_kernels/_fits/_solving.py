@@ -140,7 +140,7 @@ def cast(estimator: Any, names: str, dtype: Any) -> None:
     )
 
 
-def narrow(estimator: Any, X: Batches, names: str) -> None:
-    """Cast the attributes that scikit-learn leaves in float32 for such an X."""
-    if is_single(X):
-        cast(estimator, names, np.float32)
+def narrow(estimator: Any, X: Batches, names: str, half: bool = False) -> None:
+    """Give attributes the dtype of a float32 X, and with ``half`` of a float16 X."""
+    if is_single(X) or (half and X.dtype == "float16"):
+        cast(estimator, names, in_numpy(X.dtype))

@@ -117,10 +117,7 @@ def _moments_of(
         zeros = np.zeros_like(origin)
         product = rest[0] if y is not None else zeros
         lost, n_missing = (zeros, zeros) if missing is None else rest
-        if weights is None:
-            present = weight - n_missing
-        else:
-            present = weight * (1 - lost)
+        present = weight - n_missing if weights is None else weight * (1 - lost)
         moments = Moments(present, origin + offset, variance, product, n_missing)
         found.append((group, total_of_y, moments))
     return found

@@ -174,7 +174,7 @@ class _Sweep:
         self.means: dict[int, list[tuple[float, Array]]] = {}
         # The device sees weights and targets of about one, whatever their units.
         rows = slice(part.start, part.start + part.values.shape[0])
-        self.unit = 1.0 if weights is None else weights[rows].max() or 1.0
+        self.unit = 1.0 if weights is None else float(weights[rows].max()) or 1.0
         self.y_units = _power_of_two(np.ptp(y[rows], axis=0))
 
     def slot(self, group: int) -> int:

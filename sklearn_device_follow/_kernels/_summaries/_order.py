@@ -18,7 +18,7 @@ _SORT_COPIES = 3  # more of a block than other passes make, with torch's indices
 
 @cached
 def column_quantiles(X: Batches, quantiles: Sequence[float], missing: float) -> Array:
-    """Return a row for each quantile, as ``np.quantile`` of the values present would."""
+    """Return a row for each quantile, that of ``np.quantile`` on the values present."""
     counts = column_moments(X, missing=missing)[0].weight
     positions = np.outer(quantiles, np.maximum(counts - 1, 0))
     ranks = np.vstack([np.floor(positions), np.ceil(positions)]).astype(np.int64)
