@@ -6,17 +6,24 @@ from typing import Any
 import numpy as np
 
 from .._arrays._containers import stacked
-from .._arrays._devices import exact_arithmetic, made_current, nearest_dtype
+from .._arrays._devices import (
+    exact_arithmetic,
+    has_float64,
+    made_current,
+    nearest_dtype,
+)
 from .._arrays._dtypes import DTYPES
 from .._arrays._move import bring
 from .._arrays._operations import astype, copy_of, dtype_of, has_graph, is_traced
 from .._arrays._placement import HOST, Placement, locate
+from .._kernels import find_function
 from .._kernels._precision import require_precision
 from .._policy._decision import decide_function
-from .._policy._facts import Data, Decision, fallback
+from .._policy._facts import Data, Decision, Route, fallback
 from .._policy._gathering import describe
 from .._sklearn_compat.arithmetic import DATA_ARGUMENTS, averages_in_default_float
 from ._attempt._casts import finished, refuse_complex
+from ._attempt._kernel import kernel_modes
 from ._call import Call
 from ._context import users_dispatch
 from ._executor import Task, execute
@@ -60,7 +67,8 @@ class _FunctionTask(Task):
         self.subject, self.method = subject_of(call), call.method.name
         self.is_traced = any(map(is_traced, values.values()))
         data = call.data() or Data(HOST)
-        if is_metric:  # it runs on a device only if its arrays are together there
+        # A metric of y runs on a device only if its arrays are together there.
+        if is_metric and call.X_key != "X":
             arrays = [v for v in values.values() if _is_array_like(v)]
             if len(set(map(locate, arrays))) > 1:
                 data = Data(HOST)
@@ -87,6 +95,11 @@ class _FunctionTask(Task):
         if place is HOST:
             context = call.context(suspended=True, dispatch="user")
             return call.run(hosted(call.values), context)
+        if decision.route is Route.KERNEL:
+            function = find_function(self.method, call.values, not has_float64(place))
+            assert function is not None
+            with kernel_modes(place, dispatch=False), np.errstate(all="ignore"):
+                return function(**call.with_X(call.X_at(place)))
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}
             if not decision.known and has_graph(X := values.get(call.X_key)):

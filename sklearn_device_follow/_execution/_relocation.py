@@ -23,6 +23,7 @@ from .._policy._kinds import (
 from .._policy._support import stays_on_host
 from .._reversible import assigned
 from .._sklearn_compat.classes import TARGET_HELPERS
+from .._sklearn_compat.neighbors import build_tree
 from .._transfers._observers import ESTIMATOR
 from .._walk import Walk, contents
 
@@ -136,6 +137,7 @@ def update_for(
         twin._retarget(place)
     if traits.kind is not Kind.COMPUTES:
         return
+    build_tree(twin)
     classes, labels = state.get("classes_"), None
     if isinstance(classes, np.ndarray) and target is not HOST and traits.sklearn_base:
         labels = representation(classes, target, third_party=False)

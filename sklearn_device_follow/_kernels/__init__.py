@@ -11,22 +11,29 @@ from typing import Any
 
 from .._arrays._dtypes import in_numpy
 from .._arrays._operations import dtype_of
-from .._arrays._placement import Placement, locate
+from .._arrays._placement import HOST, Placement, locate
+from .._sklearn_compat.neighbors import TRAINING_X, training_rows
 from ._cache import forget, forget_all
 from ._families._decomposition import is_exact
+from ._families._neighbors import has_covered_search, why_tree_is_faster
+from ._functions import find_function
+from ._graphs import run_with_search
 from ._precision import Dtypes
 from ._promotion import kernel_dtypes
 from ._run import run_kernel
 from ._table import METHODS, covered_class, find, overrides
-from ._validation import refuse_complex
+from ._validation import refuse_complex, validate_X
 
 __all__ = [
     "dtypes_for_kernel",
+    "find_function",
     "forget",
     "forget_all",
     "run",
     "supports",
+    "training_place",
     "transform_equals_fit_transform",
+    "why_host_is_faster",
 ]
 
 _NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
@@ -42,6 +49,19 @@ def supports(
     An unfitted estimator is judged by its parameters alone.
     """
     return find(estimator, method, arguments) is not None
+
+
+def training_place(estimator: Any) -> Placement:
+    """Return where a neighbours model keeps its training rows, and else the host."""
+    return locate(getattr(estimator, "__dict__", {}).get(TRAINING_X))
+
+
+def why_host_is_faster(estimator: Any) -> str | None:
+    """Say why a fitted model's supported methods are faster on the host, if so."""
+    rows = getattr(estimator, "__dict__", {}).get(TRAINING_X)
+    if rows is None or locate(rows) is not HOST:
+        return None
+    return why_tree_is_faster(estimator, rows.shape)
 
 
 def dtypes_for_kernel(
@@ -67,7 +87,8 @@ def run(
 ) -> Any:
     """Do what scikit-learn's version of a method does, on the device of X.
 
-    A classifier's ``predict`` returns positions in ``classes_``. Invalid X raises from
+    A classifier's ``predict`` returns positions in ``classes_``, or else its labels on
+    the host. X may be None if there is a ``training_place``. Invalid X raises from
     scikit-learn's validation. Any other error means that the host must do the call.
     ``names_checked`` says that X stands for a data frame with the right columns.
     """
@@ -77,8 +98,13 @@ def run(
             f"{type(estimator).__name__}.{method} cannot run on a device with these "
             "parameters and arguments."
         )
-    dtype = str(dtype_of(X))
+    dtype = str(dtype_of(training_rows(estimator) if X is None else X))
     refuse_complex(dtype)
+    if X is None or kernel.only_searches:
+        if X is not None:
+            validate_X(estimator, X, names_checked=names_checked)
+        given = (dtypes and dtypes.given) or in_numpy(dtype)
+        return run_with_search(estimator, method, X, arguments, given)
     if dtypes is None:
         dtypes = kernel_dtypes(kernel, estimator, in_numpy(dtype), locate(X))
     result = run_kernel(kernel, estimator, method, X, arguments, dtypes, names_checked)

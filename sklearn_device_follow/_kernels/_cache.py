@@ -3,7 +3,8 @@
 The copies live here, not on the estimator, so pickling and cloning never meet them.
 NumPy does not count writes to an array. To notice one, we keep the bytes that a copy
 was made from, and compare them on each use. Of a large training set we compare only a
-sample, since the whole can take longer than the search on a GPU.
+sample, since the whole can take longer than the search on a GPU. Of one that is
+on a device we compare the columns' checksums.
 """
 
 import math
@@ -14,7 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from .._sklearn_compat.fitted import TRAINING_X
+from .._arrays._devices import outside_trace
+from .._arrays._dtypes import DTYPES
+from .._arrays._move import move
+from .._arrays._operations import Array, astype, dtype_of
+from .._arrays._placement import HOST, locate
+from .._sklearn_compat.neighbors import TRAINING_X
 
 _LARGE = 1 << 24  # bytes. A training set up to this size is compared whole.
 _SAMPLE = 1 << 14  # about as many entries of a larger one are compared
@@ -39,6 +45,8 @@ class Copies:
         if isinstance(rows, np.ndarray) and rows.nbytes > _LARGE:
             where = rows.ctypes.data, rows.shape
             sources = {**sources, TRAINING_X: _sample(rows), "address": where}
+        elif locate(rows) is not HOST:
+            sources = {**sources, TRAINING_X: _checksums(rows), "address": id(rows)}
         for name, value in sources.items():
             if name in seen and not _matches(value, *seen[name]):
                 self.values.clear()
@@ -75,6 +83,18 @@ def _sample(rows: Any) -> Any:
     while math.gcd(step, rows.shape[1]) > 1:
         step -= 1
     return rows.flat[::step]
+
+
+def _checksums(rows: Array) -> Any:
+    """Return a weighted sum of each column of a matrix that is on a device."""
+    place = locate(rows)
+    with outside_trace(place):
+        rows = (
+            rows if DTYPES[str(dtype_of(rows))].kind == "f" else astype(rows, "float32")
+        )
+        options = {"dtype": rows.dtype, "device": place.device}
+        weights = place.xp.linspace(1, 2, rows.shape[0], **options)
+        return move(weights @ rows, HOST, "checksums of the training rows")
 
 
 def _layout(array: Any) -> Hashable:

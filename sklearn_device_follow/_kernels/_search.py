@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._arrays._devices import has_float64
 from .._arrays._move import move
 from .._arrays._operations import (
@@ -125,6 +127,53 @@ def _by_bounds(
         again.put(found[0][:, :n_candidates], distances),
         again.put(found[1][:, :n_candidates], indices),
     )
+
+
+def pairs_within(
+    xp: Any,
+    X: Array,
+    points: Points,
+    limit: float,
+    margin: float,
+    manhattan: bool,
+    measures: bool,
+) -> tuple[Any, Any, Any, Any]:
+    """Find the pairs of a row and a point that are at most a limit and a margin apart.
+
+    Return in NumPy, in order: the rows, the points, the distances if ``measures``, and
+    whether each distance is within the margin of the limit. Euclidean ones are squared.
+    """
+    bound, (n_points, n_features) = (
+        lower_bounds(xp, points, manhattan),
+        points.exact.high.shape,
+    )
+
+    def search(X: Array) -> list[Any]:
+        bounds, row_terms = bound(X)
+        is_candidate = bounds <= limit + 2 * margin - row_terms
+        del bounds
+        rows, columns = xp.nonzero(is_candidate)
+
+        def measure(rows: Array, columns: Array) -> tuple[Array]:
+            own = take_rows(X, rows)
+            return (
+                to_chosen(xp, own, points.exact, columns[:, None], manhattan)[:, 0],
+            )
+
+        (exact,) = in_chunks(measure, rows_that_fit(X, 5 * n_features), rows, columns)
+        is_in, is_sure = exact <= limit + margin, exact < limit - margin
+        graph = [xp.count_nonzero(is_candidate, axis=1), astype(columns, "int32")]
+        graph += [is_in, is_sure, exact][: 2 + measures]
+        return [move(part, HOST, "neighbours") for part in graph]
+
+    n_rows, step = X.shape[0], rows_that_fit(X, 8 * n_points)
+    chunks = [search(X[i : min(i + step, n_rows), :]) for i in range(0, n_rows, step)]
+    counts, columns, is_in, is_sure, *exact = map(
+        np.concatenate, zip(*chunks, strict=True)
+    )
+    rows = np.repeat(np.arange(n_rows), counts)
+    distances = exact[0][is_in] if measures else None
+    return rows[is_in], columns[is_in].astype(np.intp), distances, ~is_sure[is_in]
 
 
 def _in_float64(

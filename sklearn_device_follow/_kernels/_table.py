@@ -56,6 +56,9 @@ class Kernel(NamedTuple):
         Whether scikit-learn overwrites X under ``copy=False``.
     then : callable or None
         Given the estimator, it returns another whose method is run on the result.
+    only_searches : bool
+        Whether the device only finds neighbours, for scikit-learn's own method. ``apply``
+        is then ``run_with_search``.
     """
 
     apply: Callable[..., Any]
@@ -68,6 +71,7 @@ class Kernel(NamedTuple):
     width: Callable[[Any], int] | None = None
     in_place: bool = False
     then: Callable[[Any], Any] | None = None
+    only_searches: bool = False
 
 
 class Answer(NamedTuple):
@@ -165,7 +169,7 @@ def find(estimator: Any, method: str, arguments: Mapping[str, Any]) -> Kernel | 
     if unknown_parameter(estimator, cls):
         return None
     arrays = kernel.preparation.arrays
-    if not all(_is_on_host(getattr(estimator, name, None)) for name in arrays):
+    if not all(is_on_host(getattr(estimator, name, None)) for name in arrays):
         return None
     if kernel.when is not None and not kernel.when(estimator, arguments):
         return None
@@ -207,7 +211,8 @@ def _dependencies(cls: type, method: str) -> tuple[Set[str], Set[str]]:
     return names, {name for name in names if callable(getattr(cls, name, None))}
 
 
-def _is_on_host(value: Any) -> bool:
+def is_on_host(value: Any) -> bool:
+    """Tell whether a value is None, or dense numbers on the host."""
     if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
         return value.dtype.kind in "biuf"
     return value is None or isinstance(value, int | float)

@@ -196,6 +196,10 @@ def decide_function(
     supported = limits.METRICS_ON_DEVICE if is_metric else limits.FUNCTIONS_ON_DEVICE
     if X.is_complex:
         return Decision(HOST, "X is complex")
+    narrowed = not has_float64(X.place)
+    is_dense = not (X.sparse or X.traced or is_lazy(X.place))
+    if is_dense and _kernels.find_function(name, arguments, narrowed):
+        return Decision(X.place, "our array code computes it there", route=Route.KERNEL)
     if not (name in supported or trusted):
         reason = "scikit-learn has no device code for it"
     elif X.sparse:

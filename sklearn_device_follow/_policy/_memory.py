@@ -8,7 +8,7 @@ from .. import _kernels
 from .._arrays._devices import compiles_shapes
 from .._arrays._dtypes import DTYPES
 from .._sklearn_compat.classes import FITS, ROW_WISE
-from .._sklearn_compat.outputs import output_widths
+from .._sklearn_compat.outputs import output_widths, outputs_sparse
 from ._facts import Data, Decision, Facts, Route
 from ._kinds import with_state
 from ._support import parameters_of
@@ -86,6 +86,8 @@ def _can_batch(facts: Facts, decision: Decision) -> bool:
     if decision.route is Route.SUMMARY:
         return True
     if facts.method not in ROW_WISE or facts.third_party:
+        return False
+    if facts.method == "transform" and outputs_sparse(estimator, False):
         return False
     if facts.overwrites and X.arrived:  # a retry would work on the first rows twice
         return False

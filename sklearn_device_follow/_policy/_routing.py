@@ -82,7 +82,10 @@ def _left_on_host(origin: Placement) -> Decision:
 
 def _is_only_parts(facts: Facts) -> bool:
     """Tell whether a mixin's method should leave it to the methods that it calls."""
-    parts = classes.MIXIN_PARTS.get(facts.owner.__name__)
+    name = facts.owner.__name__
+    if facts.method == "score" and name in classes.SCORED_BY_MIXIN:
+        name = "ClassifierMixin"
+    parts = classes.MIXIN_PARTS.get(name)
     if parts is None or facts.third_party:
         return False
     cls = type(facts.estimator)
@@ -107,7 +110,14 @@ def _wants_frame(facts: Facts) -> bool:
 def _by_kernel(facts: Facts) -> Decision | None:
     """Apply a fitted model beside X with our array code, if that covers the call."""
     estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
-    if facts.third_party or facts.method in FITS or X is None or X.place is HOST:
+    if facts.third_party or facts.method in FITS:
+        return None
+    if (kept := _kernels.training_place(estimator)) is not HOST:
+        is_dense = X is None or not (X.sparse or X.is_complex)
+        if is_dense and _kernels.supports(estimator, facts.method, facts.arguments):
+            return Decision(kept, "its training rows are there", route=Route.KERNEL)
+        return fallback("its training rows are there, but this call is not covered")
+    if X is None or X.place is HOST:
         return None
     if X.sparse or X.is_complex or is_lazy(X.place) or _wants_frame(facts):
         return None
@@ -124,6 +134,9 @@ def _by_kernel(facts: Facts) -> Decision | None:
         return None
     if X.on_host:
         return Decision(HOST, "the model and X are both on the host")
+    reason = _kernels.why_host_is_faster(estimator)
+    if reason and not (X.traced or X.wants_gradient):
+        return Decision(HOST, reason)
     return Decision(X.place, "the fitted model follows X", route=Route.KERNEL)
 
 

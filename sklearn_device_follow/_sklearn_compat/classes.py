@@ -91,6 +91,8 @@ MIXIN_PARTS = {
     "RegressorMixin": ("predict",),
     "TransformerMixin": ("fit", "transform"),
 }
+# The `score` of these only calls the mixin's.
+SCORED_BY_MIXIN = ("KNeighborsClassifier", "RadiusNeighborsClassifier")
 # The predictions of these need nothing but `coef_` and `intercept_`, wherever they are.
 LINEAR_BASES = ("LinearModel", "LinearClassifierMixin")
 # LogisticRegressionCV's dicts, whose keys are labels.

@@ -8,15 +8,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-import numpy as np
 import sklearn
-from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 
 from .limits import pca_uses_covariance
 
 # Names of private attributes.
-TRAINING_X = "_fit_X"  # of nearest neighbours
-TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
 FILL_DTYPE = "_fill_dtype"  # that SimpleImputer gives its statistics
 FIT_DTYPE = "_fit_dtype"  # of the X that SimpleImputer was fitted on
 LDA_COMPONENTS = "_max_components"  # the number of columns that transform keeps
@@ -25,29 +21,7 @@ POLYNOMIAL_DEGREES = "_min_degree", "_max_degree"
 LIBSVM_DUAL_COEF, LIBSVM_INTERCEPT = "_dual_coef_", "_intercept_"
 LIBSVM_SIZES = "_n_support"  # the number of support vectors of each class
 
-# Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
-WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
-
 _SKLEARN_FOLDER = Path(sklearn.__file__).parent
-
-
-def training_rows(neighbors: Any) -> Any:
-    """Return the rows that a neighbours model searches. A tree may have its own."""
-    tree = getattr(neighbors, "_tree", None)
-    return getattr(neighbors, TRAINING_X) if tree is None else np.asarray(tree.data)
-
-
-def rows_for_same_ties(estimator: Any, n_rows: int) -> int:
-    """Return how many rows a call needs to order ties as a call of ``n_rows`` does.
-
-    A search by brute force divides the queries among its threads if they are many, and
-    otherwise the training rows. The two ways order equal distances differently.
-    """
-    if getattr(estimator, "_fit_method", None) != "brute":
-        return 0
-    chunk = sklearn.get_config()["pairwise_dist_chunk_size"]
-    few = min(estimator.n_samples_fit_, 4 * chunk * _openmp_effective_n_threads())
-    return int(few) + 1 if n_rows > few else 0
 
 
 def pca_may_approximate(

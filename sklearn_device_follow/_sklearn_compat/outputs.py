@@ -40,7 +40,7 @@ def outputs_frames(estimator: Any) -> bool:
 def outputs_sparse(estimator: Any, is_sparse: bool) -> bool:
     """Foretell whether a transformer's output is sparse, given whether its input is."""
     state, names = getattr(estimator, "__dict__", {}), _class_names(estimator)
-    if names & _VECTORIZERS:
+    if names & {*_VECTORIZERS, "KNeighborsTransformer", "RadiusNeighborsTransformer"}:
         return True
     if "KBinsDiscretizer" in names:
         return bool(state.get("encode") == "onehot")

@@ -96,7 +96,8 @@ _VARIANTS = [
 
 def _models():
     given = {type(model).__name__ for model in _NEEDS_PARAMETERS}
-    names = sorted((METHODS.keys() & CLASSES.keys()) - given)
+    covered = METHODS.keys() & CLASSES.keys()
+    names = sorted(name for name in covered - given if "Radius" not in name)
     with warnings.catch_warnings(action="ignore"):  # some classes are deprecated
         plain = [CLASSES[name]() for name in names]
     models = plain + _NEEDS_PARAMETERS + _VARIANTS
@@ -128,8 +129,8 @@ def fitted(name, dtype="float64", n_classes=3):
 
 def calls(model, X):
     """Yield each method that must be covered, and an input of the right width."""
-    for method in METHODS[type(model).__name__]:
-        if not hasattr(model, method):
+    for method, kernel in METHODS[type(model).__name__].items():
+        if kernel.only_searches or not hasattr(model, method):  # see test_graphs.py
             continue
         if method == "inverse_transform":
             if not isinstance(model, SimpleImputer):

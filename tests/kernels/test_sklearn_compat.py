@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
@@ -14,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from sklearn_device_follow._sklearn_compat import fitted
+from sklearn_device_follow._sklearn_compat import fitted, neighbors
 
 from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 
@@ -22,15 +23,15 @@ from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
 def test_training_data(algorithm):
     model = KNeighborsClassifier(algorithm=algorithm).fit(X_TRAIN, 10 + LABELS)
-    np.testing.assert_array_equal(getattr(model, fitted.TRAINING_X), X_TRAIN)
-    np.testing.assert_array_equal(getattr(model, fitted.TRAINING_Y), LABELS)
+    np.testing.assert_array_equal(getattr(model, neighbors.TRAINING_X), X_TRAIN)
+    np.testing.assert_array_equal(getattr(model, neighbors.TRAINING_Y), LABELS)
 
 
 def test_dtype_of_weighted_neighbours():
     X, y = X_TRAIN.astype("float32"), TARGETS.astype("float32")
     model = KNeighborsRegressor(weights="distance", metric="cosine").fit(X, y)
     keeps = model.predict(X).dtype == np.float32
-    assert keeps == fitted.WEIGHTED_NEIGHBORS_KEEP_FLOAT32
+    assert keeps == neighbors.WEIGHTED_NEIGHBORS_KEEP_FLOAT32
 
 
 def test_imputer_dtypes():
@@ -84,3 +85,21 @@ def test_attributes_used_behind_a_patch(monkeypatch):
     used = fitted.attributes_used.__wrapped__(Ridge, "predict")
     assert "_decision_function" in used
     assert "fit" not in used
+
+
+@pytest.mark.parametrize("n_columns", [15, 16])
+@pytest.mark.parametrize("k", [29, 30])
+@pytest.mark.parametrize("metric", ["minkowski", "l1", "cosine"])
+def test_choice_of_algorithm(metric, k, n_columns):
+    X = np.resize(X_TRAIN, (60, n_columns))
+    model = KNeighborsClassifier(k, metric=metric)
+    foretold = neighbors.algorithm_for(model, X.shape, metric == "cosine")
+    assert foretold == model.fit(X, LABELS)._fit_method
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (500, 60), (501, 60), (600, 60)])
+@pytest.mark.parametrize("n_components", [None, 0.5, 3])
+def test_choice_of_pca_solver(n_components, shape):
+    pca = PCA(n_components).fit(np.random.default_rng(0).normal(size=shape))
+    approximates = fitted.pca_may_approximate(vars(pca), shape)
+    assert approximates == (pca._fit_svd_solver == "randomized")

@@ -55,7 +55,7 @@ def run_kernel(call: Call, facts: Facts, decision: Decision) -> Any:
             decision.dtypes,
             names_checked=names_checked,
         )
-    if method == "predict" and is_classifier(estimator):
+    if method == "predict" and is_classifier(estimator) and locate(result) is not HOST:
         return labels_at(estimator.classes_, result, call.output)
     return result if call.is_batch else as_asked(call, facts, decision, result)
 

@@ -1,18 +1,20 @@
 """Nearest neighbours by brute force, whichever algorithm the model was fitted with."""
 
+import math
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._arrays._dtypes import DTYPES
 from ..._arrays._operations import Array, astype, dtype_of, take_rows
-from ..._arrays._placement import locate
-from ..._sklearn_compat.fitted import (
+from ..._arrays._placement import HOST, locate
+from ..._sklearn_compat.neighbors import (
     TRAINING_X,
     TRAINING_Y,
     WEIGHTED_NEIGHBORS_KEEP_FLOAT32,
+    algorithm_for,
     training_rows,
 )
 from .._distances import Points, prepare_points
@@ -28,21 +30,26 @@ from .._math import (
 from .._precision import Dtypes
 from .._promotion import FLOAT64, any_float, float64, pairwise
 from .._search import Nearest, nearest
-from .._table import Answer, prepares, register
+from .._table import Answer, is_on_host, prepares, register
 from .._upload import Typed, positions
 
-_DTYPE = pairwise(TRAINING_X)
-_METRICS = {
+SEARCH_DTYPE = pairwise(TRAINING_X)
+METRICS = {
     **dict.fromkeys(["euclidean", "l2"], "euclidean"),
     **dict.fromkeys(["manhattan", "l1", "cityblock"], "manhattan"),
     "cosine": "cosine",
 }
+_ROWS_PER_CELL = 2500
 _MINKOWSKI = {1: "manhattan", 2: "euclidean"}
 
 
-def _metric(model: Any) -> str | None:
+def asked_metric(model: Any) -> str | None:
     """Return "euclidean", "manhattan" or "cosine", or None for any other metric."""
-    asked = _canonical(model.metric, model.metric_params, model.p)
+    return _canonical(model.metric, model.metric_params, model.p)
+
+
+def _metric(model: Any) -> str | None:
+    asked = asked_metric(model)
     if not hasattr(model, "effective_metric_"):
         return asked
     fitted = _canonical(model.effective_metric_, model.effective_metric_params_, None)
@@ -51,12 +58,12 @@ def _metric(model: Any) -> str | None:
 
 def _canonical(name: Any, options: Any, p: Any) -> str | None:
     options = dict(options or {})
-    if not isinstance(name, str):
+    if not (isinstance(name, str) and isinstance(p, Real | None)):
         return None
     if name == "minkowski":
         p, weights = options.pop("p", p), options.pop("w", None)
         return None if options or weights is not None else _MINKOWSKI.get(p)
-    return None if options else _METRICS.get(name)
+    return None if options else METRICS.get(name)
 
 
 def _n_neighbors(model: Any, arguments: Mapping[str, Any]) -> Any:
@@ -64,22 +71,46 @@ def _n_neighbors(model: Any, arguments: Mapping[str, Any]) -> Any:
     return model.n_neighbors if k is None else k
 
 
-def _can_search(model: Any, arguments: Mapping[str, Any]) -> bool:
+def has_covered_search(model: Any) -> bool:
+    """Tell whether the metric is covered, and any training rows are dense numbers."""
+    rows = getattr(model, TRAINING_X, None)
+    return _metric(model) is not None and (is_on_host(rows) or locate(rows) is not HOST)
+
+
+def why_tree_is_faster(model: Any, shape: tuple[int, ...]) -> str | None:
+    """Say so if a model would search such training rows with a tree, and gain by it.
+
+    A tree's time for a query about doubles with each column, and that of brute force
+    grows with the rows. The two meet here for a GPU that ranks 1e10 pairs a second.
+    """
+    n_rows, n_columns = shape
+    if math.log2(n_rows / _ROWS_PER_CELL) < n_columns:
+        return None
+    if algorithm_for(model, shape, asked_metric(model) == "cosine") == "brute":
+        return None
+    return (
+        f"a tree searches {n_rows:,} rows of {n_columns} columns faster than brute "
+        "force on any device"
+    )
+
+
+def can_search(model: Any, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether the search for the nearest neighbours is covered."""
     k = _n_neighbors(model, arguments)
     n_points = getattr(model, "n_samples_fit_", k)
     fits = isinstance(k, Integral) and 0 < int(k) <= n_points
-    return fits and _metric(model) is not None
+    return fits and has_covered_search(model)
 
 
 def _can_predict(model: Any, arguments: Mapping[str, Any]) -> bool:
     return (
         model.weights in (None, "uniform", "distance")
         and not getattr(model, "outputs_2d_", False)  # a classifier's
-        and _can_search(model, arguments)
+        and can_search(model, arguments)
     )
 
 
-def _directions(xp: Any, rows: Array, tiny: float, is_query: bool) -> Array:
+def directions(xp: Any, rows: Array, tiny: float, is_query: bool) -> Array:
     """Scale rows to unit length. Half their squared distance is the cosine distance.
 
     A zero row is at distance 1 from all others. So it points along a further axis, of
@@ -105,17 +136,12 @@ class _Index(NamedTuple):
     result: str
 
 
-@prepares(
-    f"{TRAINING_X} {TRAINING_Y}",
-    "n_neighbors weights",
-    **{TRAINING_X: training_rows},
-    kind=_metric,
-    n_classes=lambda model: len(getattr(model, "classes_", ())),
-)
 def _index(model: Any, dtypes: Dtypes) -> _Index:
     rows, tiny = getattr(model, TRAINING_X), tiny_norm(dtypes)
     if model.kind == "cosine":
-        rows = _directions(np, rows.astype(np.float64), tiny, is_query=False)
+        place = locate(rows)
+        rows = astype(rows, "float64" if place is HOST else dtypes.compute)
+        rows = directions(place.xp, rows, tiny, is_query=False)
     result = str(dtypes.result or dtypes.compute)
     targets = getattr(model, TRAINING_Y, None)
     if targets is not None:
@@ -134,9 +160,23 @@ def _index(model: Any, dtypes: Dtypes) -> _Index:
     )
 
 
+INDEX = prepares(
+    TRAINING_Y,
+    "n_neighbors weights",
+    **{TRAINING_X: training_rows},
+    kind=_metric,
+    n_classes=lambda model: len(getattr(model, "classes_", ())),
+)(_index)
+
+
+def as_queries(xp: Any, model: _Index, X: Array) -> Array:
+    """Return rows whose distances from the model's points give those of its metric."""
+    is_cosine = model.metric == "cosine"
+    return directions(xp, X, model.tiny, is_query=True) if is_cosine else X
+
+
 def _search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
-    if model.metric == "cosine":
-        X = _directions(xp, X, model.tiny, is_query=True)
+    X = as_queries(xp, model, X)
     found = nearest(xp, X, model.points, int(k), model.metric == "manhattan")
     if model.metric == "euclidean":
         return found._replace(distances=sqrt(xp, found.distances))
@@ -148,17 +188,18 @@ def _search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
 
 
 def _distance_dtype(model: Any, given: Any) -> Any:
-    return _DTYPE(model, given) if _metric(model) == "cosine" else FLOAT64
+    return SEARCH_DTYPE(model, given) if _metric(model) == "cosine" else FLOAT64
 
 
 @register(
-    "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer NearestNeighbors",
+    "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer LocalOutlierFactor "
+    "NearestNeighbors",
     "kneighbors",
-    _index,
-    _DTYPE,
+    INDEX,
+    SEARCH_DTYPE,
     result=_distance_dtype,
     accepts=["n_neighbors", "return_distance"],
-    when=_can_search,
+    when=can_search,
 )
 def _kneighbors(
     xp: Any,
@@ -184,8 +225,8 @@ def _weights(xp: Any, model: _Index, distances: Array) -> Array:
 @register(
     "KNeighborsClassifier",
     "predict predict_proba",
-    _index,
-    _DTYPE,
+    INDEX,
+    SEARCH_DTYPE,
     result=float64,
     when=_can_predict,
 )
@@ -221,8 +262,8 @@ def _mean_dtype(model: Any, given: Any) -> Any:
 @register(
     "KNeighborsRegressor",
     "predict",
-    _index,
-    _DTYPE,
+    INDEX,
+    SEARCH_DTYPE,
     result=_mean_dtype,
     when=_can_predict,
 )

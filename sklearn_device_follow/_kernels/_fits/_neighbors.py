@@ -1,0 +1,107 @@
+"""Models that keep their training rows beside X, and those fitted from its neighbours."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn import config_context
+
+from ..._arrays._dtypes import in_numpy
+from ..._arrays._move import move
+from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
+from ..._sklearn_compat.classes import is_sklearns
+from ..._sklearn_compat.fitting import validate_parameters
+from ..._sklearn_compat.neighbors import algorithm_for, keep_rows
+from .._batches import Batches
+from .._families._neighbors import asked_metric, why_tree_is_faster
+from .._graphs import kneighbors, radius_graph, serve_searches
+from .._precision import Sensitivity, dtypes_on, require_precision
+from .._validation import validate_X, without_names
+from ._register import register_fit
+
+_MODELS = """
+    KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer LocalOutlierFactor
+    NearestNeighbors RadiusNeighborsClassifier RadiusNeighborsRegressor
+    RadiusNeighborsTransformer
+"""
+_TREES = "ball_tree", "kd_tree"
+_ROWS_SAMPLED = 256
+
+
+def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    if not is_sklearns(type(model)):
+        return "its class may read the training rows with NumPy"
+    metric = asked_metric(model)
+    if metric is None or model.metric_params or callable(getattr(model, "weights", 0)):
+        return "its metric or its weights are not covered"
+    if model.algorithm not in ("auto", "brute", *_TREES * (metric != "cosine")):
+        return "its algorithm is not covered"
+    return why_tree_is_faster(model, shape)
+
+
+def _rows_of(model: Any, X: Batches) -> tuple[Array, bool]:
+    """Return the valid rows of X, and whether they stand for float64 in float32."""
+    validate_parameters(model, "fit")
+    rows = detach(X.read(slice(0, X.shape[0])))
+    validate_X(model, rows, reset=True)
+    is_rounded = X.dtype == "float64" and dtypes_on(X.place, "float64").narrowed
+    if is_rounded:
+        require_precision({"X": ([rows], Sensitivity.CENTRES)}, {})
+    return rows, is_rounded
+
+
+def _fit_search(model: Any, rows: Array, given: str, y: Any = None) -> None:
+    """Run scikit-learn's fit on one column, with any search answered by the device."""
+    worker = without_names(model)
+    worker.algorithm = "brute"
+    stand_in = np.zeros((rows.shape[0], 1), given)
+    if type(model).__name__ == "LocalOutlierFactor":  # whose fit searches
+        from sklearn.neighbors import NearestNeighbors
+
+        names = "n_neighbors", "algorithm", "leaf_size", "metric", "p"
+        search = NearestNeighbors(**{name: getattr(model, name) for name in names})
+        _fit_search(search, rows, given)
+        serve_searches(worker, search, None, given)
+    worker.fit(stand_in, y)
+    for name in "algorithm", "kneighbors", "radius_neighbors":
+        vars(worker).pop(name, None)
+    vars(model).update(vars(worker))
+    keep_rows(model, rows)
+
+
+@register_fit(_MODELS, obstacle=_obstacle)
+def _keep(model: Any, X: Batches, y: Any = None) -> None:
+    (rows, is_rounded), given = _rows_of(model, X), in_numpy(X.dtype)
+    is_tree = algorithm_for(model, X.shape, asked_metric(model) == "cosine") in _TREES
+    if is_tree and given != "float64":  # a tree has a copy, and so ignores later edits
+        rows = copy_of(rows)
+    _fit_search(model, rows, given, y)
+    if getattr(model, "outputs_2d_", False) and model.n_neighbors:
+        raise NotImplementedError("several outputs are not covered")
+    if is_rounded and model.n_neighbors:  # which raises if rounding has broken ties
+        sample = replicated(rows)[: min(_ROWS_SAMPLED, X.shape[0]), :]
+        kneighbors(model, sample, given, min(model.n_neighbors, X.shape[0]))
+
+
+@register_fit("DBSCAN", accepts=["sample_weight"], obstacle=_obstacle)
+def _dbscan(model: Any, X: Batches, y: Any = None, sample_weight: Any = None) -> None:
+    from sklearn.cluster import DBSCAN
+    from sklearn.neighbors import NearestNeighbors
+
+    (rows, _), given, n_rows = _rows_of(model, X), in_numpy(X.dtype), X.shape[0]
+    names = "algorithm", "leaf_size", "metric", "p"
+    search = NearestNeighbors(**{name: getattr(model, name) for name in names})
+    _fit_search(search, rows, given)
+    first, second, _ = radius_graph(search, None, given, model.eps, measures=False)
+    starts = np.searchsorted(first, np.arange(n_rows + 1))
+    edges = np.zeros(len(second), np.float32), second, starts
+    solver = DBSCAN(min_samples=model.min_samples, metric="precomputed")
+    with config_context(skip_parameter_validation=True):
+        solver.fit(scipy.sparse.csr_array(edges, (n_rows, n_rows)), None, sample_weight)
+    model.labels_ = solver.labels_
+    model.core_sample_indices_ = core = solver.core_sample_indices_
+    model.components_ = np.empty((0, X.shape[1]))
+    if len(core):
+        model.components_ = take_rows(
+            replicated(rows), move(core, X.place, "core rows")
+        )

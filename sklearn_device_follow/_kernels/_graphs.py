@@ -1,0 +1,245 @@
+"""The methods of neighbours models that only search beside X.
+
+Their results are ragged or sparse, or are worked out from the neighbours of each row.
+So scikit-learn's own method runs on the host, and its search is answered by the device.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+
+from .._arrays._move import move
+from .._arrays._operations import Array, detach, replicated, take_in_rows, take_rows
+from .._arrays._placement import HOST, locate
+from .._sklearn_compat.neighbors import (
+    TRAINING_X,
+    algorithm_for,
+    search_by_methods,
+    training_rows,
+    tree_order,
+)
+from ._families._neighbors import (
+    INDEX,
+    SEARCH_DTYPE,
+    as_queries,
+    can_search,
+    has_covered_search,
+)
+from ._math import as_positions, tie_tolerance
+from ._precision import Dtypes
+from ._promotion import kernel_dtypes
+from ._run import cast_X, run_kernel
+from ._search import pairs_within
+from ._table import METHODS, covered_class, register
+from ._ties import host_model, require_unrounded
+from ._upload import prepared
+from ._validation import without_names
+
+
+def run_with_search(
+    estimator: Any,
+    method: str,
+    X: Array | None,
+    arguments: Mapping[str, Any],
+    given: str,
+) -> Any:
+    """Do a method for a valid X, or without one for the training rows on their device.
+
+    The result is on the host, except that of ``kneighbors``.
+    """
+    if method == "kneighbors":
+        return kneighbors(estimator, X, given, **arguments)
+    model = without_names(estimator, covered_class(type(estimator)))
+    search_by_methods(model, _stand_in(getattr(estimator, TRAINING_X), given))
+    serve_searches(model, estimator, X, given)
+    with config_context(array_api_dispatch=False, assume_finite=True):
+        queries = None if X is None else _stand_in(X, given)
+        return getattr(model, method)(queries, **arguments)
+
+
+def _stand_in(X: Array, dtype: str) -> Any:
+    return np.broadcast_to(np.zeros((), dtype), tuple(X.shape))
+
+
+def serve_searches(model: Any, fitted: Any, X: Array | None, given: str) -> None:
+    """Make a model on the host get the neighbours of X in a fitted one."""
+
+    def nearest(_: Any = None, *args: Any, **kwargs: Any) -> Any:
+        found = kneighbors(fitted, X, given, *args, **kwargs)
+        if not isinstance(found, tuple):
+            return move(found, HOST, "neighbours").astype(np.intp)
+        distances, indices = (move(detach(a), HOST, "neighbours") for a in found)
+        dtype = _distance_dtype(fitted, given)
+        return distances.astype(dtype), indices.astype(np.intp)
+
+    def within(_: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return radius_neighbors(fitted, X, given, *args, **kwargs)
+
+    model.kneighbors, model.radius_neighbors = nearest, within
+
+
+def _distance_dtype(estimator: Any, given: str) -> Any:
+    rule: Any = METHODS["NearestNeighbors"]["kneighbors"].result
+    return rule(estimator, np.dtype(given))
+
+
+def _queries(estimator: Any, X: Array | None, given: str) -> tuple[Array, Dtypes]:
+    X = getattr(estimator, TRAINING_X) if X is None else X
+    kernel = METHODS["NearestNeighbors"]["kneighbors"]
+    return X, kernel_dtypes(kernel, estimator, given, locate(X))
+
+
+def kneighbors(
+    estimator: Any,
+    X: Array | None,
+    given: str,
+    n_neighbors: Any = None,
+    return_distance: bool = True,
+) -> Any:
+    """Find neighbours on the device. A training row is not its own neighbour."""
+    k = estimator.n_neighbors if n_neighbors is None else n_neighbors
+    arguments = {"n_neighbors": k + (X is None)}
+    if not (k > 0 and can_search(estimator, arguments)):
+        raise ValueError(f"{k!r} neighbours cannot be found.")
+    queries, dtypes = _queries(estimator, X, given)
+    kernel = METHODS["NearestNeighbors"]["kneighbors"]
+    found = run_kernel(
+        kernel, estimator, "kneighbors", queries, arguments, dtypes, True
+    )
+    if X is None:
+        xp, device = locate(queries).xp, locate(queries).device
+        is_own = (
+            replicated(found[1]) == xp.arange(queries.shape[0], device=device)[:, None]
+        )
+        # If its duplicates have crowded a row out, the first of them is dropped.
+        own = xp.argmax(as_positions(is_own), axis=1, keepdims=True)
+        columns = xp.arange(k, device=device)
+        columns = columns + as_positions(columns >= own)
+        found = tuple(take_in_rows(replicated(part), columns) for part in found)
+    return found if return_distance else found[1]
+
+
+def radius_graph(
+    estimator: Any, X: Array | None, given: str, radius: Any, measures: bool
+) -> tuple[Any, Any, Any]:
+    """Return the row, the training row and any distance of each pair within a radius."""
+    if not (isinstance(radius, Real) and 0 <= float(radius) < math.inf):
+        raise ValueError(f"The radius {radius!r} is not one finite number.")
+    X, dtypes = _queries(estimator, X, given)
+    index, xp = prepared(INDEX, estimator, X, dtypes), locate(X).xp
+    queries = as_queries(xp, index, cast_X(replicated(detach(X)), dtypes))
+    is_cosine, manhattan = index.metric == "cosine", index.metric == "manhattan"
+    limit = float(radius) * (2 if is_cosine else 1 if manhattan else float(radius))
+    margin = 8 * tie_tolerance(queries) * max(limit, is_cosine)
+    rows, columns, distances, unsure = pairs_within(
+        xp, queries, index.points, limit, margin, manhattan, measures
+    )
+    if measures:
+        distances = (
+            distances / 2 if is_cosine else distances ** (1 if manhattan else 0.5)
+        )
+        distances = distances.astype(_distance_dtype(estimator, given))
+    if not unsure.any():
+        return rows, columns, distances
+    # scikit-learn's rounding decides on the pairs that are as far apart as the radius.
+    training = training_rows(estimator)
+    some, some_rows = np.unique(rows[unsure], return_inverse=True)
+    others, other_rows = np.unique(columns[unsure], return_inverse=True)
+    judged = _download_rows(X, some).astype(given)
+    require_unrounded(judged, unsure.mean(), dtypes)
+    from sklearn.neighbors import NearestNeighbors
+
+    algorithm = algorithm_for(estimator, tuple(training.shape), is_cosine)
+    judge = NearestNeighbors(algorithm=algorithm, metric=estimator.effective_metric_)
+    with config_context(array_api_dispatch=False):
+        judge.fit(_download_rows(training, others))
+        graph = judge.radius_neighbors_graph(judged, radius)
+    kept = ~unsure
+    kept[unsure] = np.ravel(graph[some_rows, other_rows]) != 0
+    return rows[kept], columns[kept], distances[kept] if measures else None
+
+
+def _download_rows(X: Array, rows: Any) -> Any:
+    rows = move(rows, locate(X), "a choice of rows")
+    return move(take_rows(replicated(detach(X)), rows), HOST, "tied rows of X")
+
+
+def radius_neighbors(
+    estimator: Any,
+    X: Array | None,
+    given: str,
+    radius: Any = None,
+    return_distance: bool = True,
+    sort_results: bool = False,
+) -> Any:
+    """Return what scikit-learn's method of this name does, on the host."""
+    if sort_results and not return_distance:
+        raise ValueError("The neighbours cannot be sorted without their distances.")
+    radius = estimator.radius if radius is None else radius
+    rows, columns, distances = radius_graph(
+        estimator, X, given, radius, return_distance
+    )
+    queries, dtypes = _queries(estimator, X, given)
+    order = np.arange(len(rows))
+    if sort_results:
+        order = np.lexsort((distances, rows))
+    elif (visits := tree_order(estimator)) is not None:
+        order = np.lexsort((np.argsort(visits)[columns], rows))
+    rows, columns = rows[order], columns[order]
+    distances = distances[order] if return_distance else None
+    if sort_results:
+        tolerance = 1 - tie_tolerance(cast_X(queries[:1, :], dtypes))
+        is_tied = (rows[1:] == rows[:-1]) & (
+            distances[:-1] >= distances[1:] * tolerance
+        )
+        if len(tied := np.unique(rows[1:][is_tied])):
+            values = _download_rows(queries, tied).astype(given)
+            with config_context(array_api_dispatch=False):
+                found = host_model(estimator).radius_neighbors(
+                    values, radius, True, True
+                )
+            columns[np.isin(rows, tied)] = np.concatenate(found[1])
+    kept = slice(None) if X is not None else rows != columns
+    split = functools.partial(
+        _ragged, np.bincount(rows[kept], minlength=queries.shape[0])
+    )
+    indices = split(columns[kept])
+    return (split(distances[kept]), indices) if return_distance else indices
+
+
+def _ragged(counts: Any, values: Any) -> Any:
+    return np.fromiter(np.split(values, np.cumsum(counts)[:-1]), object, len(counts))
+
+
+def _register(classes: str, methods: str, accepts: str = "") -> None:
+    for method in methods.split():
+        register(
+            classes,
+            method,
+            INDEX,
+            SEARCH_DTYPE,
+            accepts.split(),
+            when=lambda model, _: has_covered_search(model),
+            only_searches=True,
+        )(run_with_search)
+
+
+_K = "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer LocalOutlierFactor"
+_RADIUS = (
+    "RadiusNeighborsClassifier RadiusNeighborsRegressor RadiusNeighborsTransformer"
+)
+_register(f"NearestNeighbors {_K}", "kneighbors_graph", "n_neighbors mode")
+_register(
+    f"NearestNeighbors {_RADIUS}",
+    "radius_neighbors radius_neighbors_graph",
+    "radius return_distance mode sort_results",
+)
+_register("KNeighborsTransformer RadiusNeighborsTransformer", "transform")
+_register("LocalOutlierFactor", "predict decision_function score_samples")
+_register("RadiusNeighborsClassifier", "predict predict_proba")
+_register("RadiusNeighborsRegressor", "predict")

@@ -1,0 +1,107 @@
+"""What the searches for neighbours and for k-means' centres need of private code."""
+
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
+from sklearn.utils.validation import _check_sample_weight
+
+TRAINING_X = "_fit_X"
+TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
+
+# Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
+WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
+_MOST_COLUMNS_OF_TREE = 15
+
+
+def training_rows(model: Any) -> Any:
+    """Return the rows that a neighbours model searches. A tree may have its own."""
+    tree = getattr(model, "_tree", None)
+    return getattr(model, TRAINING_X, None) if tree is None else np.asarray(tree.data)
+
+
+def tree_order(model: Any) -> Any:
+    """Return the training rows in the order in which a tree finds them, or None."""
+    tree = getattr(model, "_tree", None)
+    return None if tree is None else tree.get_arrays()[1]
+
+
+def algorithm_for(model: Any, shape: tuple[int, ...], is_cosine: bool) -> str:
+    """Return the algorithm that a fit takes, for a metric that we cover."""
+    if hasattr(model, "_tree") and shape == model._fit_X.shape:
+        return str(model._fit_method)
+    if model.algorithm != "auto":
+        return str(model.algorithm)
+    wants_many = (getattr(model, "n_neighbors", None) or -1) >= shape[0] // 2
+    is_brute = is_cosine or wants_many or shape[1] > _MOST_COLUMNS_OF_TREE
+    return "brute" if is_brute else "kd_tree"
+
+
+def keep_rows(model: Any, rows: Any) -> None:
+    """Give a model its training rows, on a device, and leave its tree to be built."""
+    vars(model).pop("_tree", None)
+    model._fit_X, model._fit_method = rows, "brute"
+    model.n_features_in_ = rows.shape[1]
+
+
+def build_tree(model: Any) -> None:
+    """Finish what ``keep_rows`` left out, if the rows are on the host by now."""
+    state = getattr(model, "__dict__", {})
+    if "_tree" in state or not isinstance(state.get(TRAINING_X), np.ndarray):
+        return
+    from sklearn.neighbors import NearestNeighbors
+
+    names = "n_neighbors", "algorithm", "leaf_size"
+    if not all(name in state for name in (*names, "effective_metric_")):
+        return  # another class that has an attribute of that name
+    search = NearestNeighbors(**{name: state[name] for name in names})
+    search.metric = state["effective_metric_"]
+    with sklearn.config_context(array_api_dispatch=False):
+        search._fit(state[TRAINING_X])
+    state.update(search_state(search))
+
+
+def search_state(model: Any) -> dict[str, Any]:
+    """Return the attributes with which a fitted model searches."""
+    return {name: getattr(model, name) for name in (TRAINING_X, "_tree", "_fit_method")}
+
+
+def search_by_methods(model: Any, stand_in: Any) -> None:
+    """Make a copy of a model get all neighbours from its own public methods."""
+    model._fit_X, model._fit_method = stand_in, "kd_tree"  # brute force has short cuts
+
+
+def rows_for_same_ties(model: Any, n_rows: int) -> int:
+    """Return how many rows a call needs to order ties as a call of ``n_rows`` does.
+
+    A search by brute force divides the queries among its threads if they are many, and
+    otherwise the training rows. The two ways order equal distances differently.
+    """
+    if getattr(model, "_fit_method", None) != "brute":
+        return 0
+    chunk = sklearn.get_config()["pairwise_dist_chunk_size"]
+    few = min(model.n_samples_fit_, 4 * chunk * _openmp_effective_n_threads())
+    return int(few) + 1 if n_rows > few else 0
+
+
+def start_kmeans(kmeans: Any, stand_in: Any, sample_weight: Any) -> tuple[int, Any]:
+    """Check the parameters against an X. Return the number of starts, and weights."""
+    kmeans._check_params_vs_input(stand_in)
+    kmeans._n_threads = _openmp_effective_n_threads()
+    kmeans._n_features_out = kmeans.n_clusters
+    return kmeans._n_init, _check_sample_weight(
+        sample_weight, stand_in, dtype=stand_in.dtype
+    )
+
+
+def set_tolerance(kmeans: Any, tolerance: Any) -> None:
+    """Note the total squared movement of the centres at which a fit has stopped."""
+    kmeans._tol = tolerance
+
+
+def kmeans_labels(X: Any, centers: Any) -> Any:
+    """Label rows with the rounding of an iteration of scikit-learn's k-means."""
+    from sklearn.cluster._kmeans import _labels_inertia
+
+    return _labels_inertia(X, np.ones(len(X), X.dtype), centers, return_inertia=False)
