@@ -15,7 +15,7 @@ from .._arrays._placement import HOST, Placement, locate
 from .._sklearn_compat.neighbors import TRAINING_X, training_rows
 from ._cache import forget, forget_all
 from ._families._decomposition import is_exact
-from ._families._neighbors import has_covered_search, why_tree_is_faster
+from ._families._neighbors import why_tree_is_faster
 from ._functions import find_function
 from ._graphs import run_with_search
 from ._precision import Dtypes

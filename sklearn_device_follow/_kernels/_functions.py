@@ -124,7 +124,8 @@ def _silhouettes(X: Array, labels: Any, metric: str = "euclidean") -> Any:
         return in_chunks(measure, step, members.rows)[0][: members.count, :]
 
     means = xp.concat([mean_distances(cluster) for cluster in range(len(sizes))])
-    means = move(means, HOST, "mean distances").astype(dtypes.in_numpy)
+    dtype = "float64" if kind == "manhattan" else dtypes.in_numpy
+    means = move(means, HOST, "mean distances").astype(dtype)
     within, between = means[np.argsort(np.argsort(codes, kind="stable"))].T
     with np.errstate(all="ignore"):  # a row that is alone in its cluster gets zero
         within /= sizes[codes] - 1

@@ -127,7 +127,7 @@ def kneighbors(
 def radius_graph(
     estimator: Any, X: Array | None, given: str, radius: Any, measures: bool
 ) -> tuple[Any, Any, Any]:
-    """Return the row, the training row and any distance of each pair within a radius."""
+    """Return the row, training row and any distance of each pair within a radius."""
     if not (isinstance(radius, Real) and 0 <= float(radius) < math.inf):
         raise ValueError(f"The radius {radius!r} is not one finite number.")
     X, dtypes = _queries(estimator, X, given)
@@ -191,7 +191,7 @@ def radius_neighbors(
     elif (visits := tree_order(estimator)) is not None:
         order = np.lexsort((np.argsort(visits)[columns], rows))
     rows, columns = rows[order], columns[order]
-    distances = distances[order] if return_distance else None
+    distances = distances[order] if return_distance else distances
     if sort_results:
         tolerance = 1 - tie_tolerance(cast_X(queries[:1, :], dtypes))
         is_tied = (rows[1:] == rows[:-1]) & (

@@ -57,8 +57,8 @@ class Kernel(NamedTuple):
     then : callable or None
         Given the estimator, it returns another whose method is run on the result.
     only_searches : bool
-        Whether the device only finds neighbours, for scikit-learn's own method. ``apply``
-        is then ``run_with_search``.
+        Whether the device only finds neighbours, for scikit-learn's own method.
+        ``apply`` is then ``run_with_search``.
     """
 
     apply: Callable[..., Any]

@@ -29,8 +29,6 @@ def tree_order(model: Any) -> Any:
 
 def algorithm_for(model: Any, shape: tuple[int, ...], is_cosine: bool) -> str:
     """Return the algorithm that a fit takes, for a metric that we cover."""
-    if hasattr(model, "_tree") and shape == model._fit_X.shape:
-        return str(model._fit_method)
     if model.algorithm != "auto":
         return str(model.algorithm)
     wants_many = (getattr(model, "n_neighbors", None) or -1) >= shape[0] // 2
@@ -100,8 +98,17 @@ def set_tolerance(kmeans: Any, tolerance: Any) -> None:
     kmeans._tol = tolerance
 
 
-def kmeans_labels(X: Any, centers: Any) -> Any:
-    """Label rows with the rounding of an iteration of scikit-learn's k-means."""
-    from sklearn.cluster._kmeans import _labels_inertia
+def kmeans_labels(rows: Any, positions: Any, n_rows: int, centers: Any) -> Any:
+    """Label some of ``n_rows`` rows with the rounding of scikit-learn's k-means.
 
-    return _labels_inertia(X, np.ones(len(X), X.dtype), centers, return_inertia=False)
+    That depends on a row's place in its chunk, and on the size of the chunk.
+    """
+    from sklearn.cluster._kmeans import CHUNK_SIZE, _labels_inertia
+
+    chunks, slots = np.unique(positions // CHUNK_SIZE, return_inverse=True)
+    slots = slots * CHUNK_SIZE + positions % CHUNK_SIZE
+    last = min(CHUNK_SIZE, n_rows - chunks[-1] * CHUNK_SIZE)
+    X = np.zeros(((len(chunks) - 1) * CHUNK_SIZE + last, rows.shape[1]), rows.dtype)
+    X[slots] = rows
+    weights = np.ones(len(X), X.dtype)
+    return _labels_inertia(X, weights, centers, return_inertia=False)[slots]

@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 import sklearn_device_follow as sdf
 from sklearn_device_follow._kernels import supports, transform_equals_fit_transform
 from sklearn_device_follow._kernels._table import METHODS
-from tests.helpers import has_dtype, host, need
+from tests.helpers import assert_same, has_dtype, host, need
 
 from .compare import assert_equal, check, in_numpy, run
 from .models import CLASSES, MODELS, X_TEST, calls, fitted, training_data
@@ -117,7 +117,7 @@ def test_transform_equals_fit_transform(name):
     if transform_equals_fit_transform(model):
         X, y = training_data(model)
         want = clone(model).fit_transform(X, y)
-        np.testing.assert_allclose(model.transform(X), want, atol=1e-9)
+        assert_same(model.transform(X), want, tol=1e-9)
     else:
         assert not supports(model, "transform") or name.startswith("PCA(n_components")
 

@@ -131,7 +131,9 @@ def test_radius_search(kind, metric, fits_there, device1):
             graph, want.radius_neighbors_graph(theirs, mode="distance"), tol=tol
         )
         expected = want.radius_neighbors(theirs, sort_results=True)
-        assert_same(got.radius_neighbors(mine, sort_results=True), expected, tol=tol)
+        distances, indices = got.radius_neighbors(mine, sort_results=True)
+        assert_same(indices, expected[1])
+        assert_same(np.concatenate(distances), np.concatenate(expected[0]), tol=tol)
         expected = want.radius_neighbors(theirs, return_distance=False)
         if fits_there and "narrow" in kind:  # no tree has been built to order them
             expected = [np.sort(row) for row in expected]

@@ -165,19 +165,27 @@ def _labelled(
         scores += terms[-1, :]
         labels = xp.argmin(scores, axis=1)
         if settles_ties:
-            sizes = xp.sum(chunk * chunk, axis=1) + float(norms.max())
-            limit = xp.min(scores, axis=1) + tie_tolerance(chunk) * sizes
-            tied = Selection(xp.sum(as_positions(scores <= limit[:, None]), axis=1) > 1)
-            if tied.count:
-                values = move(tied.take(replicated(chunk)), HOST, "tied rows of X")
-                rest = X.mean - X.origin  # scikit-learn's origin is the mean
-                chosen = kmeans_labels(
-                    np.ascontiguousarray(values - rest), centers - rest
-                )
-                chosen = move(chosen.astype(np.intp), X.place, "labels of tied rows")
-                labels = tied.put(xp.astype(chosen, labels.dtype), replicated(labels))
+            labels = _settled(X, centers, rows, chunk, scores, labels)
         del scores
         yield rows, chunk, labels
+
+
+def _settled(
+    X: _Rows, centers: Any, rows: slice, chunk: Array, scores: Array, labels: Array
+) -> Array:
+    """Let scikit-learn label the rows that are equally near two centres."""
+    xp = X.xp
+    sizes = xp.sum(chunk * chunk, axis=1) + float(np.sum(centers**2, axis=1).max())
+    limit = xp.min(scores, axis=1) + tie_tolerance(chunk) * sizes
+    tied = Selection(xp.sum(as_positions(scores <= limit[:, None]), axis=1) > 1)
+    if not tied.count:
+        return labels
+    values = move(tied.take(replicated(chunk)), HOST, "tied rows of X")
+    positions = rows.start + move(tied.rows, HOST, "tied rows of X")
+    rest = X.mean - X.origin  # scikit-learn's origin is the mean
+    chosen = kmeans_labels(values - rest, positions, X.X.shape[0], centers - rest)
+    chosen = move(chosen, X.place, "labels of tied rows")
+    return tied.put(xp.astype(chosen, labels.dtype), replicated(labels))
 
 
 def _assigned(X: _Rows, centers: Any) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Models that keep their training rows beside X, and those fitted from its neighbours."""
+"""Models that keep their training rows beside X, or are fitted from its neighbours."""
 
 from typing import Any
 
@@ -9,13 +9,14 @@ from sklearn import config_context
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._move import move
 from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
+from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.classes import is_sklearns
 from ..._sklearn_compat.fitting import validate_parameters
 from ..._sklearn_compat.neighbors import algorithm_for, keep_rows
 from .._batches import Batches
 from .._families._neighbors import asked_metric, why_tree_is_faster
 from .._graphs import kneighbors, radius_graph, serve_searches
-from .._precision import Sensitivity, dtypes_on, require_precision
+from .._precision import dtypes_on, require_precision
 from .._validation import validate_X, without_names
 from ._register import register_fit
 
