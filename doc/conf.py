@@ -23,7 +23,7 @@ doctest_global_cleanup = """
 import warnings, sklearn_device_follow
 warnings.resetwarnings()
 warnings.simplefilter("ignore", DeprecationWarning)
-sklearn_device_follow.set_config(False, False, "warn")
+sklearn_device_follow.set_config(False, False, "warn", offload_to=None)
 """
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
