@@ -16,13 +16,14 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
+from sklearn.linear_model import LinearRegression
 
 from tests.gallery.variables import collect
 
 CUT_OFF = "was cut off"
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["tests.gallery.runs", "matplotlib.pyplot", "pandas", "sklearn.ensemble", "torch"]
+    [__name__, "matplotlib.pyplot", "pandas", "sklearn.ensemble", "torch._dynamo"]
 )
 
 
@@ -79,6 +80,8 @@ def _run_here(example, settings):
 
         sdf.set_config(**settings)
         profiled = sdf.profile()
+        with sdf.profile():  # so that the device's start is not counted as its work
+            LinearRegression().fit(np.arange(99.0)[:, None], np.ones(99)).predict([[0]])
     warned = set()
     warnings.showwarning = lambda message, category, *_: warned.add(category.__name__)
     sys.argv = [str(example)]
