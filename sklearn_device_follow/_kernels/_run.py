@@ -64,7 +64,8 @@ def run_kernel(
     if answer.warning:
         warnings.warn(answer.warning, stacklevel=1)
     if method == "score":
-        return float(detach(results[0])) if has_values(results[0]) else results[0]
+        score = results[0]
+        return kernel.score_type(float(detach(score))) if has_values(score) else score
     results = [_finished(result, X, dtypes) for result in results]
     if kernel.in_place and _overwrite(estimator, X, results[0], arguments):
         return X

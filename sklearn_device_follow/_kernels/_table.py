@@ -52,6 +52,8 @@ class Kernel(NamedTuple):
     width : callable or None
         Given the estimator, it returns the width of an X that is not made of the
         features seen in ``fit``, as in ``inverse_transform``.
+    score_type : type
+        Of what ``score`` returns.
     in_place : bool
         Whether scikit-learn overwrites X under ``copy=False``.
     then : callable or None
@@ -69,6 +71,7 @@ class Kernel(NamedTuple):
     when: Callable[[Any, Mapping[str, Any]], bool] | None = None
     finite: bool | str | Callable[[Any], bool | str] = True
     width: Callable[[Any], int] | None = None
+    score_type: type = float
     in_place: bool = False
     then: Callable[[Any], Any] | None = None
     only_searches: bool = False

@@ -69,7 +69,7 @@ def _main(example, result, limit, settings):
     result.write_bytes(pickle.dumps(outcome))
     sys.stdout.flush()
     for worker in multiprocessing.active_children():  # joblib's would wait for work
-        worker.kill()
+        worker.terminate()
     os._exit(0)
 
 

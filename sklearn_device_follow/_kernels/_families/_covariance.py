@@ -58,6 +58,13 @@ def _log_densities(xp: Any, model: _Gaussian, X: Array) -> Array:
 
 
 @register("PCA", "score", _pca, _PCA_DTYPE, accepts=["y"])
-@register(_ESTIMATORS, "score", _covariance, promoted("location_"), accepts=["y"])
+@register(
+    _ESTIMATORS,
+    "score",
+    _covariance,
+    promoted("location_"),
+    accepts=["y"],
+    score_type=np.float64,
+)
 def _score(xp: Any, model: _Gaussian, X: Array) -> Array:
     return xp.mean(_log_densities(xp, model, X))
