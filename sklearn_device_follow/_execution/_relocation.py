@@ -22,7 +22,7 @@ from .._policy._kinds import (
 )
 from .._policy._support import stays_on_host
 from .._reversible import assigned
-from .._sklearn_compat.classes import TARGET_HELPERS
+from .._sklearn_compat.classes import CALLBACK_CONTEXT, TARGET_HELPERS
 from .._sklearn_compat.neighbors import build_tree
 from .._transfers._observers import ESTIMATOR
 from .._walk import Walk, contents
@@ -109,6 +109,9 @@ class _Relocation(Walk):
         learnt = learnt_state(estimator) if kind is Kind.COMPUTES else {}
         self.estimators.append((estimator, place))
         for name, value in state_of(estimator).items():
+            if name == CALLBACK_CONTEXT:
+                self.memo[id(value)] = value
+                continue
             follows = name in learnt and name not in ("classes_", FIT_INFO)
             is_helper = kind is Kind.META and name in TARGET_HELPERS
             places = place if follows else HOST, HOST if is_helper else place

@@ -55,6 +55,9 @@ META_ESTIMATORS = (
     "_BaseVoting",
     "_MultiOutputEstimator",
 )
+# During a fit, a meta-estimator lends each part this attribute. It leads to a node for
+# each task of the whole search, and is no state of the part's.
+CALLBACK_CONTEXT = "_parent_callback_ctx"
 # The attributes of those that hold estimators which see y or predictions, but not X.
 TARGET_HELPERS = (
     "_label_encoder",

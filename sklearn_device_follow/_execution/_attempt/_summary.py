@@ -16,6 +16,7 @@ from ..._policy._fit_info import FIT_INFO
 from ..._policy._kinds import learnt_state, state_of, tags_of, with_state
 from ..._policy._support import parameters_of
 from ..._sklearn_compat.arithmetic import Sensitivity
+from ..._sklearn_compat.classes import CALLBACK_CONTEXT
 from .._call import Call
 from .._lazy import LazyX
 from .._nested import hosted
@@ -50,7 +51,7 @@ def fit_from_summary(
     state = state_of(worker)
     parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
     state.update(parameters)
-    for name in FIT_INFO, NAMES:
+    for name in FIT_INFO, NAMES, CALLBACK_CONTEXT:
         state.pop(name, None)
 
     X = batches_of(call, facts, decision)
@@ -72,6 +73,8 @@ def fit_from_summary(
         bring_arrays_to_host(worker)
     elif decision.leaves_arrays and _is_accurate_there(worker, X, arguments, decision):
         worker = _with_arrays_at(worker, place)
+    if CALLBACK_CONTEXT in state_of(estimator):
+        state_of(worker)[CALLBACK_CONTEXT] = state_of(estimator)[CALLBACK_CONTEXT]
     _kernels.forget(estimator)
     take_over(estimator, worker)
     return estimator if facts.method in ("fit", "partial_fit") else result
