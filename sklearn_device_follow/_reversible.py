@@ -149,7 +149,7 @@ class SharedPatch:
 
     def held_unless(self, needless: Callable[[], bool]) -> AbstractContextManager[None]:
         """Hold the change, unless the process is as we want it of its own accord."""
-        # What `needless` sees may be another thread's hold, which can end at any time.
+        # Another thread's hold can make `needless` true, and can end at any time.
         changes = self._changes
         if changes % 2 == 0 and needless() and changes == self._changes:
             return NOTHING

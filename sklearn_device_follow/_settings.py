@@ -132,7 +132,8 @@ def set_config(
     ours = _checked(given, sklearn_config) | _offloading(offload_to, offload_min_bytes)
     with _LOCK:
         if sklearn_config.get("array_api_dispatch"):
-            # For good, since dispatch is per thread and any thread may still have it.
+            # Never released: dispatch is per thread, and any thread may still have it
+            # on.
             ENVIRONMENT.hold(_HOLDER)
         sklearn.set_config(**sklearn_config)
         _publish({**_LAYERS, _HOLDER: {**_LAYERS[_HOLDER], **ours}})

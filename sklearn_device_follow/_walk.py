@@ -59,11 +59,11 @@ class Walk:
 
     def visit(self, value: Any, where: Any = None) -> bool:
         """Visit a value and its parts, and tell whether any of them is replaced."""
-        if type(value) in _ATOMS:  # of which a vocabulary has millions
+        if type(value) in _ATOMS:  # a quick path: a vocabulary has millions
             return False
         key = id(value)
         if key not in self._changed:
-            self._changed[key] = True  # until known, for a cycle's sake
+            self._changed[key] = True  # assumed, in case a cycle leads back here
             if (new := self.replacement(value, where)) is not value:
                 self.memo[key] = new
                 self.replacements.append(new)

@@ -145,7 +145,7 @@ def _rounding(xp: Any, before: Array, after: Array, dtype: str) -> list[str]:
     """Judge a cast between floats. The host waits for the device twice at the most."""
     axis = 0 if _by_column(before) else None
 
-    # Usually the extremes alone prove that the worst possible rounding is harmless.
+    # Usually the minimum and maximum are enough to show that rounding is harmless.
     low, high = xp.min(before, axis=axis), xp.max(before, axis=axis)
     size = xp.maximum(xp.abs(low), xp.abs(high))
     worst = 2 * _worst_rounding(size, dtype)

@@ -187,7 +187,8 @@ def _join(columns: list[Column], *, stack: bool) -> HostData:
     for index, (present, missing) in enumerate(columns):
         row = values[index, ...]
         if dtype.kind == "O" and present.dtype.kind in "mM":
-            present = np.array(list(present), dtype=object)  # not their integers
+            # As dates and durations, not as integers.
+            present = np.array(list(present), dtype=object)
         if missing is None:
             row[...] = present
         else:

@@ -96,11 +96,6 @@ def share_devices() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def prefetches(place: Placement) -> bool:
-    """Tell whether ``prefetched`` holds the next batch as well as this one."""
-    return place._backend.upload_queue(place.device) is not None
-
-
 def prefetched(
     place: Placement, batches: Iterable[Any], upload: Callable[[Any], Any]
 ) -> Iterator[Any]:

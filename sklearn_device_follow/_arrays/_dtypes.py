@@ -84,7 +84,7 @@ def dtype_on(available: Set[str], name: str) -> str:
         return name
     kind = DTYPES[name].kind
     kinds = "iu" if kind in "bu" else kind
-    # Long double is no dtype to compute in, wide as it is.
+    # Long double is wider, but no device computes in it.
     if options := [n for n in available & STANDARD if DTYPES[n].kind in kinds]:
         return max(options, key=lambda n: DTYPES[n].digits)
     raise Refusal(

@@ -10,7 +10,7 @@ from ..exceptions import (
     PrecisionLossWarning,
 )
 
-# Our warnings are raised only where the user has made errors of them.
+# Our warnings are exceptions only under the user's error filter, so they are final.
 _FINAL = (
     ForbiddenTransferError,
     DeviceTransferWarning,

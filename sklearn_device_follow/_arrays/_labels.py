@@ -91,7 +91,8 @@ def _checked_classes(classes: Any) -> Array:
 def _codes_among(known: Array, present: Array) -> Array:
     """Return the index in ``known`` of each label that is present."""
     if known.dtype.kind == present.dtype.kind and known.dtype.kind in "mM":
-        unit = np.result_type(known, present)  # or else tolist gives unlike objects
+        # Dates need a common unit, or tolist gives objects that do not compare.
+        unit = np.result_type(known, present)
         known, present = known.astype(unit), present.astype(unit)
     code_of = {label: code for code, label in enumerate(known.tolist())}
     if unseen := [label for label in present.tolist() if label not in code_of]:

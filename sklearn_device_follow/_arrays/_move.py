@@ -260,7 +260,9 @@ def _read(
         return value, False
     array, private, integers = read_container(value, numeric=numeric)
     if not numeric and array.dtype.kind == "O":
-        with suppress(Refusal):  # None among numbers means NaN here too; text stays
+        # None among numbers becomes NaN, as it would on a device. Text is left as it
+        # is.
+        with suppress(Refusal):
             array, private, integers = read_container(array, numeric=True)
     if private and copy is False:
         raise needs_copy(f"a {type(value).__name__} like this must be converted")

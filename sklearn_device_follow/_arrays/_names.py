@@ -103,7 +103,8 @@ def survey(library: str) -> Survey:
     if importlib.util.find_spec(library) is None:
         return Survey(None, "not installed")
     if library == "jax" and not _jax_has_plugins():
-        return Survey(None, "built for the CPU only")  # a start would fix its settings
+        # Starting JAX would keep the user's script from configuring it.
+        return Survey(None, "built for the CPU only")
     # When a driver fails, torch only warns and JAX may only log. Both go on without it.
     logger, log = logging.getLogger(library), logging.handlers.BufferingHandler(100)
     log.setLevel(logging.ERROR)
@@ -133,13 +134,13 @@ def _jax_has_plugins() -> bool:
     return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
-def is_dormant(name: str) -> bool:
+def is_simulator_off(name: str) -> bool:
     """Tell whether a device is the simulated accelerator's, which nobody asked for."""
     simulator = sys.modules.get(f"{backend_named.__module__}._torch_simulator")
     return name.startswith("sim-") and not (simulator and simulator.is_registered())
 
 
-def is_foreseen(name: str) -> bool | None:
+def will_exist(name: str) -> bool | None:
     """Tell whether a listed device will exist, if a look would start its library."""
     namespace, device = CATALOGUE[name]
     backend = backend_named(namespace)

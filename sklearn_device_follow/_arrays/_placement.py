@@ -105,7 +105,7 @@ def place(backend: Backend, device: Any) -> Placement:
         "_memory": backend.memory(device),
     }.items():
         object.__setattr__(new, name, value)
-    # Threads that race all take the first one stored. A lock could be lost in a fork.
+    # setdefault gives racing threads the same object. A lock could stay held in a fork.
     places.setdefault(device if isinstance(device, Hashable) else object(), new)
     return _first_equal(places, device) or new
 

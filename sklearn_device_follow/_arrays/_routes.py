@@ -152,7 +152,7 @@ def _obstacle(
         return "its byte order or alignment is not the machine's"
     # torch has no negative strides, and given one by DLPack it aborts the process:
     # https://github.com/pytorch/pytorch/issues/188023
-    # The flags will not do, since they ignore the stride of an axis of length one.
+    # NumPy's flags ignore the stride of an axis of length one, so we look at each.
     size = array.itemsize
     for stride in array.strides:
         if stride < 0 or stride % size:

@@ -51,7 +51,7 @@ def observing(
             watch(backend)
 
     is_open = True
-    # A joblib task reports only what it imports. The rest is for its submitter.
+    # A joblib task warns only of libraries that it imports. Its caller does the rest.
     excused = _libraries_imported() if in_task else set()
     with ExitStack() as stack:
         for backend in backends_in_use():

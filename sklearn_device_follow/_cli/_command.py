@@ -10,7 +10,7 @@ from typing import Any
 from .. import set_config
 from .._arrays._names import device_named
 from .._config import setting
-from ._run import run
+from ._script import run
 
 _NAMES = "such as cuda, mps, cupy, jax-gpu or torch/cuda:1"
 

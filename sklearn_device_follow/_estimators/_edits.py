@@ -19,7 +19,8 @@ from .._sklearn_compat.export import CONFIGURATION
 class Edits:
     """The parts of an estimator, each with its fitted twin, as they were last seen."""
 
-    __slots__ = ("_pairs", "_seen")  # so that a walk over the wrapper passes it by
+    # Without a __dict__, a Walk over the wrapper does not look inside.
+    __slots__ = ("_pairs", "_seen")
 
     def __init__(self, given: Any, fitted: Any) -> None:
         self._pairs = list(_pairs(given, fitted))
@@ -30,12 +31,12 @@ class Edits:
         }
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # it never changes, and is about these very objects
+        return self  # it is immutable, and refers to the original estimators
 
     def copy_to_given(self) -> bool:
         """Repeat the clone's edits on the estimator, and tell if there were any."""
         twins = {id(fitted): given for given, fitted in self._pairs}
-        # From the outside in, so that a wrapper among the steps gathers its own first.
+        # Outer parts first, so that a nested wrapper collects its own edits in time.
         edits = [(given, self._edits_of(fitted)) for given, fitted in self._pairs[::-1]]
         for given, values in edits:
             _assign(given, values, twins)
@@ -45,7 +46,7 @@ class Edits:
         """Repeat the edits of the estimator on the clone, which keeps its state."""
         twins = {id(given): fitted for given, fitted in self._pairs}
         for given, fitted in self._pairs:
-            # An edit that was made before a wrapper was pickled shows only in this way.
+            # A pickle does not record edits, so we also compare the values of the two.
             theirs = _settings(fitted)
             different = {
                 name: value

@@ -192,7 +192,7 @@ def _cast(step: MoveTo) -> Any:
             UserWarning,
         )
         dtype = "float32"
-    if step._sparse and not step.densify:  # which no ufunc takes
+    if step._sparse and not step.densify:  # ufuncs take no sparse matrices
         options = {"accept_sparse": True, "ensure_all_finite": False}
         return _function(check_array, dtype=dtype, **options)
     identity = np.absolute if dtype == "bool" else np.positive

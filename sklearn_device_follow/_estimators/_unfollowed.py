@@ -51,7 +51,7 @@ def _first_to_need_numpy(steps: Iterable[Any]) -> type | None:
         if code.validates and not code.uses_array_api:
             return cls
         if not (code.sets_support_tag and tags_of(step).array_api_support):
-            break  # where its output will be is unknown
+            break  # we cannot tell where this step puts its output
     return None
 
 

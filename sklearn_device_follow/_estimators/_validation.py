@@ -222,7 +222,7 @@ def decode_labels(X_ref: Any, codes: Any, classes: Any) -> Any:
             f"{dtype} and classes has shape {classes.shape}. Call it as "
             "decode_labels(X, codes, self.classes_)."
         )
-    if dtype not in ("int32", "int64"):  # which alone every library can index with
+    if dtype not in ("int32", "int64"):  # the only index dtypes that all libraries take
         codes = move(codes, locate(codes), "codes", "int64")
     labels = labels_at(classes, codes, place)
     return (
@@ -347,7 +347,7 @@ def _checked_weights(weights: Any, X: Any) -> Any:
     if locate(weights) is not HOST:
         weights = move(weights, place, "sample_weight", dtype)
     elif not isinstance(weights, numbers.Number | None):
-        rows, checked_at = range(X.shape[0]), HOST  # where no one waits for a device
+        rows, checked_at = range(X.shape[0]), HOST  # to avoid waiting for the device
     with _checks_at(checked_at):
         own = X.dtype if rows is X and dtype == _dtype_of(X) else None
         weights = checked_weights(weights, rows, own)

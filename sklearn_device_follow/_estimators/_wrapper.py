@@ -60,7 +60,7 @@ class _Offered:
     def __get__(self, wrapper: Any, owner: type | None = None) -> Callable[..., Any]:
         if wrapper is None:
             return self._unbound
-        # Without a fit to offer, ours still runs, to say what is wrong.
+        # `fit` always exists, so that it can explain what is wrong with `estimator`.
         if self._name != "fit":
             getattr(wrapper._active, self._name)
         return _BoundMethod(wrapper, self._name)

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 # These cannot be copied, so the copy shares them. An iterator may be a file, or a cv.
 _UNCOPIED = (Iterator, type(threading.Lock()), type(threading.RLock()))
-# A wrapper that was loaded without its device keeps the way back in this attribute.
+# A wrapper that was loaded without its device notes here how to restore it.
 ABSENT = "_absent_device"
 
 
@@ -42,7 +42,7 @@ def relocated(estimator: T, place: Placement, share: bool = False) -> T:
     so that a method that draws from ``rng_``, say, advances the original's.
     """
     walk = _Relocation(place, share, estimator)
-    result: T = walk.copy_of(estimator, _Where("", "", HOST, place))
+    result: T = walk.copy_of(estimator, _Attribute("", "", HOST, place))
     for original, target in walk.estimators:
         twin = walk.memo.get(id(original), original)
         if twin is not original:
@@ -50,7 +50,7 @@ def relocated(estimator: T, place: Placement, share: bool = False) -> T:
     return result
 
 
-class _Where(NamedTuple):
+class _Attribute(NamedTuple):
     """The attribute that a value is in, and the places for what the value holds."""
 
     owner: str
@@ -67,7 +67,7 @@ class _Relocation(Walk):
         self.estimators: list[tuple[Any, Placement]] = []
         self._place = place
 
-    def replacement(self, value: Any, where: _Where) -> Any:
+    def replacement(self, value: Any, where: _Attribute) -> Any:
         source, target = locate(value), where.arrays
         if is_estimator(value) or (self._share and source is target is not HOST):
             return value
@@ -80,7 +80,7 @@ class _Relocation(Walk):
             return np.dtype(dtype_name(value))
         return value
 
-    def parts(self, value: Any, where: _Where) -> Iterator[tuple[Any, _Where]]:
+    def parts(self, value: Any, where: _Attribute) -> Iterator[tuple[Any, _Attribute]]:
         if is_estimator(value):
             yield from self._attributes(value, where)
         elif isinstance(value, _UNCOPIED):
@@ -94,8 +94,8 @@ class _Relocation(Walk):
                 yield item, where._replace(estimators=HOST) if is_helper else where
 
     def _attributes(
-        self, estimator: Any, where: _Where
-    ) -> Iterator[tuple[Any, _Where]]:
+        self, estimator: Any, where: _Attribute
+    ) -> Iterator[tuple[Any, _Attribute]]:
         place, owner = where.estimators, type(estimator).__name__
         kind, info = traits_of(type(estimator)).kind, fit_info_of(estimator)
         fell_back = info and info["place"][0] == HOST.namespace and not info["labels"]
@@ -115,7 +115,7 @@ class _Relocation(Walk):
             follows = name in learnt and name not in ("classes_", FIT_INFO)
             is_helper = kind is Kind.META and name in TARGET_HELPERS
             places = place if follows else HOST, HOST if is_helper else place
-            yield value, _Where(owner, name, *places)
+            yield value, _Attribute(owner, name, *places)
 
 
 def is_foreign_dtype(value: Any) -> bool:
@@ -149,7 +149,7 @@ def update_for(
         own, dispatch = own_settings(twin, info) if info else (None, True)
         holds_codes = info and info["labels"] == "codes" and traits.has_sub_estimators
         if own == "codes" or holds_codes:
-            labels = "codes"  # they may be anywhere in it
+            labels = "codes"  # its sub-estimators were fitted on the codes too
         if own == "values" and not (
             target is HOST or representation(classes, target, True) == "values"
         ):

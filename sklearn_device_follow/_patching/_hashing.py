@@ -5,8 +5,8 @@ from typing import Any
 
 from joblib.hashing import NumpyHasher
 
-from .._arrays._backends import backend_of
 from .._arrays._move import move
+from .._arrays._operations import is_array
 from .._arrays._placement import HOST, locate
 from .._execution._context import is_following
 from .._reversible import replaced
@@ -18,7 +18,7 @@ def device_arrays_by_value() -> AbstractContextManager[None]:
     save = vars(NumpyHasher)["save"]
 
     def following(hasher: Any, value: Any) -> None:
-        if backend_of(value) is not None and (place := locate(value)) is not HOST:
+        if is_array(value) and (place := locate(value)) is not HOST:
             value = str(place), str(value.dtype), move(value, HOST, "cache key")
         save(hasher, value)
 

@@ -27,7 +27,7 @@ from ._descriptors import MethodPatch
 from ._table import SKLEARN, applied
 from ._workers import Packer, WorkerMemory
 
-_REPORT = "_device_follow_report"  # the attribute that carries it on an exception
+_RESULT = "_device_follow_report"  # the attribute that carries it on an exception
 _MACHINE = uuid.uuid4().hex
 _MEMORY = WorkerMemory()
 
@@ -52,7 +52,7 @@ class _CallerState:
 
 
 @dataclass
-class _Outcome:
+class _TaskResult:
     """What a task hands back."""
 
     observers: list[Observer]
@@ -63,7 +63,7 @@ class _Outcome:
 
 def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
     context = current = CONTEXT.get()
-    if current is not None:  # less its call, and all else that holds arrays
+    if current is not None:  # a copy without the call, which holds arrays
         context = CallContext(
             current, output=current.output, suspended=current.suspended
         )
@@ -119,14 +119,18 @@ class _Task:
             return self.function(*args, **kwargs)
         return Context().run(self._run, args, kwargs)
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Outcome:
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _TaskResult:
         state = self.state
         observers = list(map(_empty, state.observers))
-        report = _Outcome([replace(o, max_bytes=None, allow=None) for o in observers])
+        outcome = _TaskResult(
+            [replace(o, max_bytes=None, allow=None) for o in observers]
+        )
         OVERRIDES.set(state.settings)
-        OBSERVERS.set(())  # a block for all threads hears from the report, and once
+        # A recorder for all threads gets this task's transfers from the outcome. It
+        # must not also see them directly.
+        OBSERVERS.set(())
         ESTIMATOR.set(state.estimator)
-        SUBMITTER.set(Submitter(state.caller, sys._getframe(), report.outbox))
+        SUBMITTER.set(Submitter(state.caller, sys._getframe(), outcome.outbox))
         if isinstance(state.declarations, dict):
             DECLARATIONS.update(state.declarations)
         with ExitStack() as stack:
@@ -138,29 +142,29 @@ class _Task:
             try:
                 if observers:
                     stack.enter_context(observing(*observers, in_task=True))
-                args, kwargs = self._enter_context(stack, report, args, kwargs)
-                report.result = self.function(*args, **kwargs)
+                args, kwargs = self._enter_context(stack, outcome, args, kwargs)
+                outcome.result = self.function(*args, **kwargs)
             except Exception as error:
-                for observer in report.observers:  # a cycle would not pickle
+                for observer in outcome.observers:  # a cycle would not pickle
                     observer.violations = [
                         type(v)(*v.args) for v in observer.violations
                     ]
-                vars(error)[_REPORT] = report
+                vars(error)[_RESULT] = outcome
                 raise
-        return report
+        return outcome
 
     def _hold_patches(self, stack: ExitStack) -> None:
         state = self.state
         stack.enter_context(JOBLIB.held())
         if state.context is not None or switches_on(state.settings):
             if state.process != _process():
-                SKLEARN.hold("worker")  # spares the next task the installation
+                SKLEARN.hold("worker")  # so that the next task need not patch again
             stack.enter_context(SKLEARN.held())
         if state.needs_flag:
             stack.enter_context(ENVIRONMENT.held())
 
     def _enter_context(
-        self, stack: ExitStack, report: _Outcome, args: Any, kwargs: dict[str, Any]
+        self, stack: ExitStack, outcome: _TaskResult, args: Any, kwargs: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
         """Set the call context, and return the arguments unpacked."""
         theirs = self.state.context
@@ -174,7 +178,7 @@ class _Task:
         job.failures = (
             _MEMORY.failures(theirs.job) if self.crosses else theirs.job.failures
         )
-        job.refusals = report.refusals
+        job.refusals = outcome.refusals
         stack.callback(job.end)
         if self.crosses:
             shared = list(context.shared)
@@ -191,7 +195,7 @@ def _arriving_task() -> _Task:
 
 
 def _receive(outcome: Any, observers: list[Observer], job: Job | None) -> Any:
-    if type(outcome) is not _Outcome:
+    if type(outcome) is not _TaskResult:
         return outcome
     for ours, theirs in zip(observers, outcome.observers, strict=True):
         ours.transfers += theirs.transfers
@@ -211,7 +215,7 @@ def _receive_all(
     try:
         yield from map(receive, outcomes)
     except Exception as error:
-        receive(vars(error).pop(_REPORT, None))
+        receive(vars(error).pop(_RESULT, None))
         raise
 
 
@@ -258,7 +262,7 @@ def _parallel() -> AbstractContextManager[None]:
         try:
             outcomes = call(parallel, tasks)
         except Exception as error:
-            receive(vars(error).pop(_REPORT, None))
+            receive(vars(error).pop(_RESULT, None))
             raise
         received = _receive_all(outcomes, receive)
         return list(received) if isinstance(outcomes, list) else received

@@ -33,7 +33,7 @@ class _PackedX(NamedTuple):
     test_folds_intact: bool
     edited: bool
     reusable: bool
-    rows_for: Any  # the user of the Rows that stood for it, if any did
+    rows_for: Any  # the caller of the Rows that was given in its place, if any
 
 
 class Packer:
@@ -70,7 +70,7 @@ class Packer:
                 return source
         if not is_array(value) or locate(value) is HOST or not can_share(value):
             return None
-        if is_lazy(locate(value)):  # which is a plan, and travels as one
+        if is_lazy(locate(value)):  # a Dask graph pickles without its data
             return None
         self._others = [*self._others[-7:], SharedX(value, "X", self._reusable)]
         return self._others[-1]

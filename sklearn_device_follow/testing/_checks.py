@@ -208,7 +208,8 @@ class _Check:
                 anywhere = (method == "transform" and later is not place) or (
                     method == "predict" and is_text
                 )
-                if method == "score":  # for which 1 is large, even if this one is 0
+                # A score near 0 is compared on a scale of 1.
+                if method == "score":
                     assert_close([float(result), 1], [float(expected), 1], tol=tol)
                 elif method != "fit":
                     where = None if anywhere else later

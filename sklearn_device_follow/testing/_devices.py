@@ -5,7 +5,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._arrays._names import CATALOGUE, find_device, full_name, is_dormant, is_foreseen
+from .._arrays._names import (
+    CATALOGUE,
+    find_device,
+    full_name,
+    is_simulator_off,
+    will_exist,
+)
 from .._arrays._placement import Placement
 
 # Why each device that a test has wanted is absent, for pytest's report.
@@ -89,8 +95,8 @@ def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
     present = []
     for name in names:
         full = full_name(name)
-        dormant = is_dormant(full)
-        found = _NOT_ASKED_FOR if dormant else find_device(full)
+        is_off = is_simulator_off(full)
+        found = _NOT_ASKED_FOR if is_off else find_device(full)
         if isinstance(found, str):
             ABSENT[full] = found
         else:
@@ -129,10 +135,10 @@ def available_devices() -> Mapping[str, Placement]:
     """
     present = _Devices()
     for name in CATALOGUE:
-        if is_dormant(name):
+        if is_simulator_off(name):
             continue
         with suppress(Exception):  # a library that is missing, or its driver
-            foreseen = is_foreseen(name)
+            foreseen = will_exist(name)
             if foreseen is not False:
                 present[name] = None if foreseen else get_device(name)
     return present

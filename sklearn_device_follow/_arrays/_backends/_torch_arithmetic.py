@@ -43,7 +43,7 @@ def differentiable_writes() -> Iterator[None]:
 
 @functools.cache
 def _asarray_keeps_the_graph() -> bool:
-    # Where it does, torch says so in a warning, once. This call spends that warning.
+    # A torch that keeps it warns of that once. Trigger the warning here, unseen.
     with warnings.catch_warnings(action="ignore"):
         leaf = torch.zeros(1, device="cpu", requires_grad=True)
         return bool(torch.asarray(leaf).requires_grad)
@@ -98,10 +98,10 @@ class _Float32ByDefault(torch.overrides.TorchFunctionMode):
         try:
             result = function(*args, **kwargs)
         except TypeError as error:
-            if "float64" not in str(error):  # which MPS lacks
+            if "float64" not in str(error):  # MPS refuses to make float64
                 raise
         else:
-            if result is default:  # from result_type
+            if result is default:  # the call was torch.result_type
                 return torch.float32
             # An operator such as `1 / tensor` turns that TypeError into NotImplemented.
             refused = result is NotImplemented

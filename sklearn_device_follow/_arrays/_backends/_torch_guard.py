@@ -110,7 +110,7 @@ class _Guarded:
         requires_grad, grad_fn = self.graph
         if tensor.grad_fn is not grad_fn:
             if grad_fn is not None or tensor._base is not None:
-                return False  # the write is part of its graph for good
+                return False  # autograd has recorded the write, which cannot be undone
             tensor.detach_()
         moved = self.storage is None or _storage(tensor) is not self.storage
         if moved or _view(tensor) != _view(alias):
@@ -145,7 +145,8 @@ class TorchGuard(WriteGuard, torch.overrides.TorchFunctionMode):
         with _unseen():
             self._guarded = [_Guarded(tensor) for tensor in self._tensors.values()]
             for guarded in self._guarded:
-                if guarded.storage is None:  # sparse: its views cannot be told
+                # A sparse tensor has no storage by which to recognise its views.
+                if guarded.storage is None:
                     guarded.expose(self._may_copy)
         torch.overrides.TorchFunctionMode.__enter__(self)
         return self

@@ -30,7 +30,8 @@ _SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 OPEN: list[Any] = []  # the SimulatedAccelerator blocks
 _THREAD = threading.local()
-_unseen = torch._C.DisableTorchFunction  # by the recorder, as a GPU's driver would be
+# The recorder must not see the simulator's own copies, as it would not a driver's.
+_unseen = torch._C.DisableTorchFunction
 
 
 class _DeviceModule:
@@ -222,7 +223,7 @@ class SimulatedTensor(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> Any:
         if (
             self.is_leaf and self.storage_offset()
-        ):  # torch would copy the shell's storage
+        ):  # torch would copy the wrapper's empty storage
             return self.detach().clone().requires_grad_(self.requires_grad)
         return super().__deepcopy__(memo)
 
@@ -324,7 +325,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         device = _indexed(kwargs.get("device") or inputs[0].device)
     _check(op, name, args, tensors)
     _count(operators=1, syncs=int(_waits(op, name, args, device)))
-    # torch gives a backward pass one thread for each device, and believes in only one.
+    # A backward pass has a thread for each device, but torch counts only one of ours.
     torch._C._set_multithreading_enabled(False)
 
     views = {id(tensor): _values(tensor) for tensor in inputs}

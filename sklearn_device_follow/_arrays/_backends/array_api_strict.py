@@ -62,7 +62,7 @@ class Strict(Backend):
             watched(xp, ["asarray", "astype"], _transfers_of_asarray),
             watched(xp, ["from_dlpack"], _transfers_of_import),
             watched(cls, ["to_device"], _transfers_of_to_device),
-            # Whoever takes the capsule reads host memory, whatever the device.
+            # A DLPack export reads host memory, whichever device the array claims.
             watched(cls, ["__dlpack__", *SCALAR_READS], _transfers_of_read),
         ):
             yield

@@ -129,7 +129,7 @@ class Torch(Backend):
     def synchronize(self, device: Any, result: Any = None) -> None:
         module = _device_module(device)
         if hasattr(module, "synchronize"):
-            with self.entered(device):  # that of MPS takes no device
+            with self.entered(device):  # MPS's synchronize takes no device argument
                 module.synchronize()
 
     def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
@@ -144,7 +144,8 @@ class Torch(Backend):
         return functools.partial(_torch_memory.start_upload, device)
 
     def missing_operations(self, device: Any) -> frozenset[str]:
-        if device.type == _torch_simulator.KIND:  # which a test changes at will
+        # Not probed, since a test can change what the simulator lacks at any time.
+        if device.type == _torch_simulator.KIND:
             return _torch_simulator.missing_linalg()
         return (
             _torch_linalg.probe(device)[0] if device.type in _PARTIAL else frozenset()
@@ -212,7 +213,8 @@ class Torch(Backend):
 
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         _require_data(array)
-        # `to` keeps the gradient, but the lazy device ignores the lazy bits.
+        # `to` keeps the gradient. The lazy device ignores the conjugate and negative
+        # flags.
         return array.resolve_conj().resolve_neg().to(device)
 
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
@@ -241,7 +243,8 @@ class Torch(Backend):
         return array.numpy(), True
 
     def export(self, array: Array) -> tuple[Array, bool]:
-        # DLPack has no field for the lazy bits, and would give the wrong sign.
+        # DLPack cannot carry torch's conjugate and negative flags, so the sign would be
+        # lost.
         lazy = array.is_conj() or array.is_neg()
         array = array.detach().resolve_conj().resolve_neg()
         if 0 in array.stride() and not array.is_contiguous():
@@ -283,7 +286,8 @@ class Torch(Backend):
 
     @contextmanager
     def watch_thread(self) -> Iterator[None]:
-        # Tasks share a thread and need not leave in order, so they share one mode.
+        # asyncio tasks can close their blocks in any order, so a thread has only one
+        # mode.
         depth = getattr(_THREAD, "depth", 0)
         if depth == 0:
             _THREAD.mode = _Watch().__enter__()
@@ -419,7 +423,8 @@ def _functions_patched() -> Iterator[None]:
     with ExitStack() as stack:
         for name, transfers_of in _WATCHED.items():
             owner = torch if transfers_of is _transfers_of_constructor else torch.Tensor
-            # Setting this one would make C code take tensors for sequences, for good.
+            # Once __setitem__ has been patched, C code treats every tensor as a
+            # sequence.
             if name != "__setitem__":
                 stack.enter_context(watched(owner, [name], transfers_of))
         yield

@@ -32,7 +32,7 @@ def run(program: list[str], profiled: bool) -> int:
     if profiled:
         _profile_until_exit()
     _hide_frames_in_threads()
-    # For good, since threads, exit handlers and pickle look for it after the last line.
+    # Never restored: threads, exit handlers and pickle need it after the last line.
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
