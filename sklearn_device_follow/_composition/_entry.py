@@ -1,6 +1,7 @@
 """The way in from a patch: whether to follow a call, and by which handler."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -112,5 +113,7 @@ def _follow(
 def run(handler: Callable[[Call], Any], call: Call, kind: Kind | None = None) -> Any:
     """Give a call to its handler, timing it if a profile is open."""
     if OBSERVERS.get() and is_profiling():
-        return profiled(handler, call, kind)
+        handler = partial(profiled, handler, kind=kind)
+    if call.parent is not None and call.parent.recording is not None:
+        return call.parent.recording(handler, call)
     return handler(call)

@@ -5,25 +5,28 @@ Their own code runs on the host, and X is left where it is.
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sklearn.base import clone
 
-from .._arrays._operations import is_array
+from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
 from .._execution._call import Call
 from .._execution._executor import move_if_room, run_on_host
 from .._execution._fallback import refusals_raised
 from .._execution._handoffs import Handoff
-from .._execution._nested import hosted
+from .._execution._nested import all_on_host, hosted, on_host
 from .._execution._outputs import move_result, move_transformed
 from .._execution._rows import Rows
+from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of
 from .._policy._third_party import is_users_function
+from .._reversible import NOTHING, undone_by
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import resolve
+from ._chain_rule import Recording, with_chain_rule
 from ._pipelines import relay
 from ._plan import (
     Plan,
@@ -47,17 +50,65 @@ def run_meta(call: Call) -> Any:
         return relay(call)
     around = Surroundings(call.values.get(call.y_key))
     scoring = state_of(meta).get("scoring")
-    result = hand_on_rows(
-        call,
-        type(meta),
-        (lambda X: plan(meta, "fit", X, around)) if call.fits else None,
-        # A scorer may be the user's own function, and expects a real array.
-        as_rows=name != "score",
-        folds_intact=not (call.method.third_party or is_users_scorer(scoring)),
-    )
+    data = call.data() if has_graph(call.X) and not call.fits else None
+    if data and data.wants_gradient and is_differentiable(meta, name):
+        result = _with_gradient(call)
+    else:
+        with _grids_on_host(meta) if traits.is_search else NOTHING:
+            result = hand_on_rows(
+                call,
+                type(meta),
+                (lambda X: plan(meta, "fit", X, around)) if call.fits else None,
+                # A scorer may be the user's own function, and expects a real array.
+                as_rows=name != "score",
+                folds_intact=not (call.method.third_party or is_users_scorer(scoring)),
+            )
     if call.transforms:
         return move_transformed(call, result, Handoff(call.origin or HOST, call.layout))
     return move_result(call, result)
+
+
+def _with_gradient(call: Call) -> Any:
+    """Predict, and keep the gradient of X or else say that it is cut."""
+    cls, values = type(call.estimator), hosted(call.values, but=call.X_key)
+    context = call.context(dispatch=False)
+    with call.sharing(call.X, context) as shared:
+        assert shared is not None
+
+        def run(recording: Recording) -> Any:
+            context.recording = recording
+            return call.run({**values, call.X_key: Rows(shared, cls)}, context)
+
+        result, is_whole = with_chain_rule(call, run, lambda: shared.has_copy_at(HOST))
+    if is_whole:
+        return result
+    call.decision = gradient_cut(Decision(HOST, "it combines its parts on the host"))
+    return run_on_host(cls, shared.place, call.decision, lambda: result)
+
+
+@contextmanager
+def _grids_on_host(search: Any) -> Iterator[None]:
+    """Give a search its ranges of numbers in NumPy, which is all that it accepts."""
+
+    def convert(grid: Any) -> Any:
+        if isinstance(grid, list):
+            return [convert(part) for part in grid]
+        if not isinstance(grid, dict):
+            return grid
+        return {k: on_host(v, k) if _is_range(v) else v for k, v in grid.items()}
+
+    state = state_of(search)
+    grids = {key: state.get(key) for key in classes.GRID_PARAMETERS}
+    grids = {key: grid for key, grid in grids.items() if not all_on_host((grid,))}
+    with undone_by(lambda: state.update(grids)):
+        state.update({key: convert(grid) for key, grid in grids.items()})
+        yield
+
+
+def _is_range(values: Any) -> bool:
+    if isinstance(values, list):
+        return all(getattr(value, "ndim", 0) == 0 for value in values)
+    return is_array(values)
 
 
 def is_users_scorer(scoring: Any) -> bool:

@@ -86,6 +86,7 @@ class CallContext:
         "narrowed",
         "output",
         "pipeline",
+        "recording",
         "shared",
         "suspended",
         "third_party",
@@ -111,6 +112,8 @@ class CallContext:
         # The user's own dispatch setting, once ours has replaced it.
         self.users_dispatch: bool | None = parent.users_dispatch if parent else None
         self.narrowed: bool = parent.narrowed if parent else False  # see PipelineState
+        # Given a handler and a call that this one makes, it runs the one on the other.
+        self.recording: Callable[[Any, Any], Any] | None = None
         self.call = call
         self.estimator = estimator
         self.third_party = third_party

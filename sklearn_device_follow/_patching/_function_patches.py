@@ -3,10 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from .._arrays._placement import HOST, locate
 from .._composition import _workflows as handlers
@@ -14,8 +15,8 @@ from .._composition._entry import WRAPPED, is_wrapped, run
 from .._composition._unions import join_blocks
 from .._execution._call import Call, Method
 from .._execution._context import CONTEXT, SUSPENDED, interruptible, is_following
-from .._execution._nested import all_on_host, on_host
-from .._policy._kinds import is_estimator
+from .._execution._nested import all_on_host, hosted, on_host
+from .._policy._kinds import Kind, is_estimator, tags_of
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets
 from .._sklearn_compat.outputs import outputs_frames
@@ -207,6 +208,38 @@ def fold_maker(path: str) -> Patch:
         return fold
 
     return replaced(*targets.find(path), FunctionPatch(select, following, is_following))
+
+
+def candidate_tabulator() -> Patch:
+    """Patch the table of a search's candidates, so that it gets host arrays."""
+    tabulate = targets.resolve(targets.CANDIDATE_TABULATOR)
+    patch = FunctionPatch(
+        tabulate, lambda candidates: tabulate([*map(hosted, candidates)]), is_following
+    )
+    return replaced(*targets.find(targets.CANDIDATE_TABULATOR), patch)
+
+
+def pipeline_tags() -> Patch:
+    """Patch a pipeline's tags, so that it is pairwise if the step after MoveTo is."""
+    original = vars(Pipeline)["__sklearn_tags__"]
+
+    def tags_past_movers(pipeline: Any) -> Any:
+        tags = original(pipeline)
+        steps = (step for _, step in pipeline.steps if not _is_mover(step))
+        tags.input_tags.pairwise = tags_of(next(steps, None)).input_tags.pairwise
+        return tags
+
+    def starts_with_mover(pipeline: Any) -> bool:
+        with suppress(AttributeError, LookupError, TypeError):  # the fit will explain
+            return _is_mover(pipeline.steps[0][1])
+        return False
+
+    patch = MethodPatch(original, lambda: tags_past_movers, starts_with_mover)
+    return replaced(Pipeline, "__sklearn_tags__", patch)
+
+
+def _is_mover(step: Any) -> bool:
+    return getattr(type(step), "_follow_kind", None) is Kind.MOVER
 
 
 def dispatch_check() -> Patch:

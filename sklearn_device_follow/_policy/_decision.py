@@ -84,16 +84,23 @@ def _on_host(facts: Facts, decision: Decision) -> Decision:
         return decision
     if X.offloaded:
         return decision._replace(fallback=False)
-    if X.wants_gradient and _is_differentiable(facts):
-        reason = f"{decision.reason}, so the gradient of X is cut"
-        return fallback(reason, decision.remedy or "If you need none, detach X.")
+    if facts.method == "fit_transform" and _kernels.supports(
+        facts.estimator, "transform"
+    ):
+        return decision  # a kernel then supplies any gradient
+    if X.wants_gradient and is_differentiable(facts.estimator, facts.method):
+        return gradient_cut(decision)
     return decision
 
 
-def _is_differentiable(facts: Facts) -> bool:
-    estimator, method = facts.estimator, facts.method
-    if method == "fit_transform":  # a kernel then supplies the gradient
-        return not _kernels.supports(estimator, "transform")
+def gradient_cut(decision: Decision) -> Decision:
+    """Make a fallback of a decision for the host, since autograd cannot follow."""
+    reason = f"{decision.reason}, so the gradient of X is cut"
+    return fallback(reason, decision.remedy or "If you need none, detach X.")
+
+
+def is_differentiable(estimator: Any, method: str) -> bool:
+    """Tell whether a method returns numbers that vary with X, and not labels."""
     if method in ("predict", "fit_predict"):
         return bool(tags_of(estimator).estimator_type == "regressor")
     return method in PREDICTIONS or method in TRANSFORMS

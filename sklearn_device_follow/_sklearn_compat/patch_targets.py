@@ -61,6 +61,8 @@ FOLD_MAKERS = (
     "model_selection._classification_threshold._safe_indexing",
     "utils.metaestimators._safe_indexing",
 )
+# `f(candidates)` makes NumPy arrays of a search's candidates, for `cv_results_`.
+CANDIDATE_TABULATOR = "model_selection._search._yield_masked_array_for_each_param"
 # `f(on)` parses SciPy's version and reads its flag, each time a namespace is asked for.
 DISPATCH_CHECK = "utils._array_api._check_array_api_dispatch"
 
