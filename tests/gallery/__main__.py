@@ -32,7 +32,7 @@ def parse():
     add("--device", default="sim-0", help="as for offload_to")
     add("--min-bytes", type=int, default=0, help="as for offload_min_bytes")
     add("--limit", type=int, default=120, help="CPU seconds for each run")
-    add("--plain", action="store_true", help="only store the plain runs")
+    add("--resume", action="store_true", help="keep the earlier offloaded runs")
     return parser.parse_args()
 
 
@@ -47,10 +47,9 @@ def check(example, name, options):
         plain = run(example, stored, options.limit)
     if plain.error:
         return f"{CUT_OFF if plain.error == CUT_OFF else 'fails'} without us", [], None
-    if options.plain:
-        return "stored", [], None
     result = FOLDER / "offloaded" / f"{name}.pickle"
-    result.unlink(missing_ok=True)
+    if not options.resume:
+        result.unlink(missing_ok=True)
     settings = {"offload_to": options.device, "offload_min_bytes": options.min_bytes}
     ours = run(example, result, options.limit, settings)
     if ours.error:
