@@ -61,7 +61,8 @@ def fit_from_summary(
     state.update(parameters)
     if names is not None:
         state[NAMES] = names
-    if call.pipeline is not None and call.summaries() is not None:
+    is_followed = call.pipeline and call.pipeline.calls_after(estimator)
+    if call.pipeline and is_followed and call.summaries() is not None:
         with kernel_modes(place, dispatch=False):
             call.pipeline.last_fit = estimator, joblib.hash(worker)
 
