@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
@@ -118,6 +119,25 @@ def is_users_scorer(scoring: Any) -> bool:
     return not hasattr(scoring, "_score_func") and is_users_function(scoring)
 
 
+def _takes_lazy_folds(call: Call) -> bool:
+    """Tell whether a search's training folds reach only code that we follow."""
+    traits = traits_of(type(call.estimator))
+    if not (traits.is_search and traits.is_sklearns) or call.narrowed:
+        return False
+    state = state_of(call.estimator)
+    if state["return_train_score"]:
+        return False
+    first = state["estimator"]
+    if type(first) is Pipeline and first.memory is None and first.steps:
+        first = first.steps[0][-1]
+    if not traits_of(type(first)).is_plain:
+        return False
+    parts = state["estimator"].get_params()
+    grids = [state.get(key) for key in classes.GRID_PARAMETERS]
+    replaced = (parts.get(name) for grid in _flattened(grids) for name in grid)
+    return not any(part is first or isinstance(part, list) for part in replaced)
+
+
 def hand_on_rows(
     call: Call,
     user: Any,
@@ -141,7 +161,8 @@ def hand_on_rows(
             context.third_party = None  # a scorer calls the estimator's own predict
         with call.sharing(X, context, test_folds_intact=folds_intact) as shared:
             if shared and on_device and as_rows and is_array(X):
-                X = Rows(shared, user)  # a frame selects its own rows
+                # A frame selects its own rows.
+                X = Rows(shared, user, _takes_lazy_folds(call))
             with refusals_raised(context.job):
                 return call.run({**values, call.X_key: X} if data else values, context)
 
@@ -205,10 +226,14 @@ def plan_candidates(
         yield from plan(candidate, "fit", X, around)
 
 
+def _flattened(grids: list[Any]) -> list[Mapping[str, Any]]:
+    flat = [g for grid in grids for g in (grid if isinstance(grid, list) else [grid])]
+    return [grid for grid in flat if isinstance(grid, Mapping)]
+
+
 def _candidates(grids: list[Any]) -> Iterator[dict[str, Any]]:
     """Yield the combinations of those listed values that could change a decision."""
-    flat = [g for grid in grids for g in (grid if isinstance(grid, list) else [grid])]
-    for grid in [g for g in flat if isinstance(g, Mapping)] or [{}]:
+    for grid in _flattened(grids) or [{}]:
         options = {
             name: list(values)
             for name, values in grid.items()

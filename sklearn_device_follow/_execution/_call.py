@@ -105,7 +105,8 @@ class Call:
             self.origin = locate_items(X)
         elif not isinstance(X, _NOT_DATA):
             self.handoff = self.pipeline.handoff_for(X) if self.pipeline else None
-            self.origin = self.handoff.place if self.handoff else locate(X)
+            place = X.place if type(X) is LazyX else locate(X)
+            self.origin = self.handoff.place if self.handoff else place
 
     @property
     def output(self) -> OutputDevice:

@@ -1,18 +1,20 @@
 """A device array, as seen by host code that only selects and hands on its rows."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from .._arrays._devices import free_memory
 from .._arrays._errors import is_out_of_memory
-from .._arrays._operations import Array
+from .._arrays._operations import Array, dtype_of
 from .._arrays._placement import HOST
 from .._policy._facts import fallback
 from .._policy._gathering import describe
 from .._policy._memory import lack_of_memory
 from ._executor import run_on_host
+from ._lazy import LazyX, rows_of
 from ._shared import Selection, SharedX
 
 
@@ -22,13 +24,16 @@ class Rows:
     scikit-learn then runs with dispatch off, so splitters, indices and ``y`` are as on
     the host, whatever their containers. Selecting rows gives a real device array, and
     an estimator that is handed the whole takes the array back out.
+
+    If ``lazy``, a fold that has been summarised is gathered only if a fit reads it.
     """
 
-    def __init__(self, shared: SharedX, user: Any) -> None:
+    def __init__(self, shared: SharedX, user: Any, lazy: bool = False) -> None:
         self.shared = shared
         self.shape = shared.shape
         self.ndim = len(self.shape)
         self.user = user  # the class or function that was given X
+        self.lazy = lazy
 
     def __reduce__(self) -> tuple[Callable[..., "Rows"], tuple[Any, ...]]:
         return _rows_of, (self.shared.array, self.shared.name, self.user)
@@ -55,6 +60,25 @@ class Rows:
             np.arange(length)[np.ravel(part)]
             for length, part in zip(self.shape, keys, strict=False)
         )
+        if self.lazy and self.ndim == 2 and len(selection) == 1:  # noqa: SIM102
+            if summaries := self.shared.summaries_of(selection, create=False):
+                return self._lazy_fold(selection, summaries)
+        return self._select(selection)
+
+    def _lazy_fold(self, selection: Selection, summaries: dict[Hashable, Any]) -> LazyX:
+        source, n_rows = self.shared, len(selection[0])
+        fold = functools.cache(lambda: source.select(selection))
+        return LazyX(
+            source.place,
+            (n_rows, self.shape[1]),
+            str(dtype_of(source.array)),
+            n_rows,
+            lambda rows: rows_of(fold(), rows),
+            summaries,
+            on_host=lambda: source.at(HOST)[selection],
+        )
+
+    def _select(self, selection: Selection) -> Array:
         for _ in range(2):
             try:
                 return self.shared.select(selection)

@@ -119,12 +119,14 @@ class SharedX:
         """Tell whether the values can be had in a place without a move."""
         return self.place is place or (place, None) in self._copies
 
-    def summaries_of(self, selection: Selection) -> dict[Hashable, Any]:
+    def summaries_of(
+        self, selection: Selection, create: bool = True
+    ) -> dict[Hashable, Any]:
         """Return the dict in which all the fits on a fold keep what they summarise."""
-        key = tuple(hashlib.blake2b(part.tobytes()).digest() for part in selection)
+        key = tuple(hashlib.sha256(part.tobytes()).digest() for part in selection)
         with self._lock:
-            if key not in self._summaries and len(self._summaries) >= _MAX_FOLDS:
-                return {}
+            if not create or len(self._summaries) >= _MAX_FOLDS:
+                return self._summaries.get(key, {})
             return self._summaries.setdefault(key, {})
 
     def forget(self, array: Any) -> None:

@@ -80,7 +80,9 @@ def check_y(estimator: Any, X: Batches, y: Any, **options: Any) -> Array:
     """Return y as ``validate_data`` would with these options, or raise its error."""
     if y is None:
         validate_data(estimator, blank(X, 1), y)
-    is_plain = type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "iuf"
+    is_plain = (
+        type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "iuf"
+    )
     if is_plain and np.isfinite(y).all():  # a search would check it for each candidate
         return y
     return check_X_y(one_column(X), y, estimator=estimator, **options)[1]
