@@ -1,5 +1,6 @@
 """What the higher layers do to an array beyond the standard. Its back end does it."""
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -50,6 +51,26 @@ def is_traced(value: Any) -> bool:
     """Tell whether a value stands for any input, as under ``jit`` or ``vmap``."""
     backend = backend_of(value)
     return backend is not None and backend.is_traced(value)
+
+
+def example_shape(value: Any) -> tuple[int, ...]:
+    """Return a shape in integers, without tying a trace to it. A list has none."""
+    if is_traced(value):
+        return locate(value)._backend.example_shape(value)
+    return tuple(getattr(value, "shape", None) or ())
+
+
+def is_compiling() -> bool:
+    """Tell whether ``torch.compile`` is reading this code, and not running it."""
+    torch = sys.modules.get("torch")
+    return hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling()  # type: ignore[union-attr]
+
+
+def bound_for_compiler(descriptor: Any, instance: Any) -> Any:
+    """Return the method ``descriptor.bind(instance)``, while ``is_compiling``."""
+    from ._backends import _torch_compiler
+
+    return _torch_compiler.bound(descriptor, instance)
 
 
 def is_sparse_array(value: Any) -> bool:

@@ -12,6 +12,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._arrays._operations import bound_for_compiler, is_compiling
 from .._arrays._placement import HOST
 from .._execution._context import CONTEXT, CallContext, OutputDevice, interruptible
 from .._execution._handoffs import PipelineState
@@ -57,9 +58,14 @@ class _Offered:
         unbound.__doc__ = f"Call the wrapped estimator's ``{name}``, if it has one."
         self._name, self._unbound = name, unbound
 
-    def __get__(self, wrapper: Any, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, wrapper: Any, owner: type | None = None) -> Any:
         if wrapper is None:
             return self._unbound
+        if is_compiling():  # which cannot read the rest
+            return bound_for_compiler(self, wrapper)
+        return self.bind(wrapper)
+
+    def bind(self, wrapper: Any) -> Any:
         # `fit` always exists, so that it can explain what is wrong with `estimator`.
         if self._name != "fit":
             getattr(wrapper._active, self._name)

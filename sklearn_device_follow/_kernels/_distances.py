@@ -18,6 +18,7 @@ from .._arrays._operations import (
     astype,
     detach,
     dtype_of,
+    example_shape,
     has_values,
     manhattan_distances,
     replicated,
@@ -103,7 +104,7 @@ def from_differences(xp: Any, X: Array, rows: Split, manhattan: bool) -> Array:
         distances = manhattan_distances(X, rows.high)
         if distances is not None:
             return distances
-    n_points, n_features = rows.high.shape
+    n_points, n_features = example_shape(rows.high)
     # Half of the memory is left for what the caller does with the distances.
     width = 2 * (2 if rows.low is None else 3) * n_features
     step = min(n_points, rows_that_fit(X, width, streams=True))

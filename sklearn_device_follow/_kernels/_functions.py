@@ -25,7 +25,16 @@ from ._run import cast_X
 from ._upload import Split
 from ._validation import validate_X
 
-_DISTANCES = {"X", "Y", "squared", "metric"}
+# The last three only make scikit-learn's code faster.
+_DISTANCES = {
+    "X",
+    "Y",
+    "squared",
+    "metric",
+    "n_jobs",
+    "X_norm_squared",
+    "Y_norm_squared",
+}
 _SILHOUETTE = {"X", "labels", "metric", "sample_size", "random_state"}
 
 
@@ -53,7 +62,7 @@ def _valid(X: Array) -> tuple[Array, Dtypes]:
 
 
 def _euclidean_distances(
-    X: Array, Y: Any = None, squared: bool = False, metric: Any = None
+    X: Array, Y: Any = None, squared: bool = False, **unused: Any
 ) -> Array:
     """Measure close rows exactly, for which scikit-learn relies on float64."""
     (X, dtypes), xp = _valid(X), locate(X).xp

@@ -18,6 +18,7 @@ from .._arrays._operations import (
     Array,
     astype,
     dtype_of,
+    example_shape,
     has_values,
     replicated,
     take_rows,
@@ -131,14 +132,17 @@ class Affine(NamedTuple):
         return xp.abs(self._centred(X)) @ sizes + self.largest_offset
 
     def checked(self, xp: Any, X: Array) -> Answer:
-        """Apply the map, and tell whether terms cancel that float32 has rounded."""
+        """Apply the map, and tell whether float32 has lost digits that matter."""
         result = self(X)
-        if not self.dtypes.narrowed or 0 in self.weights.shape:
+        if not self.dtypes.narrowed or 0 in example_shape(self.weights):
             return Answer(result)
         terms = xp.max(self.terms(xp, X))
         scale = xp.max(xp.where(xp.isinf(result), 0.0, xp.abs(result)))
         # Small terms cancel only by chance, when a result happens to be near zero.
         is_large = terms > _HUGE * min(1.0, self.largest_weight)
+        # A large offset can also round away the part that depends on X.
+        if self.largest_weight:
+            scale = xp.minimum(scale, terms - self.largest_offset)
         is_lost = terms * eps_of(X) > TOLERANCE * scale
         return Answer(result, imprecise=is_large & is_lost)
 
@@ -171,7 +175,7 @@ def affine_around(dtypes: Dtypes, coef: Any, intercept: Any, center: Any) -> Aff
 
 def differences(X: Array, centers: Split) -> Iterator[Array]:
     """Yield X minus each row of ``centers``."""
-    for i in range(centers.high.shape[0]):
+    for i in range(example_shape(centers.high)[0]):
         low = None if centers.low is None else centers.low[i, :]
         yield Split(centers.high[i, :], low).subtracted_from(X)
 

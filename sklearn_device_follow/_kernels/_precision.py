@@ -131,7 +131,7 @@ def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
     varies = (low < high) | (kind == "u")
     low, high = astype(low, "float32"), astype(high, "float32")
     is_large = xp.maximum(-low, high) >= 1 / _ROUNDING
-    return low, high, is_large & varies & (kind != "f")
+    return low, high, is_large & varies & (kind != "f" or dtype_of(array) == "float64")
 
 
 def _flags(
@@ -203,6 +203,14 @@ def require_conditioning(inverse_root: Array) -> None:
     if not xp.max(values) * _ROUNDING < TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
+
+
+def require_large_values(X: Array, least: float) -> None:
+    """Raise if a solver would take X for zero, since its cut-off is absolute."""
+    xp = locate(X).xp
+    if 0 < float(xp.maximum(xp.max(detach(X)), -xp.min(detach(X)))) < least:
+        reason = "X is too small for the solver that scikit-learn uses on devices"
+        raise PrecisionError(reason, "Rescale the data first.")
 
 
 def require_little_cancellation(ratios: Array) -> None:

@@ -12,6 +12,7 @@ from .._arrays._operations import (
     astype,
     detach,
     dtype_of,
+    example_shape,
     has_values,
     replicated,
     smallest,
@@ -48,7 +49,7 @@ def nearest(
 ) -> Nearest:
     """Return the k nearest points of each row."""
     X = replicated(X)
-    n_points = points.exact.high.shape[0]
+    n_points = example_shape(points.exact.high)[0]
     n_candidates = min(k + min(k + 1, _SPARE_CANDIDATES), n_points)
     if has_values(X):
         distances, indices = _by_bounds(xp, X, points, k, n_candidates, manhattan)
@@ -64,7 +65,7 @@ def nearest(
 
 
 def _ties(xp: Any, distances: Array, k: int) -> Array:
-    last = min(k, distances.shape[1] - 1)
+    last = min(k, example_shape(distances)[1] - 1)
     following = distances[:, 1 : last + 1]
     ties = distances[:, :last] >= following * (1 - tie_tolerance(distances))
     if last == k:

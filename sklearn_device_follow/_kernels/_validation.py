@@ -18,6 +18,7 @@ from .._arrays._operations import (
     astype,
     detach,
     dtype_of,
+    example_shape,
     has_values,
     replicated,
 )
@@ -55,17 +56,18 @@ def validate_X(
     """
     refuse_complex(dtype_of(X))
     faulty = _with_same_fault(X, finite)
+    shape = example_shape(X)
     if n_features is not None:
         if faulty is not None:
             check_array(faulty, ensure_all_finite=finite)
-        if int(X.shape[1]) != n_features:
-            raise ValueError(f"X has {X.shape[1]} columns, not {n_features}.")
+        if shape[1] != n_features:
+            raise ValueError(f"X has {shape[1]} columns, not {n_features}.")
         return
     if names_checked and not reset:
         estimator = without_names(estimator)
     if faulty is not None:
         validate_data(estimator, faulty, reset=reset, ensure_all_finite=finite)
-    width = int(X.shape[1])
+    width = shape[1]
     differs = width != getattr(estimator, "n_features_in_", width)
     if reset or differs or hasattr(estimator, "feature_names_in_"):
         row = np.empty((1, width))
@@ -108,7 +110,7 @@ def _with_same_fault(X: Array, finite: bool | str) -> Any:
     if X.ndim < 2 and has_values(X):  # the error shows the values
         return move(detach(X), HOST, "X")
     if X.ndim != 2 or (has_values(X) and 0 in X.shape):
-        return np.broadcast_to(0.0, tuple(X.shape))
+        return np.broadcast_to(0.0, example_shape(X))
     if is_finite(X, finite):
         return None
     xp = locate(X).xp

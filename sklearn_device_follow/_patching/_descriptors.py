@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from .._arrays._operations import bound_for_compiler, is_compiling
 from .._sklearn_compat.patch_targets import Function
 
 
@@ -37,8 +38,21 @@ class MethodPatch:
         self._applies = applies
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if is_compiling():  # which cannot read `_applies`
+            method = instance is not None and bound_for_compiler(
+                self, instance
+            )
+            return method or self.__wrapped__.__get__(instance, owner)
         if not self._applies(instance):
             return self.__wrapped__.__get__(instance, owner)
+        return self._replaced(instance, owner)
+
+    def bind(self, instance: Any) -> Any:
+        """Return the replacement as a method of an instance, if it applies."""
+        applies = self._applies(instance)
+        return self._replaced(instance, type(instance)) if applies else None
+
+    def _replaced(self, instance: Any, owner: type | None) -> Any:
         if self._replacement is None:
             self._replacement = self._build()
         return self._replacement.__get__(instance, owner)

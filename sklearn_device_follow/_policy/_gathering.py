@@ -9,7 +9,7 @@ from .._arrays._devices import free_memory, is_lazy
 from .._arrays._frames import library_of
 from .._arrays._move import move
 from .._arrays._nesting import first_leaf
-from .._arrays._operations import dtype_of, is_traced, layout_of
+from .._arrays._operations import dtype_of, example_shape, is_traced, layout_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
 from .._sklearn_compat.classes import COPY_FLAGS, FITS
@@ -23,7 +23,7 @@ from ._kinds import Kind, state_of, tags_of, traits_of
 def describe(X: Any, place: Placement) -> Data:
     """Return what can be known of X without reading its values."""
     source = locate(X)
-    shape = () if is_lazy(source) else tuple(getattr(X, "shape", None) or ())
+    shape = () if is_lazy(source) else example_shape(X)
     dtype, frame = dtype_of(X), False
     if dtype is None and library_of(X):
         dtype, frame = _frame_dtype(X), True

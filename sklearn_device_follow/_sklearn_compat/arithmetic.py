@@ -172,6 +172,15 @@ def eigenvalues(name: str, state: Mapping[str, Any]) -> Any:
     return state["explained_variance_"] if is_eigh else None
 
 
+def least_scale(name: str, state: Mapping[str, Any]) -> float | None:
+    """Return the size that X needs for a fit on a device, and not on NumPy, if any.
+
+    On a device, Ridge's "auto" is an SVD that drops singular values below 1e-15.
+    """
+    is_ridge = name in ("Ridge", "RidgeClassifier") and state["solver"] == "auto"
+    return 1e-8 if is_ridge and state.get("solver_") == "svd" else None
+
+
 def cancellation(xp: Any, name: str, state: Mapping[str, Any]) -> Any:
     """Return mean² over variance, if a fit has subtracted the one to get the other."""
     if name != "GaussianMixture" or state["covariance_type"] == "full":

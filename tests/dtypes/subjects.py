@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import metrics, preprocessing
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import pairwise
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
@@ -16,7 +17,7 @@ from sklearn_device_follow._policy._kinds import Kind, tags_of, traits_of
 from sklearn_device_follow._sklearn_compat import limits
 from tests.dtypes.data import latent, values_of
 from tests.estimators import catalogue
-from tests.helpers import host
+from tests.helpers import HOST, host
 
 METHODS = (
     "decision_function",
@@ -48,8 +49,6 @@ _VARIANTS = {
 # These draw no more from the dtypes than the estimators inside them.
 _META = ("ColumnTransformer", "FeatureUnion", "GridSearchCV", "Pipeline")
 _META += ("CalibratedClassifierCV-temperature", "TransformedTargetRegressor")
-# On NumPy, these are fitted in float16 itself. A device takes its widest float.
-_FIT_IN_HALF = ("LedoitWolf", "OAS", "RidgeClassifier")
 # A prediction is a score rounded, and ties may fall either way.
 _ROUNDED = ("predict", "score")
 # The solver's own business: its steps, and the basis in which it states the model.
@@ -79,19 +78,7 @@ class Estimator:
     def __str__(self):
         return self.name if self.fits else f"{self.name}-fitted"
 
-    def suits(self, kind):
-        if self.name == "Ridge-auto" and kind.scale == "tiny":
-            return False  # its solver on a device zeroes singular values under 1e-15
-        if self.name == "Nystroem" and kind.spread >= 1e9:
-            return False  # even in float64, rounding decides its kernel
-        if self.name == "PCA-sketch" and kind.scale == "mixed":
-            return False  # without float64, its noise_variance_ is off by 1%
-        if "KMeans" in self.name and kind.offset > 1e4:
-            return False  # NumPy's distances are noise there, and a device's are not
-        if self.name == "Pipeline" and kind.dtype == "int64" and kind.offset > 1e9:
-            return False  # without float64, Ridge gets a float32 X, and so rounds y
-        if self.fits and self.name in _FIT_IN_HALF and kind.dtype == "float16":
-            return False
+    def is_quick(self, kind):
         is_simple = self.fits and self.name not in (
             *_META,
             "KernelCenterer",
@@ -168,12 +155,7 @@ class Estimator:
         }
 
     def _of_fits(self, model, data):
-        results = {
-            name: value
-            for name, value in vars(model).items()
-            if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
-            if isinstance(value, float) or hasattr(value, "dtype")
-        }
+        results = _attributes(model)
         if hasattr(model, "fit_transform"):
             results["fit_transform"] = self.fit(data, "fit_transform")
         if hasattr(model, "partial_fit"):
@@ -184,6 +166,38 @@ class Estimator:
             method = "transform" if hasattr(again, "transform") else "predict_proba"
             results["partial_fit"] = getattr(again, method)(data["X"])
         return results
+
+
+class AfterMove(Estimator):
+    """An estimator that is given float64 data on the host, after a step that moves X."""
+
+    def __str__(self):
+        return f"MoveTo-{super().__str__()}"
+
+    def run(self, data, kind, fitted=None, place=HOST):
+        step = build(self.name) if fitted is None else fitted
+        model = make_pipeline(sdf.MoveTo(place), step)
+        X, y, results = data["X"], data["y"], {}
+        if fitted is None:
+            results = _attributes(model.fit(X, y)[-1])
+        for method in METHODS:
+            is_rounded = method in _ROUNDED and is_classifier(model)
+            if hasattr(model, method) and not is_rounded:
+                results[method] = getattr(model, method)(X, *[y] * (method == "score"))
+        if not hasattr(model, "score"):
+            results.pop("predict", None)
+        if self.name.startswith("LinearDiscriminant") and "transform" in results:
+            results["transform"] = abs(results["transform"])
+        return results
+
+
+def _attributes(model):
+    return {
+        name: value
+        for name, value in vars(model).items()
+        if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
+        if isinstance(value, float) or hasattr(value, "dtype")
+    }
 
 
 class Function:
@@ -200,7 +214,7 @@ class Function:
     def __str__(self):
         return "-".join(map(str, [self.name, *self.options.values()]))
 
-    def suits(self, kind):
+    def is_quick(self, kind):
         return True
 
     def data(self, kind):
@@ -244,8 +258,10 @@ def _estimators():
             yield Estimator(name, fits=False)
 
 
+_ESTIMATORS = list(_estimators())
 SUBJECTS = [
-    *_estimators(),
+    *_ESTIMATORS,
+    *(AfterMove(e.name, e.fits) for e in _ESTIMATORS if not e.name.startswith("Label")),
     *map(Function, sorted(limits.FUNCTIONS_ON_DEVICE | limits.METRICS_ON_DEVICE)),
     Function("pairwise_distances", metric="l1"),
     Function("pairwise_distances", metric="chebyshev"),

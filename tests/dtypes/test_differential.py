@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.dtypes.data import KINDS, is_held, on_device
-from tests.dtypes.subjects import SUBJECTS
+from tests.dtypes.subjects import SUBJECTS, AfterMove
 from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 
 DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
@@ -36,6 +36,13 @@ IS_EXCEPTION = re.compile(
 )
 
 
+def can_be_given(subject, kind, place):
+    """Tell whether a user could hand such data to a subject on this device."""
+    if isinstance(subject, AfterMove):
+        return kind.dtype == "float64" and not has_dtype(place, "float64")
+    return is_held(kind, place)
+
+
 def cases():
     rng = random.Random(0)
     for subject in SUBJECTS:
@@ -43,10 +50,11 @@ def cases():
             (kind, device)
             for kind in KINDS
             for device in DEVICES
-            if subject.suits(kind) and is_held(kind, need(device))
+            if subject.is_quick(kind) and can_be_given(subject, kind, need(device))
         ]
         if not os.environ.get("FULL_DIFFERENTIAL"):
-            pairs = rng.sample(pairs, SAMPLES[subject.fits])
+            size = 1 if isinstance(subject, AfterMove) else SAMPLES[subject.fits]
+            pairs = rng.sample(pairs, min(size, len(pairs)))
         yield from ((subject, *pair) for pair in pairs)
 
 
@@ -168,10 +176,15 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     data, fitted, expected, others = reference(subject, kind)
     if isinstance(fitted, Exception):
         pytest.skip("NumPy cannot fit this model to these data")
-    moved = {name: on_device(kind, place, array) for name, array in data.items()}
+    if isinstance(subject, AfterMove):
+        moved = {name: array.copy() for name, array in data.items()}
+        run = functools.partial(subject.run, place=place)
+    else:
+        moved = {name: on_device(kind, place, array) for name, array in data.items()}
+        run = subject.run
     caplog.set_level("DEBUG", "sklearn_device_follow")
     with sdf.config_context(y_follows_X=True, host_fallback="allow"):
-        results = attempt(subject.run, moved, kind, fitted)
+        results = attempt(run, moved, kind, fitted)
     for name, array in data.items():
         np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
 

@@ -407,6 +407,10 @@ class Backend:
 
     # Searching
 
+    def example_shape(self, array: Array) -> tuple[int, ...]:
+        """Return the shape that a traced array has in the call that is being traced."""
+        return tuple(size if isinstance(size, int) else 2 for size in array.shape)
+
     def take_rows(self, array: Array, rows: Array) -> Array:
         """Return ``array[rows]``, for indices of any shape."""
         flat = self.xp.take(array, self.xp.reshape(rows, (-1,)), axis=0)

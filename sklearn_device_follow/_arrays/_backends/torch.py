@@ -302,6 +302,10 @@ class Torch(Backend):
     def _watch_other_threads(self) -> AbstractContextManager[Any]:
         return _PATCHES.held()
 
+    def example_shape(self, array: Array) -> tuple[int, ...]:
+        with self.outside_trace():  # under jit.trace, the sizes would be tensors
+            return tuple(n if type(n) is int else n.node.hint for n in array.shape)
+
     # The standard's versions of these two launch four and seven operators.
 
     def take_rows(self, array: Array, rows: Array) -> Array:

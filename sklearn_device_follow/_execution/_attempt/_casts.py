@@ -16,6 +16,7 @@ from ..._kernels._precision import (
     PrecisionError,
     require_conditioning,
     require_finite,
+    require_large_values,
     require_like_scales,
     require_little_cancellation,
     require_precision,
@@ -72,7 +73,9 @@ def cast_arguments(call: Call, decision: Decision, values: dict[str, Any]) -> No
     if call.y_key in targets:
         y = values[call.y_key]
         if groups or (dtype_of(y) in LONG_INTEGERS and not has_float64(place)):
-            groups[call.y_key] = [y], Sensitivity.CENTRES
+            given = call.values.get(call.y_key)  # before the move has rounded it
+            y = given if isinstance(given, np.ndarray) and given.dtype == float else y
+            require_precision({call.y_key: ([y], Sensitivity.CENTRES)}, {})
     require_precision(groups, state_of(call.estimator))
     values[call.X_key] = astype(values[call.X_key], dtype)
     for name in targets:
@@ -123,6 +126,8 @@ def run_with_checks(
             require_conditioning(root)
         if (ratios := known.cancellation(xp, name, state)) is not None:
             require_little_cancellation(ratios)
+    if least := known.least_scale(name, state):
+        require_large_values(values[call.X_key], least)
     variances = known.eigenvalues(name, state)
     if variances is not None and decision.dtypes.compute == "float32":
         require_like_scales(variances, values[call.X_key])

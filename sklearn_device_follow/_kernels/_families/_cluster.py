@@ -6,7 +6,14 @@ import numpy as np
 
 from ..._arrays._devices import nearest_dtype
 from ..._arrays._move import move
-from ..._arrays._operations import Array, astype, detach, dtype_of, has_values
+from ..._arrays._operations import (
+    Array,
+    astype,
+    detach,
+    dtype_of,
+    example_shape,
+    has_values,
+)
 from ..._arrays._placement import locate
 from .._distances import Points, prepare_points, product_error, squared_distances
 from .._math import classify, differences, in_chunks, rows_that_fit, sqrt, squared_norms
@@ -35,7 +42,7 @@ def _closest(xp: Any, X: Array, points: Points, manhattan: bool = False) -> Answ
 def closest_center(xp: Any, centers: Points, X: Array) -> Answer:
     """Return the label of each row, and whether rounding may have decided it."""
     X, weights = detach(X), -2 * centers.shifted()
-    n_centers, place = weights.shape[0], locate(X)
+    n_centers, place = example_shape(weights)[0], locate(X)
     labels = astype(xp.arange(n_centers, device=place.device), dtype_of(X))
     counters, half = -xp.stack([labels, xp.ones_like(labels)]), labels[0] + 0.5
 
@@ -119,7 +126,7 @@ def _discriminate(xp: Any, model: _Classes, X: Array, method: str) -> Any:
     scores = model.constants - xp.stack(squares, axis=1)
     if method != "decision_function":
         return classify(xp, scores, method, model.constants)
-    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+    return scores[:, 1] - scores[:, 0] if len(squares) == 2 else scores
 
 
 def _has_equal_priors(model: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays._operations import Array
+from ..._arrays._operations import Array, example_shape
 from ..._sklearn_compat.fitted import LDA_COMPONENTS, is_multilabel, link_name
 from .._math import (
     Affine,
@@ -116,7 +116,7 @@ def _regress_with_link(xp: Any, model: tuple[Affine, str], X: Array) -> Answer:
 @register(_CLASSIFIERS, "decision_function", _linear, _DTYPE)
 def _scores(xp: Any, model: Affine, X: Array) -> Answer:
     answer = model.checked(xp, X)
-    if answer.result.ndim == 2 and answer.result.shape[1] == 1:
+    if example_shape(answer.result)[1:] == (1,):
         return answer._replace(result=answer.result[:, 0])
     return answer
 

@@ -246,7 +246,7 @@ def _vote(xp: Any, model: _Index, X: Array, method: str) -> Answer:
 
     labels = take_rows(model.targets, indices)
     weights = _weights(xp, model, astype(distances, model.result))
-    step = rows_that_fit(weights, 2 * labels.shape[1] * model.n_classes)
+    step = rows_that_fit(weights, 2 * model.n_neighbors * model.n_classes)
     return Answer(*in_chunks(count, step, labels, weights, ties[:, -1]))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
-from ..._arrays._operations import Array
+from ..._arrays._operations import Array, example_shape
 from .._precision import Dtypes
 from .._promotion import as_given
 from .._table import Answer, covered_class, find, overrides, prepares, register
@@ -40,9 +40,9 @@ def _selected(model: Any, dtypes: Dtypes) -> tuple[Array, int]:
 @register(_SELECTORS, "transform", _selected, as_given, finite=_refuses_nan)
 def _select(xp: Any, model: tuple[Array, int], X: Array) -> Answer:
     columns, width = model
-    if X.shape[1] != width:  # a selector of a prefit model has no n_features_in_
+    if example_shape(X)[1] != width:  # with a prefit model, nothing else has checked
         raise ValueError(f"X has {X.shape[1]} columns, not {width}.")
-    if columns.shape[0] == 0:
+    if example_shape(columns) == (0,):
         return Answer(X[:, :0], warning=_NONE_SELECTED)
     return Answer(xp.take(X, columns, axis=1))
 
