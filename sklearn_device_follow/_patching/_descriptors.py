@@ -39,9 +39,7 @@ class MethodPatch:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if is_compiling():  # which cannot read `_applies`
-            method = instance is not None and bound_for_compiler(
-                self, instance
-            )
+            method = instance is not None and bound_for_compiler(self, instance)
             return method or self.__wrapped__.__get__(instance, owner)
         if not self._applies(instance):
             return self.__wrapped__.__get__(instance, owner)
