@@ -94,7 +94,9 @@ class SharedPatch:
         self._undo: ExitStack | None = None
         self._steps: list[Callable[[], object]] = []
         self._changes = 0  # odd from the start of applying to the end of undoing
-        self._lock = threading.Lock()
+        # Reentrant, so that a thread never waits for a lock that an interrupt has left
+        # in its own hands.
+        self._lock: Any = threading.RLock()
         self._applier: int | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_other_threads)
@@ -127,7 +129,7 @@ class SharedPatch:
         The change then stays until the next release.
         """
         self._holders.discard(holder)
-        if not wait and self._lock.locked():
+        if not wait and self._is_locked():
             return
         with self._lock:
             if not self._holders and self._undo is not None:
@@ -138,6 +140,17 @@ class SharedPatch:
                 except BaseException:
                     self._undo_steps()
                     raise
+
+    def _is_locked(self) -> bool:
+        if self._lock._is_owned() or not self._lock.acquire(blocking=False):
+            return True
+        self._lock.release()
+        return False
+
+    def unlock(self) -> None:
+        """Give up the lock, if an interrupt has kept this thread from doing so."""
+        while self._lock._is_owned():
+            self._lock.release()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -168,7 +181,7 @@ class SharedPatch:
         thread = threading.get_ident()
         if self._applier == thread:
             return
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         if self._undo is None:  # another thread may have been half-way, in or out
             self._undo_steps()
         self._holders = {

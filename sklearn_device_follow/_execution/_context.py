@@ -178,6 +178,7 @@ def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
             ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS]
             for variable in ours:
                 variable.set(variables.run(variable.get))
+            ENVIRONMENT.unlock()
             np.seterr(**variables.run(np.geterr))
             config.update(array_api_dispatch=dispatch, assume_finite=assume_finite)
         raise

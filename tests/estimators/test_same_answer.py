@@ -241,37 +241,35 @@ def test_a_cut_gradient_is_a_fallback(model, use, torch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_interrupt_at_any_line_leaves_later_calls_working(device1, follow):
+def test_an_interrupt_at_any_moment_leaves_later_calls_working(device1, follow):
     model = follow(moved(device1, StandardScaler(), Ridge(solver="svd"))).fit(X, y)
     expected, package = model.predict(X), sdf.__path__[0]
     before = sklearn.get_config(), np.geterr()
 
     def interrupted_at(count):
-        def trace(frame, event, argument):
+        def interrupt(frame, event, argument):
             nonlocal count
-            if not frame.f_code.co_filename.startswith(package):
-                return None
-            count -= event == "line"
-            if count == 0:
-                raise KeyboardInterrupt
-            return trace
+            # Python looks for signals as a function starts, and after a built-in.
+            if event in ("call", "c_return") and package in frame.f_code.co_filename:
+                count -= 1
+                if count == 0:
+                    raise KeyboardInterrupt
 
-        previous = sys.gettrace()
-        sys.settrace(trace)
         try:
+            sys.setprofile(interrupt)
             model.predict(X)
         except KeyboardInterrupt:
             pass
         finally:
-            sys.settrace(previous)
+            sys.setprofile(None)
         return count <= 0
 
-    line = 1
-    while interrupted_at(line):
-        assert CONTEXT.get() is None, line
-        assert (sklearn.get_config(), np.geterr()) == before, line
-        line += 3
-    assert line > 300
+    moment = 1
+    while interrupted_at(moment):
+        assert CONTEXT.get() is None, moment
+        assert (sklearn.get_config(), np.geterr()) == before, moment
+        moment += 1
+    assert moment > 300
     assert_same(model.predict(X), expected, HOST)
 
 
