@@ -23,6 +23,7 @@ from .._execution._rows import Rows
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of
+from .._policy._offload import offloading_to
 from .._policy._third_party import is_users_function
 from .._reversible import NOTHING, undone_by
 from .._sklearn_compat import classes
@@ -38,6 +39,7 @@ from ._plan import (
     host_throughout,
     plan,
     planner,
+    streams_throughout,
 )
 
 _MAX_CANDIDATES = 256
@@ -177,6 +179,9 @@ def hand_on_rows(
         return run(call.X_at(HOST))
     if locate(call.X) is place:
         return run(call.X)
+    if call.is_too_large and foresee and streams_throughout(foresee((data,))):
+        with offloading_to(place):  # so each fit is sent its own fold, in batches
+            return run(call.X)
     return run(move_if_room(user, place, data.nbytes, call.X_at))
 
 

@@ -146,6 +146,8 @@ def _put_off(
     waiting = move(call.X_at(HOST, dtype), HOST, "X")
     if not is_dense_numeric(waiting):
         return None, None
+    if decision.streams:
+        return waiting, Handoff(place, too_large=True)
     # A search that shares X may have it on the device, or do well to put it there.
     again = partial(fetch, call.shared, call.X, place, "X", dtype, call.fits)
     return waiting, Handoff(place, recompute=again if call.shared else None)

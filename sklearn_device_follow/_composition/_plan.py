@@ -190,6 +190,11 @@ def _defines(cls: type, method: str) -> bool:
     return method in vars(cls) and not is_third_party(cls)
 
 
+def streams_throughout(steps: Iterator[Step]) -> bool:
+    """Tell whether each step of a plan would read X in batches on a device."""
+    return all(step.decision.batch_size for step in steps)
+
+
 def host_throughout(steps: Iterator[Step]) -> Step | None:
     """If no step of a plan works on a device, return the first that sees X."""
     first = None

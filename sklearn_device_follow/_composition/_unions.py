@@ -23,14 +23,23 @@ from .._execution._outputs import move_output, move_transformed, widened
 from .._policy._facts import Data
 from .._policy._gathering import describe
 from .._policy._kinds import Kind, is_estimator, state_of
-from .._policy._offload import as_offloaded
+from .._policy._offload import as_offloaded, offloading_to
 from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat.classes import FITS
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.patch_targets import Function
 from .._sklearn_compat.unions import branches_of, is_sparse_enough, one_hot_width
 from ..exceptions import DeviceTransferError
-from ._plan import Plan, Surroundings, Variants, as_given, distinct, plan, planner
+from ._plan import (
+    Plan,
+    Surroundings,
+    Variants,
+    as_given,
+    distinct,
+    plan,
+    planner,
+    streams_throughout,
+)
 
 
 def run_union(call: Call) -> Any:
@@ -43,6 +52,11 @@ def run_union(call: Call) -> Any:
         call.decision = WANTS_FRAME
         run = lambda: _run_branches(call, call.X)  # noqa: E731
         return run_on_host(type(union), place, WANTS_FRAME, run)
+    steps = plan(union, call.method.name, (data,), Surroundings())
+    if call.is_too_large and call.transforms and streams_throughout(steps):
+        with offloading_to(place):  # so each branch is sent its columns, in batches
+            result = _run_branches(call, call.X)
+        return move_transformed(call, result, Handoff(place, too_large=True))
     return _run_branches(call, move_if_room(type(union), place, data.nbytes, call.X_at))
 
 

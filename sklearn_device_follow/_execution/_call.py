@@ -139,6 +139,11 @@ class Call:
         is_elsewhere = self.handoff is not None and self.origin is not HOST
         return is_elsewhere and type(self.X) is not LazyX and locate(self.X) is HOST
 
+    @property
+    def is_too_large(self) -> bool:
+        """Whether X waits on the host because its device has no room for it whole."""
+        return self.handoff is not None and self.handoff.too_large
+
     def data(self, may_offload: bool = False) -> Data | None:
         """Return what the policy may know of X."""
         X, place = self.X, self.origin
@@ -161,6 +166,7 @@ class Call:
             return data._replace(offloaded=True, arrived=arrived)
         is_uploaded = any(s.array is X and s.has_copy_at(place) for s in sources)
         on_host = self.is_waiting or any(s.has_copy_at(HOST) for s in sources)
+        on_host = on_host and not self.is_too_large  # it is meant to go in batches
         return data._replace(
             place=place,
             arrived=locate(X) is place,

@@ -21,6 +21,7 @@ class Handoff(NamedTuple):
     # Computes the same output on the device, from an input that is there already.
     recompute: Callable[[], Any] | None = None
     original: Any = None  # the float64 host data that a device has rounded
+    too_large: bool = False  # it waits on the host since it would not fit whole
 
 
 class PipelineState:

@@ -11,7 +11,7 @@ from .._arrays._operations import is_array
 from .._arrays._placement import HOST, Placement, locate
 from .._policy._codes import fits_exactly, is_dense_numeric
 from .._policy._gathering import describe
-from .._policy._kinds import tags_of, traits_of
+from .._policy._kinds import is_sklearns_own, tags_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
 from ._context import OutputDevice
@@ -110,12 +110,14 @@ def _may_wait(call: Call, output: Any, place: Placement) -> bool:
     later = pipeline.calls_after(call.estimator) if pipeline.defers else None
     if later is None or not is_array(output):
         return pipeline.joins and is_array(output)
-    return not later or traits_of(type(later[0][1])).is_plain
+    return not later or is_sklearns_own(later[0][1])
 
 
 def widened(result: Any) -> Any:
     """Give the float32 arrays of a result that stands for float64 that dtype."""
     if type(result) is tuple:
         return tuple(map(widened, result))
-    is_narrow = isinstance(result, np.ndarray) and result.dtype == np.float32
+    is_narrow = (
+        isinstance(result, np.ndarray | np.generic) and result.dtype == np.float32
+    )
     return result.astype(np.float64) if is_narrow else result

@@ -124,8 +124,8 @@ def after_lack_of_memory(facts: Facts, decision: Decision) -> Decision:
     """Decide how a call goes on once the device has run out of memory."""
     if smaller := with_smaller_batches(facts, decision):
         return smaller
-    needed = None if decision.batch_size == 1 else decision.peak_memory
-    return _on_host(facts, fallback(*lack_of_memory(needed, facts.free_memory)))
+    reason = lack_of_memory(decision.peak_memory, facts.free_memory)
+    return _on_host(facts, fallback(*reason))
 
 
 def last_resorts(facts: Facts, first: Decision) -> list[Decision]:

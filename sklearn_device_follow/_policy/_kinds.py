@@ -93,6 +93,12 @@ def _find_traits(cls: type) -> Traits:
     return Traits(kind, own, base, nests, is_search, optional_y, own and not nests)
 
 
+def is_sklearns_own(step: Any) -> bool:
+    """Tell whether a step computes, and no code but scikit-learn's sees its X."""
+    traits = traits_of(type(step))
+    return traits.is_sklearns and traits.kind is Kind.COMPUTES
+
+
 def is_third_party(owner: type) -> bool:
     """Tell whether the methods of a class are neither scikit-learn's nor ours."""
     return not (is_sklearns(owner) or "_follow_kind" in vars(owner))

@@ -8,14 +8,16 @@ least the time of the upload, which outweighs the fixed cost once X has
 """
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
-from .._arrays._placement import HOST
-from .._config import setting
+from .._arrays._placement import HOST, Placement
+from .._config import OVERRIDES, setting
 from .._kernels._fits import find_fit
+from .._reversible import assigned
 from .._sklearn_compat.outputs import work_per_value
 from ._facts import Data, Decision, Facts
-from ._kinds import is_estimator, tags_of, traits_of
+from ._kinds import is_sklearns_own, tags_of
 
 # Round figures for PCIe and a few CPU cores. `check` measures a machine's own.
 FIXED_SECONDS = 2e-3
@@ -45,6 +47,12 @@ def as_offloaded(X: Data) -> Data:
     return X._replace(place=target, arrived=False, on_host=False, offloaded=True)
 
 
+def offloading_to(place: Placement) -> AbstractContextManager[None]:
+    """Return a block in which each call on host data goes to a device if it can."""
+    forced = {"offload_to": place, "offload_as_given": place, "offload_min_bytes": 0}
+    return assigned(OVERRIDES, {**OVERRIDES.get(), **forced})
+
+
 def why_not_worth_it(facts: Facts) -> str | None:
     """Say why a call that could run on the device had better not, if so."""
     X, least = facts.X, min_bytes()
@@ -65,7 +73,7 @@ def why_not_worth_it(facts: Facts) -> str | None:
 
 
 def _may_run_on_device(step: Any) -> bool:
-    if not (is_estimator(step) and traits_of(type(step)).is_plain):
+    if not is_sklearns_own(step):
         return False
     return find_fit(step, "fit", (2**31, 2), {}) is not None or bool(
         tags_of(step).array_api_support

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -9,19 +10,26 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PowerTransformer, StandardScaler
+from sklearn.preprocessing import (
+    OneHotEncoder,
+    PolynomialFeatures,
+    PowerTransformer,
+    StandardScaler,
+)
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.estimators.catalogue import CASES, DEVICE_CASES, build, data_for
-from tests.helpers import HOST, MAIN_DEVICES, need, regression
+from tests.helpers import HOST, MAIN_DEVICES, assert_same, need, regression
 
 X, y, _ = regression()
 TO_DEVICE = sdf.MoveTo("array_api_strict", "device1")
@@ -66,11 +74,7 @@ def test_agrees_with_the_fit(case, device, following, request):
     ("estimator", "remedy"),
     [
         (LogisticRegression(solver="saga"), 'solver="lbfgs"'),
-        (GaussianMixture(), 'init_params="random"'),
-        (Ridge(solver="cholesky"), 'solver="svd"'),
-        (PCA(2, svd_solver="arpack"), 'svd_solver="full"'),
-        (Lasso(), "before the step that moves X"),
-        (LogisticRegression(solver="saga", l1_ratio=1), "before the step that moves X"),
+        (Ridge(solver="lsqr"), 'solver="svd"'),
     ],
 )
 def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
@@ -86,8 +90,50 @@ def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
     (message,) = [str(m.message) for m in w if m.category is sdf.HostFallbackWarning]
     assert row.reason in message
     assert row.remedy in message
-    if "=" in remedy:
-        clone(estimator).set_params(**eval(f"dict({remedy})")).fit(X_device, labels)
+    for choice in re.findall(r'(\w+)="([\w-]+)"', row.remedy):
+        followed = clone(estimator).set_params(**dict([choice])).fit(X_device, labels)
+        assert_same(followed.coef_, clone(estimator).fit(X, labels).coef_, tol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GaussianMixture(),  # another init_params would give another model
+        LogisticRegression(solver="saga", l1_ratio=1),
+        LogisticRegression(solver="liblinear"),
+        PowerTransformer(),
+    ],
+)
+def test_no_remedy_changes_the_model(estimator, device1):
+    (row,) = sdf.explain(estimator, sdf.move_to(device1, X), y > 8)
+    assert (row.placement, row.remedy) == (HOST, "")
+
+
+def test_the_width_of_a_steps_output_is_foretold(following):
+    place, wide = need("jax-cpu1"), np.random.default_rng(0).normal(size=(200, 50))
+    steps = SelectKBest(f_regression, k=5), sdf.MoveTo(place), PCA()
+    for model in make_pipeline(*steps), make_pipeline(PolynomialFeatures(), *steps[1:]):
+        with sdf.profile() as report:
+            model.fit(wide, wide[:, 0] + wide[:, 1])
+        assert places(sdf.explain(model, wide, wide[:, 0])) == places(report)
+    model = make_pipeline(OneHotEncoder(sparse_output=False), *steps[1:])
+    assert "depends on the data" in sdf.explain(model, wide)[-1].reason
+
+
+@pytest.mark.parametrize("n_categories", [3, 40])
+def test_a_sparse_output_of_a_column_transformer_is_foretold(n_categories, following):
+    frame = pd.DataFrame(
+        {"a": X[:, 0], "b": (np.arange(90) % n_categories).astype(str)}
+    )
+    columns = make_column_transformer((OneHotEncoder(), ["b"]), remainder="passthrough")
+    model = make_pipeline(columns, clone(TO_DEVICE), Ridge())
+    *_, move, last = sdf.explain(model, frame, y)
+    with sdf.profile() as report:
+        model.fit(frame, y)
+    assert places([move, last]) == places(report[-2:])
+    assert (
+        ("densify=True" in move.remedy) == model[0].sparse_output_ == (n_categories > 3)
+    )
 
 
 def test_a_missing_operator_is_foreseen(switch):

@@ -15,7 +15,7 @@ from ..._policy._arithmetic import output_dtype
 from ..._policy._decision import decide
 from ..._policy._facts import Data, Decision, Facts, Route
 from ..._policy._gathering import facts_of
-from ..._policy._kinds import owner_of, traits_of
+from ..._policy._kinds import is_sklearns_own, owner_of, traits_of
 from ..._policy._memory import padded_rows
 from ..._sklearn_compat.outputs import outputs_frames
 from .._call import Call
@@ -45,13 +45,13 @@ def batches_of(call: Call, facts: Facts, decision: Decision) -> LazyX:
 
 
 def next_decision(call: Call, X: Data) -> Decision | None:
-    """Decide for the next step of the pipeline and such an X, if that step is plain."""
+    """Decide for the pipeline's next step and such an X, if it is scikit-learn's."""
     state = call.pipeline
     later = state.calls_after(call.estimator) if state and state.defers else None
     if not later or not traits_of(type(state and state.pipeline)).is_sklearns:
         return None
     _, step, method = later[0]
-    if not (traits_of(type(step)).is_plain and hasattr(step, method)):
+    if not (is_sklearns_own(step) and hasattr(step, method)):
         return None
     owner, rest = owner_of(type(step), method), tuple(s for _, s, _ in later[1:])
     return decide(facts_of(step, method, owner, False, X, None, {}, rest))
