@@ -96,7 +96,7 @@ def main():
     parser.add_argument(
         "--only",
         default="",
-        help="run the rows whose name has this, or the table bytes or device_memory",
+        help="run the rows whose name has this, or the table of this name",
     )
     parser.add_argument(
         "--output", type=Path, help="a folder for the tables and a plot"
@@ -117,6 +117,7 @@ def main():
         work.large_moves(device, options.scale),
         work.host_calls(),
         work.workflows(device, options.scale),
+        work.batches(device, options.scale),
         work.one_row(device),
         neighbors.neighbors(device, options.scale),
         work.off_host(device, options.scale) if device.type != "cpu" else (),
@@ -151,7 +152,7 @@ def main():
             tables[name] = []
             for cells in table(options.scale):
                 tables[name].append(cells)
-                show(cells, (56, 16, 16, 16)[: len(cells)])
+                show(cells, (56, 16, 16, 16, 16)[: len(cells)])
 
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,11 @@
 """The bytes that cross to and from a device, and the most that are held on it."""
 
 import gc
+import tracemalloc
 
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
@@ -13,7 +16,7 @@ import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, get_device
 
 from . import crossings
-from .work import RNG
+from .work import RNG, switch
 
 
 def following():
@@ -65,4 +68,46 @@ def device_memory(scale):
         yield [name, *peaks]
 
 
-TABLES = {"bytes": bytes_crossed, "device_memory": device_memory}
+def _streamed(place):
+    """Return the workflows for a host X that the device cannot hold."""
+    move = sdf.MoveTo(place)
+    return {
+        "StandardScaler, PCA, Ridge": make_pipeline(
+            move, StandardScaler(), PCA(10), Ridge()
+        ),
+        "Nystroem(300), Ridge": make_pipeline(
+            move, Nystroem(gamma=0.01, n_components=300, random_state=0), Ridge()
+        ),
+        "KMeans, 3 iterations": make_pipeline(
+            move, KMeans(8, init="random", n_init=1, max_iter=3, random_state=0)
+        ),
+    }
+
+
+def large_data(scale):
+    """Yield a header, and the peak MB on each side when X is over the device's limit."""
+    place, rows = get_device("sim-0"), max(2000, int(20_000 * scale))
+    sizes = rows, 10 * rows
+    yield [
+        "fit and predict",
+        *(f"{side}, {n:.0e}" for side in ("device", "host") for n in sizes),
+    ]
+    for name, model in _streamed(place).items():
+        on_device, on_host = [], []
+        for count in sizes:
+            X, y = RNG.random((count, 100)), RNG.random(count)
+            gc.collect()
+            tracemalloc.start()
+            with switch(), SimulatedAccelerator(memory_limit=rows * 800 / 4) as sim:
+                model.fit(X, y).predict(X)
+            on_host.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+            on_device.append(sim.peak_memory)
+        yield [name, *(f"{peak / 1e6:.1f}" for peak in on_device + on_host)]
+
+
+TABLES = {
+    "bytes": bytes_crossed,
+    "device_memory": device_memory,
+    "large_data": large_data,
+}

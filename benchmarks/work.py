@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -219,6 +220,25 @@ def workflows(device, scale):
         "ours": Version(lambda: search.fit(features, target), switch),
     }
     yield Work(f"search, 5 folds x 10, {rows:.0e} x 100", 1.05, versions, wait)
+
+
+def batches(device, scale):
+    """Time a pipeline in batches against the same on all the rows at once."""
+    rows = int(2e5 * scale)
+    X, y = RNG.random((rows, 100)), RNG.random(rows)
+    steps = sdf.MoveTo("torch", device), StandardScaler(), PCA(10), Ridge()
+    model = make_pipeline(*steps)
+    in_batches = partial(switch, working_memory=X.nbytes / 4 / 2**20)
+    with switch():
+        model.fit(X, y)
+    for name, run in (
+        ("fit", lambda: model.fit(X, y)),
+        ("predict", lambda: model.predict(X)),
+    ):
+        versions = {"hand": Version(run, switch), "ours": Version(run, in_batches)}
+        yield Work(
+            f"{name} in batches, {rows:.0e} x 100", 1.3, versions, waiter(device), 7
+        )
 
 
 def one_row(device):

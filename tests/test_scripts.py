@@ -45,4 +45,4 @@ def test_the_table_of_device_memory():
 
     header, ridge = itertools.islice(footprint.device_memory(0), 2)
     assert (len(header), ridge[0]) == (3, "Ridge")
-    assert 1 < float(ridge[2]) < 4
+    assert 0 < float(ridge[2]) < 0.5

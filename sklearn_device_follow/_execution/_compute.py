@@ -64,6 +64,10 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         call.pipeline.narrowed |= narrowed
     # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
     via_numpy = not decision.dispatch and code_of(type(call.estimator)).validates
+    if call.origin is HOST and place is HOST:  # a function of the user's may move X
+        if call.pipeline is not None and not call.pipeline.joins:
+            call.pipeline.narrowed = False  # host data has its real dtype
+        return result
     if place is HOST or via_numpy:
         again = None if facts.overwrites else recomputation(call)
         return move_transformed(call, result, Handoff(call.origin, call.layout, again))

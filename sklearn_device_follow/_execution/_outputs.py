@@ -115,8 +115,8 @@ def _may_wait(call: Call, output: Any, place: Placement) -> bool:
 
 def widened(result: Any) -> Any:
     """Give the float32 arrays of a result that stands for float64 that dtype."""
-    if type(result) is tuple:
-        return tuple(map(widened, result))
+    if type(result) is tuple or type(result) is list:
+        return type(result)(map(widened, result))
     is_narrow = (
         isinstance(result, np.ndarray | np.generic) and result.dtype == np.float32
     )

@@ -5,13 +5,28 @@ import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifierCV
+from sklearn.linear_model import (
+    HuberRegressor,
+    Lasso,
+    LogisticRegression,
+    Ridge,
+    RidgeClassifierCV,
+)
 from sklearn.naive_bayes import GaussianNB
-from sklearn.preprocessing import FunctionTransformer, Normalizer
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    PowerTransformer,
+    StandardScaler,
+)
 from sklearn.utils._array_api import get_namespace
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._policy._decision import decide, last_resorts
+from sklearn_device_follow._policy._decision import (
+    after_lack_of_memory,
+    decide,
+    last_resorts,
+)
 from sklearn_device_follow._policy._facts import Data, Facts, Route
 from sklearn_device_follow._policy._kinds import is_third_party, owner_of
 from sklearn_device_follow.testing import present_devices
@@ -70,22 +85,31 @@ def facts(estimator, method="fit", device="strict-device1", X=None, **others):
 
 
 ON_HOST = {"fitted_device": "numpy"}
+WIDE = {"X": {"shape": (5, 100)}}
+OFFLOADED = {"X": {"offloaded": True, "arrived": False, "shape": (10**5, 100)}}
 JAX = {"device": "jax-cpu1"}
 # The estimator, the other facts, the outcome, and a part of the reason.
 TABLE = [
     (Ridge(), {"device": "numpy"}, "host", "X is on the host"),
-    (Ridge(), {}, "device", "supports it"),
+    (Ridge(), {}, "summary", "the host solves"),
+    (Ridge(), JAX, "summary", "the host solves"),
+    (Ridge(), WIDE, "device", "supports it"),
+    (
+        Ridge(),
+        {**JAX, **WIDE},
+        "fallback",
+        "no smaller than X, and scikit-learn assigns",
+    ),
     (Ridge(solver="lsqr"), {}, "fallback", 'for solver="lsqr"'),
-    (Ridge(), JAX, "fallback", "assigns into arrays"),
     (Ridge(), {"device": "dask"}, "fallback", "lazy arrays"),
     (Ridge(), {"X": {"sparse": True}}, "fallback", "X is sparse"),
     (Ridge(), {"X": {"dtype": "complex128"}}, "host", "complex"),
     (Ridge(), {"failure": "TypeError: no"}, "fallback", "TypeError: no"),
-    (Lasso(), {}, "fallback", "tags declare no"),
+    (HuberRegressor(), {}, "fallback", "tags declare no"),
     (LogisticRegression(solver="saga"), {}, "fallback", 'for solver="saga"'),
     (LogisticRegression(), {"needs_codes": True}, "device", "supports it"),
-    (PCA(), JAX, "fallback", "assigns into arrays"),
-    (PCA(), {**JAX, "X": {"shape": (20, 5)}}, "device", "supports it"),
+    (PCA(), {**JAX, **WIDE}, "device", "supports it"),
+    (PCA(), {"method": "fit_transform"}, "parts", "the host solves"),
     (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "transform"),
     (
         PCA().set_output(transform="pandas"),
@@ -94,13 +118,19 @@ TABLE = [
         "data frame",
     ),
     # What has been fitted.
-    (Lasso(), {"method": "predict", **ON_HOST}, "host", "fitted on the host"),
-    (Lasso(), {"method": "predict", "follows_X": True, **ON_HOST}, "copy", "follows X"),
+    (ExtraTreesRegressor(), {"method": "predict", **ON_HOST}, "host", "fitted on the"),
+    (Lasso(), {"method": "predict", **ON_HOST}, "kernel", "follows X"),
     (
         Lasso(),
-        {"method": "predict", "follows_X": True, "X": {"on_host": True}, **ON_HOST},
+        {"method": "predict", "X": {"on_host": True}, **ON_HOST},
         "host",
         "both on the host",
+    ),
+    (
+        PowerTransformer(),
+        {"method": "transform", "X": {"wants_gradient": True}, **ON_HOST},
+        "fallback",
+        "gradient of X is cut",
     ),
     (
         Ridge(),
@@ -108,12 +138,25 @@ TABLE = [
         "device",
         "supports it",
     ),
+    # Host data, with a device to offload to.
+    (Ridge(), OFFLOADED, "summary", "the host solves"),
+    (
+        Ridge(),
+        {"X": {"offloaded": True, "arrived": False}},
+        "host",
+        "offload_min_bytes",
+    ),
+    (Ridge(), {**OFFLOADED, "overwrites": True}, "host", "in place"),
+    (StandardScaler(), OFFLOADED, "host", "longer than the work"),
+    (StandardScaler(), {**OFFLOADED, "later_steps": (PCA(),)}, "summary", "solves"),
+    (ExtraTreesRegressor(), OFFLOADED, "host", "tags declare no"),
+    (Unknown(), OFFLOADED, "host", "expects host data"),
     (Ridge(), {"method": "score"}, "parts", "other methods"),
     # An inherited method is scikit-learn's, whatever the subclass declares.
-    (subclass(Ridge)(), {}, "device", "supports it"),
+    (subclass(LogisticRegression)(), {}, "device", "supports it"),
     (subclass(ExtraTreesRegressor)(), {}, "fallback", "tags declare no"),
     (TaggedForest(), {}, "fallback", "tags declare no"),
-    (subclass(Lasso, runs_on="device")(), {}, "fallback", "tags declare no"),
+    (subclass(HuberRegressor, runs_on="device")(), {}, "fallback", "tags declare no"),
     (subclass(Ridge, runs_on="host")(), {}, "fallback", "registered"),
     # Third-party code.
     (OwnFit(), {}, "as it is", "declares nothing"),
@@ -134,7 +177,7 @@ TABLE = [
 
 def outcome(decision):
     if decision.route is not Route.METHOD:
-        return "parts" if decision.route is Route.PARTS else "copy"
+        return decision.route.name.lower()
     if decision.place is HOST:
         return "fallback" if decision.fallback else "host"
     return "codes" if decision.codes else "device" if decision.dispatch else "as it is"
@@ -160,10 +203,38 @@ def test_a_cpu_tensor_foretells_a_gpu(device):
             assert (outcome(cpu), cpu[1:]) == (outcome(gpu), gpu[1:])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "device", "compute", "is_checked"),
+    [
+        ("float64", "strict-device1", "float64", False),
+        ("float32", "strict-device1", "float32", False),
+        ("int32", "strict-device1", "float64", False),
+        ("float64", "strict-no_float64", "float32", True),
+        ("float32", "strict-no_float64", "float32", False),
+    ],
+)
+def test_the_decision_holds_the_dtype(dtype, device, compute, is_checked):
+    decision = decide(facts(LogisticRegression(), device=device, X={"dtype": dtype}))
+    assert decision.dtypes.compute == compute
+    assert (decision.precision_check is not None) == is_checked
+
+
+def test_batches_are_halved_down_to_one_row_and_then_fall_back():
+    call = facts(Ridge(), X={"arrived": False}, free_memory=2000)
+    decision, sizes = decide(call), []
+    while decision.place is not HOST:
+        assert decision.streams
+        sizes.append(decision.batch_size)
+        decision = after_lack_of_memory(call, decision)
+    assert sizes == [26, 13, 7, 4, 2, 1]
+    assert decision.fallback
+    assert "2,000 bytes are free" in decision.reason
+
+
 def test_last_resorts_come_in_order_of_harm():
     call = facts(Unknown(), needs_codes=True)
     assert list(map(outcome, last_resorts(call, decide(call)))) == ["device", "codes"]
-    call = facts(Lasso())
+    call = facts(HuberRegressor())
     assert last_resorts(call, decide(call)) == []
 
 
@@ -179,4 +250,4 @@ def test_last_resorts_come_in_order_of_harm():
 def test_a_bad_declaration_changes_nothing(arguments, error, message):
     with pytest.raises(error, match=message):
         sdf.register_estimator(**arguments)
-    assert outcome(decide(facts(Ridge()))) == "device"
+    assert outcome(decide(facts(Ridge()))) == "summary"
