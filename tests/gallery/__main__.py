@@ -22,6 +22,7 @@ from tests.gallery.runs import CUT_OFF, run  # noqa: E402
 from tests.gallery.variables import differences  # noqa: E402
 
 FOLDER = Path(__file__).parents[2] / "build" / "gallery" / sklearn.__version__
+_SLOWER = 5  # the simulated accelerator takes longer than NumPy
 
 
 def parse():
@@ -31,7 +32,7 @@ def parse():
     add("--sample", action="store_true", help="those that CI runs")
     add("--device", default="sim-0", help="as for offload_to")
     add("--min-bytes", type=int, default=0, help="as for offload_min_bytes")
-    add("--limit", type=int, default=120, help="CPU seconds for each run")
+    add("--limit", type=int, default=120, help="CPU seconds for each plain run")
     add("--resume", action="store_true", help="keep the earlier offloaded runs")
     return parser.parse_args()
 
@@ -51,7 +52,7 @@ def check(example, name, options):
     if not options.resume:
         result.unlink(missing_ok=True)
     settings = {"offload_to": options.device, "offload_min_bytes": options.min_bytes}
-    ours = run(example, result, options.limit, settings)
+    ours = run(example, result, _SLOWER * options.limit, settings)
     if ours.error:
         return (
             (CUT_OFF, [], None)

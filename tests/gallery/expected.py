@@ -3,7 +3,40 @@
 # The gallery's folders whose estimators can work on a device.
 FAMILIES = ("cluster", "covariance", "decomposition", "linear_model", "neighbors")
 
-SAMPLE = ()
+SAMPLE = (
+    "calibration/plot_calibration_multiclass",
+    "classification/plot_lda_qda",
+    "cluster/plot_dbscan",
+    "cluster/plot_mini_batch_kmeans",
+    "covariance/plot_sparse_cov",
+    "cross_decomposition/plot_pcr_vs_pls",
+    "decomposition/plot_pca_vs_lda",
+    "feature_selection/plot_feature_selection_pipeline",
+    "linear_model/plot_lasso_lars_ic",
+    "linear_model/plot_logistic_multinomial",
+    "linear_model/plot_polynomial_interpolation",
+    "neighbors/plot_classification",
+    "neighbors/plot_lof_outlier_detection",
+    "preprocessing/plot_target_encoder_cross_val",
+)
 
 # For each example: the variables that differ, by the start of their names, and why.
-DIFFERENCES = {}
+# scikit-learn's own result changes as much if the last bit of its input does.
+DIFFERENCES = {
+    "linear_model/plot_sgdocsvm_vs_ocsvm": (
+        ("transform.normalization_", "clf_sgd.coef_", "pipe_sgd.steps"),
+        "Nystroem inverts a kernel matrix that is singular to rounding",
+    ),
+    "neighbors/plot_digits_kde_sampling": (
+        ("grid.cv_results_",),
+        "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
+    ),
+    "neighbors/plot_nca_dim_reduction": (
+        ("nca.steps[1]", "dim_reduction_methods[2]", "model.steps[1]", "X_embedded"),
+        "NCA's optimiser amplifies the rounding of the scaler before it",
+    ),
+    "preprocessing/plot_scaling_importance": (
+        ("unscaled_clf.steps[1]",),
+        "L-BFGS on unscaled data amplifies the rounding of the PCA before it",
+    ),
+}

@@ -65,7 +65,7 @@ def _main(example, result, limit, settings):
     resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 5))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        outcome = _run_here(example, settings)
+        outcome = _run_here(example, limit, settings)
     result.write_bytes(pickle.dumps(outcome))
     sys.stdout.flush()
     for worker in multiprocessing.active_children():  # joblib's would wait for work
@@ -73,7 +73,7 @@ def _main(example, result, limit, settings):
     os._exit(0)
 
 
-def _run_here(example, settings):
+def _run_here(example, limit, settings):
     profiled = nullcontext()
     if settings:
         import sklearn_device_follow as sdf
@@ -92,7 +92,8 @@ def _run_here(example, settings):
         with profiled as report:
             namespace = runpy.run_path(str(example), run_name="__main__")
     except (Exception, SystemExit):
-        return Run(traceback.format_exc(limit=-8))
+        text = traceback.format_exc(limit=-8)
+        return Run(CUT_OFF, limit) if "SIGXCPU" in text else Run(text)  # in a worker
     outcome = Run(cpu_seconds=time.process_time() - start)
     outcome.variables = collect(namespace | {"<warnings>": dict.fromkeys(warned, 1)})
     if settings and len(report):

@@ -39,7 +39,14 @@ def _collect(name, value, found, depth):
         if len(set(value.columns)) == len(value.columns):
             parts = {f"[{c!r}]": value[c] for c in list(value.columns)[:_MAX_ITEMS]}
     elif hasattr(type(value), "to_numpy"):
-        found[name] = kind, np.array(list(map(str, getattr(value, "index", ()))))
+        index = np.asarray(getattr(value, "index", ()))
+        is_float = index.dtype.kind == "f" and index.size
+        found[name] = (
+            kind,
+            index
+            if is_float
+            else np.array(list(map(str, getattr(value, "index", ())))),
+        )
         parts[".values"] = value.to_numpy()
     elif isinstance(value, list | tuple | np.ndarray):
         items = value.ravel() if isinstance(value, np.ndarray) else value
