@@ -8,9 +8,14 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import sklearn
 
 from .limits import pca_uses_covariance
+
+# A covariance's score, and the shrinkage of OAS, are Python's floats from 1.10 on.
+COVARIANCES_GIVE_FLOATS = not sklearn.__version__.startswith("1.9.")
+COVARIANCE_SCORE = float if COVARIANCES_GIVE_FLOATS else np.float64
 
 # Names of private attributes.
 FILL_DTYPE = "_fill_dtype"  # that SimpleImputer gives its statistics

@@ -187,9 +187,9 @@ def test_a_worker_lets_go_of_X_when_idle(monkeypatch, device1):
 
     monkeypatch.setattr(_workers, "_IDLE_SECONDS", 0)
     memory = type(_joblib._MEMORY)()
-    parcel = _workers.Packer(()).pack(sdf.move_to(device1, X))
-    assert memory.unpack(parcel, []) is memory.unpack(parcel, [])
-    memory.rest()
+    packed = _workers.Packer(()).pack(sdf.move_to(device1, X))
+    assert memory.unpack(packed, []) is memory.unpack(packed, [])
+    memory.end_task()
     memory._timer.join()
     assert not memory._sources
 

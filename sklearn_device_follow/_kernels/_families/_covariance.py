@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._operations import Array
+from ..._sklearn_compat.fitted import COVARIANCE_SCORE
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError
 from .._promotion import float64, promoted, wide_float
@@ -64,7 +65,7 @@ def _log_densities(xp: Any, model: _Gaussian, X: Array) -> Array:
     _covariance,
     promoted("location_"),
     accepts=["y"],
-    score_type=np.float64,
+    score_type=COVARIANCE_SCORE,
 )
 def _score(xp: Any, model: _Gaussian, X: Array) -> Array:
     return xp.mean(_log_densities(xp, model, X))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
+from ..._sklearn_compat.fitted import COVARIANCES_GIVE_FLOATS
 from .._batches import Batches
 from .._summaries import Block, Factor, Rows, factors, reduce_blocks
 from ._solving import blank, fits, parameters, solve, too_wide
@@ -96,4 +97,6 @@ def _fit(estimator: Any, X: Batches, factor: Factor, shrinkage: float) -> None:
     estimator.location_ = factor.mean.astype(estimator.location_.dtype)
     fitting.set_covariance(estimator, covariance.astype(estimator.covariance_.dtype))
     if hasattr(estimator, "shrinkage_"):
-        estimator.shrinkage_ = float(shrinkage)
+        is_float = COVARIANCES_GIVE_FLOATS and not hasattr(estimator, "block_size")
+        scalar = float if is_float else estimator.covariance_.dtype.type
+        estimator.shrinkage_ = scalar(shrinkage)
