@@ -85,7 +85,7 @@ def _streamed(place):
 
 
 def large_data(scale):
-    """Yield a header, and the peak MB on each side when X is over the device's limit."""
+    """Yield a header, and the peak MB on each side for an X too large to upload."""
     place, rows = get_device("sim-0"), max(2000, int(20_000 * scale))
     sizes = rows, 10 * rows
     yield [

@@ -74,7 +74,7 @@ def test_agrees_with_the_fit(case, device, following, request):
     ("estimator", "remedy"),
     [
         (LogisticRegression(solver="saga"), 'solver="lbfgs"'),
-        (Ridge(solver="lsqr"), 'solver="svd"'),
+        (Ridge(solver="sag"), 'solver="svd"'),
     ],
 )
 def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):

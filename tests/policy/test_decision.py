@@ -100,7 +100,7 @@ TABLE = [
         "fallback",
         "no smaller than X, and scikit-learn assigns",
     ),
-    (Ridge(solver="lsqr"), {}, "fallback", 'for solver="lsqr"'),
+    (Ridge(solver="sag"), {}, "fallback", 'for solver="sag"'),
     (Ridge(), {"device": "dask"}, "fallback", "lazy arrays"),
     (Ridge(), {"X": {"sparse": True}}, "fallback", "X is sparse"),
     (Ridge(), {"X": {"dtype": "complex128"}}, "host", "complex"),
