@@ -119,6 +119,7 @@ def test_a_probe_finds_what_a_device_lacks(torch):
     from sklearn_device_follow._arrays._backends._torch_linalg import probe
 
     assert probe(torch.device("cpu")) == (set(), set())
+    need("sim-0")
     with SimulatedAccelerator(missing_operators=["eigh"]):
         missing, on_cpu = probe.__wrapped__(need("sim-0").device)
     assert missing == {"eigh", "eigvalsh"}
