@@ -29,7 +29,7 @@ def clip(X):
 
 
 def fit(function):
-    model = make_pipeline(FunctionTransformer(function), Ridge(solver="svd"))
+    model = make_pipeline(FunctionTransformer(function), Ridge())
     return sdf.FollowXTransformer(model).fit(X, y)
 
 
@@ -38,8 +38,8 @@ with sdf.record_transfers() as log:
 print(log)
 
 # %%
-# The pair is there for a program to read, too. The tiny transfers are scikit-learn's
-# own scalars, such as its checks for NaN.
+# The pair is there for a program to read, too. The small transfers are the fit's
+# summary of X, and the coefficients that the host solves for.
 
 ((out, back),) = log.round_trips()
 first_line = clip.__code__.co_firstlineno
@@ -48,6 +48,6 @@ assert (out.caller.lineno, back.caller.lineno) == (first_line + 1, first_line + 
 # %%
 # Clip on the device, and add a guard so that the fault stays fixed.
 
-with sdf.forbid_transfers(max_bytes=64, allow=lambda transfer: transfer.name == "y"):
+with sdf.forbid_transfers(max_bytes=X.nbytes // 5):
     fit(lambda X: X.clamp(-0.1, 0.1))
 print("X stayed on", place)

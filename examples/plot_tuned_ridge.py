@@ -2,7 +2,7 @@
 Tune a ridge on a mixed-type data frame
 =======================================
 
-Encoding is work for the host, and the solver is work for the device. One ``MoveTo``
+Encoding is work for the host, and the rest is work for the device. One ``MoveTo``
 step marks the border. The search, its scorer and ``y`` need no change.
 """
 
@@ -33,7 +33,7 @@ pipeline = make_pipeline(
     columns,
     MoveTo("torch", "auto", "float32"),
     PolynomialFeatures(),
-    Ridge(solver="svd"),
+    Ridge(),
 )
 
 # %%

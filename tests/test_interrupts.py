@@ -70,7 +70,7 @@ def test_a_shared_patch():
 
     for moment in interrupted(work, ("_reversible.py", "contextlib.py")):
         assert (module.a, module.b, variable.get()) == (0, 0, 0), moment
-        assert not patch._lock.locked()
+        assert not patch._is_locked()
 
 
 @pytest.mark.parametrize("all_threads", [False, True])

@@ -1,5 +1,6 @@
 """Time a call and count its bytes, for the profiles that are open."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -89,7 +90,9 @@ def _rows(
     if hands_on:
         decision = _HANDS_ON
     elif decision is None:
-        decision = Decision(call.origin or HOST, "it has no X to move")
+        raised = call.X is not None and sys.exception() is not None
+        reason = "it raised an error" if raised else "it has no X to move"
+        decision = Decision(call.origin or HOST, reason)
     seconds = max(0.0, seconds - sum(row.seconds or 0 for row in inner))
     batches = decision.batches((getattr(call.X, "shape", None) or (0,))[0])
     name, method = _name(call, kind), call.method.name
