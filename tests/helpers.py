@@ -1,5 +1,6 @@
 """Data and comparisons that several test modules share."""
 
+import collections
 import os
 import subprocess
 import sys
@@ -106,3 +107,17 @@ def run_python(source, *args):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def count_outcomes(terminalreporter, key, title):
+    """Add to pytest's report how often tests recorded each value of a property."""
+    counts = collections.Counter(
+        value
+        for report in terminalreporter.stats.get("passed", ())
+        for name, value in report.user_properties
+        if name == key
+    )
+    if counts:
+        terminalreporter.section(title)
+        for outcome, count in counts.most_common():
+            terminalreporter.line(f"{count:6} {outcome}")
