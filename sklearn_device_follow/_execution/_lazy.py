@@ -31,10 +31,13 @@ class LazyX(Batches):
         Returns the whole on the host, without using the device.
     streams : bool
         Whether each batch is uploaded as it is read.
+    original : array, data frame or None
+        What the batches are copies of, unless they are computed or cast.
     """
 
     on_host: Callable[[], Any]
     streams: bool = False
+    original: Any = None
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         if not self.streams:
@@ -91,6 +94,7 @@ def lazy_copy(
         read,
         {} if cache is None else cache,
         on_host=lambda: X_at(HOST),
+        original=None if cast else X,
         streams=streams and locate(X) is HOST,
     )
 

@@ -25,7 +25,7 @@ from .._arrays._operations import (
 )
 from .._arrays._placement import HOST, locate
 from .._sklearn_compat.runtime import thread_config
-from ._precision import TOLERANCE, Dtypes
+from ._precision import TOLERANCE, Dtypes, require_finite_model
 from ._table import Answer
 from ._upload import Split
 
@@ -141,7 +141,7 @@ class Affine(NamedTuple):
         # Small terms cancel only by chance, when a result happens to be near zero.
         is_large = terms > _HUGE * min(1.0, self.largest_weight)
         # A large offset can also round away the part that depends on X.
-        if self.largest_weight:
+        if self.largest_weight and self.largest_offset > _HUGE:
             scale = xp.minimum(scale, terms - self.largest_offset)
         is_lost = terms * eps_of(X) > TOLERANCE * scale
         return Answer(result, imprecise=is_large & is_lost)
@@ -168,6 +168,7 @@ def affine_around(dtypes: Dtypes, coef: Any, intercept: Any, center: Any) -> Aff
     The point changes nothing but the rounding error, which would otherwise grow with
     the distance of the data from the origin.
     """
+    require_finite_model(coef, center)
     center = center.astype(dtypes.compute)
     offset = intercept + center.astype(np.float64) @ coef.T
     return affine(dtypes, coef.T, offset, center)

@@ -9,6 +9,8 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._arrays._devices import dtype_mode, has_float64, nearest_dtype
 from .._arrays._dtypes import DTYPES
 from .._arrays._operations import Array, astype, detach, dtype_of, has_values
@@ -194,6 +196,13 @@ def require_finite(arrays: Iterable[Array]) -> None:
             flags.append(xp.any(xp.isinf(array)))
     if flags and xp.any(xp.stack(flags)):
         raise PrecisionError("the result overflows float32")
+
+
+def require_finite_model(*arrays: Any) -> None:
+    """Raise if a formula that is rearranged would treat infinities differently."""
+    if not all(np.isfinite(array).all() for array in arrays):
+        reason = "the fitted arrays are not finite"
+        raise PrecisionError(reason, "Fit it on data that leaves them finite.")
 
 
 def require_conditioning(inverse_root: Array) -> None:

@@ -13,6 +13,7 @@ from .._arrays._devices import has_float64, is_lazy
 from .._arrays._placement import HOST, Placement
 from .._sklearn_compat import limits
 from .._sklearn_compat.classes import PREDICTIONS, TRANSFORMS
+from .._sklearn_compat.neighbors import ONLY_KEEP_X
 from ._arithmetic import with_dtypes, with_function_dtypes
 from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of
@@ -69,6 +70,8 @@ def _offloaded(facts: Facts, decision: Decision) -> Decision:
     """Keep a call on host data there, unless it gains and the caller cannot tell."""
     if decision.place is HOST:
         return decision
+    if facts.method == "fit" and type(facts.estimator).__name__ in ONLY_KEEP_X:
+        return Decision(HOST, "its fit only keeps X")
     if facts.overwrites:
         return Decision(HOST, "it may work in place, which needs X on the host")
     if decision.route is Route.PARTS and facts.method == "score":

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import sklearn
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
-from sklearn.utils.validation import _check_sample_weight
+from sklearn.utils.validation import _check_sample_weight, check_array
 
 TRAINING_X = "_fit_X"
 TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
@@ -13,6 +13,17 @@ TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
 # Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
 WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
 _MOST_COLUMNS_OF_TREE = 15
+# The fit of these only keeps X.
+ONLY_KEEP_X = (
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+)
+NEED_ALL_ROWS = (*ONLY_KEEP_X, "DBSCAN", "LocalOutlierFactor")  # at once, to fit
 
 
 def training_rows(model: Any) -> Any:
@@ -41,6 +52,16 @@ def keep_rows(model: Any, rows: Any) -> None:
     vars(model).pop("_tree", None)
     model._fit_X, model._fit_method = rows, "brute"
     model.n_features_in_ = rows.shape[1]
+
+
+def keep_host_rows(model: Any, X: Any) -> None:
+    """Give a model that was fitted beside a copy of X the rows of X itself."""
+    rows = check_array(X, order="C", ensure_all_finite=False)
+    if hasattr(model, TRAINING_X):
+        keep_rows(model, rows)
+        build_tree(model)
+    elif len(model.core_sample_indices_):
+        model.components_ = rows[model.core_sample_indices_]
 
 
 def build_tree(model: Any) -> None:

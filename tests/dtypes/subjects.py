@@ -5,6 +5,7 @@ import inspect
 import warnings
 
 import numpy as np
+import scipy.sparse
 from sklearn import metrics, preprocessing
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import pairwise
@@ -125,7 +126,7 @@ class Estimator:
                 continue
             if self.fits or _kernels.supports(model, method):
                 targets = [data["y"]] if method == "score" else []
-                results[method] = getattr(model, method)(first, *targets)
+                results[method] = _dense(getattr(model, method)(first, *targets))
         if "kneighbors" in results:  # whose indices may tie
             results["kneighbors"] = results["kneighbors"][0]
         if not hasattr(model, "score"):
@@ -183,12 +184,17 @@ class AfterMove(Estimator):
         for method in METHODS:
             is_rounded = method in _ROUNDED and is_classifier(model)
             if hasattr(model, method) and not is_rounded:
-                results[method] = getattr(model, method)(X, *[y] * (method == "score"))
+                result = getattr(model, method)(X, *[y] * (method == "score"))
+                results[method] = _dense(result)
         if not hasattr(model, "score"):
             results.pop("predict", None)
         if self.name.startswith("LinearDiscriminant") and "transform" in results:
             results["transform"] = abs(results["transform"])
         return results
+
+
+def _dense(result):
+    return result.toarray() if scipy.sparse.issparse(result) else result
 
 
 def _attributes(model):

@@ -127,6 +127,8 @@ def wrong_dtype(result, want, place):
     if sdf.placement_of(result) is not HOST or want.dtype.kind == "i":
         dtype = place._backend.nearest_dtype(place.device, dtype)
     allowed = {dtype, want.dtype.name} if want.dtype.kind == "i" else {dtype}
+    if dtype == "float64" and not has_dtype(place, dtype):
+        allowed.add("float32")  # what a device has computed is not widened on the host
     return want.ndim and dtype_of(result) not in allowed
 
 
@@ -162,6 +164,9 @@ def faults(results, expected, others, kind, place):
         want = np.asarray(expected[name])
         if name != "classes_" and wrong_dtype(result, want, place):  # it has y's
             yield f"{name} is {dtype_of(result)}, not {want.dtype}"
+        if want.dtype == float and dtype_of(result) == "float32":
+            with np.errstate(over="ignore"):  # no float32 could be nearer
+                want = want.astype("float32")
         dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
         tolerance = max(TOLERANCES.get(dtype, 0) for dtype in dtypes)
         if kind.scale == "many" and place.namespace == "array_api_strict":
@@ -188,6 +193,11 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     for name, array in data.items():
         np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
 
+    if isinstance(subject, AfterMove) and kind.scale == "huge":
+        if isinstance(results, sdf.DeviceTransferError):
+            assert "overflow float32" in str(results)
+            record_property("differential", "refused by the move, since it overflows")
+            return
     if isinstance(expected, Exception):
         if isinstance(results, Exception):
             assert type(results) is type(expected)

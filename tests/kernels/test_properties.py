@@ -21,6 +21,7 @@ from tests.helpers import dtype_of, has_dtype, host, need
 
 from .models import CLASSES, MODELS
 
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "1"))
 RADIUS_MODELS = {name: CLASSES[name](radius=3) for name in METHODS if "Radius" in name}
 DEVICES = ["torch-cpu", "strict-device1", "strict-no_float64"]
@@ -161,6 +162,7 @@ def test_random_parameters_and_awkward_data(name, turn, following, record_proper
     rng = np.random.default_rng([zlib.crc32(name.encode()), turn])
     model, X, kind = random_fit(rng, {**MODELS, **RADIUS_MODELS}[name])
     place = need(str(rng.choice(DEVICES)))
+    X = X if has_dtype(place, "float64") else X.astype("float32")
     for method in METHODS[type(model).__name__]:
         if not hasattr(model, method):
             continue

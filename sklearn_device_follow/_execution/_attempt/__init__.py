@@ -21,7 +21,7 @@ def attempt(call: Call, facts: Facts, decision: Decision, snapshot: Snapshot) ->
             return run_kernel(call, facts, decision)
         return run_method(call, facts, decision, snapshot)
 
-    if facts.X and facts.X.offloaded:
+    if facts.X and not facts.third_party:
         require_harmless_rounding(call, facts.X, decision.place)
     with made_current(decision.place):
         if decision.route is Route.SUMMARY:

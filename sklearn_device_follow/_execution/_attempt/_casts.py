@@ -33,7 +33,7 @@ from .._lazy import LazyX, rows_of
 from .._nested import device_arrays, mapped
 
 _WIDE = ("float32", "float64")
-_MOST_ROWS_CHECKED = 4096
+_FEW_ROWS, _MOST_ROWS_CHECKED = 16, 4096
 _ROUNDING_ALLOWED = 5e-5  # of a column's range: half of what makes a move warn
 
 
@@ -44,12 +44,18 @@ def refuse_complex(dtypes: Iterable[str | None]) -> None:
 
 
 def require_harmless_rounding(call: Call, X: Data, place: Placement) -> None:
-    """Raise if a device without float64 would lose the detail of an offloaded X."""
-    is_on_host = locate(call.X) is HOST and type(call.X) is not LazyX
-    if X.dtype != "float64" or has_float64(place) or not is_on_host:
+    """Raise if a device without float64 would lose the detail of a host X."""
+    if X.dtype != "float64" or has_float64(place) or not X.is_matrix:
+        return
+    original = call.X if type(call.X) is not LazyX else call.X.original
+    if call.handoff is not None and call.handoff.original is not None:
+        original = call.handoff.original
+    if original is None or locate(original) is not HOST:
         return
     rows = slice(0, min(X.shape[0], _MOST_ROWS_CHECKED))
-    sample = move(rows_of(call.X, rows), HOST, "X")
+    sample = move(rows_of(original, rows), HOST, "X")
+    if len(sample) < _FEW_ROWS and not X.offloaded:  # a column may be narrow by chance
+        sample = sample.ravel()
     with np.errstate(all="ignore"):
         error = np.fmax.reduce(np.abs(sample - sample.astype(np.float32)))
         spread = np.fmax.reduce(sample) - np.fmin.reduce(sample)

@@ -7,7 +7,13 @@ import numpy as np
 from ..._arrays._operations import Array
 from .._distances import from_differences, prepare_points, squared_distances
 from .._math import divide_by_norms, eps_of, sqrt, squared_norms, tiny_norm
-from .._precision import FEWER_COMPONENTS, TOLERANCE, Dtypes, PrecisionError
+from .._precision import (
+    FEWER_COMPONENTS,
+    TOLERANCE,
+    Dtypes,
+    PrecisionError,
+    require_finite_model,
+)
 from .._promotion import FLOAT32, pairwise, promoted
 from .._table import Answer, prepares, register
 
@@ -56,6 +62,7 @@ def _nystroem(model: Any, dtypes: Dtypes) -> _Nystroem:
         return float(next(value for value in given if value is not None))
 
     rows, normalization = model.components_, model.normalization_
+    require_finite_model(rows)
     loses_digits = dtypes.narrowed and normalization.dtype != FLOAT32
     if loses_digits and np.linalg.cond(normalization) > _MAX_CONDITION:
         raise PrecisionError(

@@ -8,7 +8,7 @@ import numpy as np
 from ..._arrays._operations import Array, astype
 from ..._sklearn_compat.fitted import POLYNOMIAL_DEGREES
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
-from .._precision import Dtypes
+from .._precision import Dtypes, require_finite_model
 from .._promotion import any_float, as_given
 from .._table import prepares, register
 from .._upload import Split, positions
@@ -46,6 +46,9 @@ def _max_abs(model: Any, dtypes: Dtypes) -> _Scaler:
 @prepares("scale_ min_ data_min_", "clip feature_range")
 def _min_max(model: Any, dtypes: Dtypes) -> _Scaler:
     """Write ``X * scale_ + min_`` as ``(X - data_min_) * scale_ + start``."""
+    require_finite_model(
+        model.scale_[~np.isnan(model.scale_)]
+    )  # NaN: an empty column
     dtype = np.result_type(model.scale_, float if dtypes.narrowed else dtypes.compute)
     start = model.min_ + model.data_min_.astype(dtype) * model.scale_
     low, high = map(float, model.feature_range)

@@ -278,7 +278,7 @@ def _fit(
     stand_in = np.zeros((n_rows, 1), X.dtype)
     n_init, weights = start_kmeans(kmeans, stand_in, sample_weight)
     tolerance = kmeans.tol * X.spread / n_columns
-    set_tolerance(kmeans, tolerance)
+    set_tolerance(kmeans, stand_in.dtype.type(tolerance))
     random_state, stored = check_random_state(kmeans.random_state), None
     for start in range(n_init):
         centers = _first_centers(kmeans, X, weights, random_state)

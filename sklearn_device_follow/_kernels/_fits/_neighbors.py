@@ -12,7 +12,7 @@ from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
 from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.classes import is_sklearns
 from ..._sklearn_compat.fitting import validate_parameters
-from ..._sklearn_compat.neighbors import algorithm_for, keep_rows
+from ..._sklearn_compat.neighbors import ONLY_KEEP_X, algorithm_for, keep_rows
 from .._batches import Batches
 from .._families._neighbors import asked_metric, why_tree_is_faster
 from .._graphs import kneighbors, radius_graph, serve_searches
@@ -20,11 +20,7 @@ from .._precision import dtypes_on, require_precision
 from .._validation import validate_X, without_names
 from ._register import register_fit
 
-_MODELS = """
-    KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer LocalOutlierFactor
-    NearestNeighbors RadiusNeighborsClassifier RadiusNeighborsRegressor
-    RadiusNeighborsTransformer
-"""
+_MODELS = " ".join((*ONLY_KEEP_X, "LocalOutlierFactor"))
 _TREES = "ball_tree", "kd_tree"
 _ROWS_SAMPLED = 256
 
