@@ -10,11 +10,12 @@ from typing import Any
 
 from .. import _kernels
 from .._arrays._devices import has_float64, is_lazy
+from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement
 from .._sklearn_compat import limits
 from .._sklearn_compat.classes import PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.neighbors import ONLY_KEEP_X
-from ._arithmetic import with_dtypes, with_function_dtypes
+from ._arithmetic import weights_of, with_dtypes, with_function_dtypes
 from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of
 from ._kinds import Kind, tags_of, traits_of
@@ -63,6 +64,7 @@ def _is_direct(facts: Facts, decision: Decision) -> bool:
         and not (decision.batch_size or decision.precision_check)
         and not (decision.overflow_check or decision.dtypes.result)
         and decision.dtypes.compute == X.dtype
+        and dtype_of(weights_of(estimator)) in (None, X.dtype)
     )
 
 
