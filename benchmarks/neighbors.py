@@ -1,6 +1,7 @@
-"""Nearest neighbours of device queries, among points that were fitted on the host."""
+"""Searches for nearest neighbours, and k-means."""
 
 import torch
+from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from .timing import Version, Work
@@ -23,3 +24,28 @@ def neighbors(device, scale):
     versions = {"hand": by_hand, "ours": Version(lambda: model.kneighbors(X), switch)}
     name = f"neighbours of {len(X):.0e} among {len(Y):.0e} x 128"
     yield Work(name, 1.2, versions, waiter(device), max_rounds=5)
+    yield from _against_numpy(device, scale)
+
+
+def _against_numpy(device, scale):
+    """Yield the rows whose baseline is scikit-learn on NumPy."""
+
+    def work(name, goal, method, X):
+        there = torch.as_tensor(X, device=device)
+        versions = {
+            "hand": lambda: method()(X),
+            "ours": Version(lambda: method()(there), switch),
+        }
+        return Work(name, goal, versions, waiter(device), max_rounds=7)
+
+    X = RNG.standard_normal((max(100, int(5e4 * scale)), 100), dtype="float32")
+    kmeans = KMeans(50, max_iter=20, tol=0, random_state=0)
+    yield work(f"KMeans(50).fit, {len(X):.0e} x 100", 1.5, lambda: kmeans.fit, X)
+    kmeans.fit(X)
+    yield work(f"KMeans.predict, {len(X):.0e} x 100", 2, lambda: kmeans.predict, X)
+
+    points = RNG.standard_normal((max(K, int(1e5 * scale)), 2))
+    queries = RNG.standard_normal((max(1, int(5e3 * scale)), 2))
+    tree = NearestNeighbors().fit(points)
+    name = f"neighbours of {len(queries):.0e} among {len(points):.0e} x 2"
+    yield work(name, 2, lambda: tree.kneighbors, queries)

@@ -170,7 +170,7 @@ class Estimator:
 
 
 class AfterMove(Estimator):
-    """An estimator that is given float64 data on the host, after a step that moves X."""
+    """An estimator after a step that moves X, which is float64 on the host."""
 
     def __str__(self):
         return f"MoveTo-{super().__str__()}"

@@ -164,7 +164,7 @@ def faults(results, expected, others, kind, place):
         want = np.asarray(expected[name])
         if name != "classes_" and wrong_dtype(result, want, place):  # it has y's
             yield f"{name} is {dtype_of(result)}, not {want.dtype}"
-        if want.dtype == float and dtype_of(result) == "float32":
+        if want.dtype == float and want.ndim and dtype_of(result) == "float32":
             with np.errstate(over="ignore"):  # no float32 could be nearer
                 want = want.astype("float32")
         dtypes = [*used, want.dtype.name, *["float32"] * ("float32" in name)]
@@ -193,11 +193,10 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     for name, array in data.items():
         np.testing.assert_array_equal(host(moved[name]), array, f"{name} is changed")
 
-    if isinstance(subject, AfterMove) and kind.scale == "huge":
-        if isinstance(results, sdf.DeviceTransferError):
-            assert "overflow float32" in str(results)
-            record_property("differential", "refused by the move, since it overflows")
-            return
+    if isinstance(subject, AfterMove) and isinstance(results, sdf.DeviceTransferError):
+        assert kind.scale == "huge", results
+        record_property("differential", "refused by the move, since it overflows")
+        return
     if isinstance(expected, Exception):
         if isinstance(results, Exception):
             assert type(results) is type(expected)

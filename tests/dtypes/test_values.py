@@ -122,8 +122,10 @@ def test_timestamps_go_to_the_host_with_a_reason(narrow):
 
 def test_timestamps_as_targets_are_not_rounded_silently(narrow):
     X = sdf.move_to(narrow, classification()[0])
+    got, want = (Ridge().fit(rows, TIMES[:, 0]) for rows in (X, classification()[0]))
+    assert_close(got.coef_, want.coef_, tol=1e-3)
     with pytest.raises(sdf.DeviceTransferError, match="y is too far from zero"):
-        Ridge(solver="svd").fit(X, TIMES[:, 0])
+        PoissonRegressor().fit(X, TIMES[:, 0])
 
 
 def test_large_integers_that_spread_widely_stay_on_the_device(narrow):
