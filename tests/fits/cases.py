@@ -87,7 +87,7 @@ CASES = [
         lm.Ridge(),
         lm.Ridge(3, solver="svd", fit_intercept=False),
         lm.Ridge(solver="lsqr", tol=1e-12),
-        lm.Ridge(positive=True, tol=1e-12),
+        lm.Ridge(positive=True, tol=1e-7),
         lm.Lasso(0.05),
         lm.Lasso(0.05, positive=True, precompute=True),
         lm.ElasticNet(0.1, fit_intercept=False, selection="random", random_state=0),

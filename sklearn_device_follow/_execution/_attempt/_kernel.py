@@ -63,7 +63,9 @@ def run_kernel(call: Call, facts: Facts, decision: Decision) -> Any:
 
 def as_asked(call: Call, facts: Facts, decision: Decision, output: Any) -> Any:
     """Make a data frame of a transform's output, if ``set_output`` asks for one."""
-    if facts.method != "transform" or not outputs_frames(call.estimator):
+    if facts.method not in ("transform", "fit_transform") or not outputs_frames(
+        call.estimator
+    ):
         return output
     output = on_host(output, "X")
     if output_dtype(facts, decision) == "float64":

@@ -33,7 +33,7 @@ from ._fitted import (
     save_estimator,
     take_over,
 )
-from ._kernel import kernel_modes
+from ._kernel import as_asked, kernel_modes
 
 _MOST_ROWS_CHECKED = 1000
 
@@ -82,7 +82,9 @@ def fit_from_summary(
         state_of(worker)[CALLBACK_CONTEXT] = state_of(estimator)[CALLBACK_CONTEXT]
     _kernels.forget(estimator)
     take_over(estimator, worker)
-    return estimator if facts.method in ("fit", "partial_fit") else result
+    if facts.method in ("fit", "partial_fit"):
+        return estimator
+    return as_asked(call, facts, decision, result)
 
 
 def _is_accurate_there(

@@ -8,7 +8,16 @@ import numpy as np
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from .._batches import Batches
-from .._summaries import Accuracy, Block, Factor, factors, reduce_blocks
+from .._families._decomposition import is_exact
+from .._summaries import (
+    Accuracy,
+    Block,
+    Factor,
+    computes_in,
+    factors,
+    map_blocks,
+    reduce_blocks,
+)
 from ._linear import Problem
 from ._solving import fits, narrow, parameters, solve, too_wide
 
@@ -22,6 +31,26 @@ def _unbiased_rows(factor: Factor) -> Array:
 
 @fits("PCA", obstacle=too_wide)
 def _pca(pca: Any, X: Batches, y: Any) -> None:
+    _fit_pca(pca, X, "fit")
+
+
+def _projection_obstacle(pca: Any, shape: tuple[int, ...]) -> str | None:
+    if pca.copy and is_exact(pca, shape):
+        return "fit and transform do the same, and can pass batches on"
+    return too_wide(pca, shape)
+
+
+@fits("PCA", "fit_transform", obstacle=_projection_obstacle)
+def _pca_scores(pca: Any, X: Batches, y: Any) -> Array:
+    """Return the solver's own scores, which are a linear function of each row."""
+    mean, rows, scores = _fit_pca(pca, X, "fit_transform")
+    cutoff = 16 * np.finfo(computes_in(X)).eps
+    projection = np.linalg.lstsq(rows, np.asarray(scores), cutoff)[0]
+    return map_blocks(X, lambda block: block.minus(mean) @ block.upload(projection))
+
+
+def _fit_pca(pca: Any, X: Batches, method: str) -> tuple[Array, Array, Any]:
+    """Return the mean, the rows that were fitted on, and the method's result."""
     n_rows, n_components = X.shape[0], pca.n_components
     solver = fitting.pca_solver(pca.svd_solver, n_components, X.shape)
     accuracy = Accuracy.GRAM if solver == "covariance_eigh" else Accuracy.COLUMNS
@@ -31,13 +60,14 @@ def _pca(pca: Any, X: Batches, y: Any) -> None:
         with parameters(pca, svd_solver=solver, n_components=None, copy=True):
             solve(pca, rows)
         n_components = fitting.most_likely_dimension(pca.explained_variance_, n_rows)
-    with parameters(pca, svd_solver=solver, n_components=n_components):
-        solve(pca, rows)
+    with parameters(pca, svd_solver=solver, n_components=n_components, copy=True):
+        result = solve(pca, rows, method=method)
     pca.mean_, pca.n_samples_ = factor.mean.copy(), n_rows
     pca.singular_values_ *= math.sqrt((n_rows - 1) / (len(rows) - 1))
     if pca.whiten and pca.n_components_:  # divides by the least singular value kept
         factor.require_decided(X, pca.singular_values_[-1] ** 2)
     narrow(pca, X, f"{_SPECTRUM} mean_ noise_variance_")
+    return factor.mean, rows, result
 
 
 def _svd_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:

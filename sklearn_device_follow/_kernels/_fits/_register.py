@@ -20,7 +20,8 @@ class Fit(NamedTuple):
         ``run(estimator, X, **arguments)`` takes X as :class:`Batches`. The arguments
         are the method's others, by name and on the host, as the user gave them. It
         runs without dispatch, and leaves the attributes that scikit-learn leaves on
-        NumPy, except ``feature_names_in_``. If it raises, the estimator is restored.
+        NumPy, except ``feature_names_in_``. It returns the output of ``fit_transform``,
+        on the device. If it raises, the estimator is restored.
         An error of scikit-learn's validation reaches the user. After any other, such
         as a ``PrecisionError``, the fit takes the next route.
     accepts : frozenset of str
@@ -29,7 +30,7 @@ class Fit(NamedTuple):
         See ``Obstacle``.
     """
 
-    run: Callable[..., None]
+    run: Callable[..., Any]
     accepts: frozenset[str]
     obstacle: Obstacle | None
 
@@ -43,10 +44,10 @@ def register_fit(
     method: str = "fit",
     accepts: Iterable[str] = (),
     obstacle: Obstacle | None = None,
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Declare that a function fits some classes, whose names spaces separate."""
 
-    def decorate(run: Callable[..., None]) -> Callable[..., None]:
+    def decorate(run: Callable[..., Any]) -> Callable[..., Any]:
         for name in classes.split():
             FITS[name, method] = Fit(run, frozenset({"y", *accepts}), obstacle)
         return run

@@ -18,7 +18,7 @@ from .._summaries import NotFiniteError
 from .._validation import refuse_complex
 from ._register import Obstacle, register_fit
 
-Function = Callable[..., None]
+Function = Callable[..., Any]
 WEIGHTS = ("sample_weight",)
 
 
@@ -39,18 +39,16 @@ def fits(
         return obstacle(estimator, shape) if obstacle else None
 
     def decorate(function: Function) -> Function:
-        def run(estimator: Any, X: Batches, y: Any = None, **arguments: Any) -> None:
+        def run(estimator: Any, X: Batches, y: Any = None, **arguments: Any) -> Any:
             fitting.validate_parameters(estimator, method)
             refuse_complex(X.dtype)
             arguments = {name: arguments[name] for name in accepts if name in arguments}
             try:
                 with sklearn.config_context(skip_parameter_validation=True):
-                    function(estimator, X, y, **arguments)
+                    return function(estimator, X, y, **arguments)
             except NotFiniteError as error:
                 row = error.row[None].astype(in_numpy(X.dtype))
                 finite = "allow-nan" if error.allow_nan else True
-            else:
-                return
             validate_data(estimator, row, ensure_all_finite=finite)
             raise PrecisionError("X is not finite", "Turn assume_finite off.")
 
@@ -117,10 +115,10 @@ def parameters(estimator: Any, **values: Any) -> Iterator[None]:
         vars(estimator).update(before)
 
 
-def solve(estimator: Any, *args: Any, method: str = "fit", **kwargs: Any) -> None:
+def solve(estimator: Any, *args: Any, method: str = "fit", **kwargs: Any) -> Any:
     """Call scikit-learn's own method. A subclass's override has run already."""
     cls = next(base for base in type(estimator).__mro__ if is_sklearns(base))
-    getattr(cls, method)(estimator, *args, **kwargs)
+    return getattr(cls, method)(estimator, *args, **kwargs)
 
 
 def is_single(X: Batches) -> bool:

@@ -4,7 +4,15 @@ The device reduces each batch of rows. The host merges the results in float64, s
 device needs no float64. A summary is cached with X, and must not be written to.
 """
 
-from ._blocks import Block, NotFiniteError, Rows, computes_in, reduce_blocks, some_rows
+from ._blocks import (
+    Block,
+    NotFiniteError,
+    Rows,
+    computes_in,
+    map_blocks,
+    reduce_blocks,
+    some_rows,
+)
 from ._columns import Moments, column_extremes, column_moments, column_sums
 from ._factor import Accuracy, Factor, factors, square_root
 from ._order import column_modes, column_quantiles
@@ -23,6 +31,7 @@ __all__ = [
     "column_sums",
     "computes_in",
     "factors",
+    "map_blocks",
     "reduce_blocks",
     "some_rows",
     "square_root",

@@ -11,7 +11,14 @@ import numpy as np
 from ..._arrays._devices import compiles_shapes, has_float64
 from ..._arrays._dtypes import DTYPES, in_numpy
 from ..._arrays._move import move
-from ..._arrays._operations import Array, astype, detach, dtype_of, row_shards
+from ..._arrays._operations import (
+    Array,
+    astype,
+    detach,
+    dtype_of,
+    is_sharded,
+    row_shards,
+)
 from ..._arrays._placement import HOST, locate
 from .._batches import Batches
 from .._precision import CENTRE, PrecisionError
@@ -236,6 +243,20 @@ def reduce_blocks(
     return results
 
 
+def map_blocks(X: Batches, function: Callable[[Block], Array]) -> Array:
+    """Return the rows that a function makes of those of X, on the device."""
+    found = []
+    for rows, batch in X:
+        part = Part(rows.start, detach(batch), computes_in(X))
+        if is_sharded(batch):  # and so is the result
+            found.append(
+                function(Block(0, rows, astype(part.values, part.dtype), None))
+            )
+        else:
+            found += map(function, part.blocks())
+    return found[0] if len(found) == 1 else X.place.xp.concat(found)
+
+
 def cached(summarise: Callable[_P, _T]) -> Callable[_P, _T]:
     """Keep a summary in the cache of X, under a key that covers its arguments."""
 
@@ -267,4 +288,6 @@ def some_rows(X: Batches, positions: Array) -> Array:
         blocks = list(part.blocks(groups=[positions[order]]))
         arrays = download([block.values for block in blocks])
         found += [a[: int(b.weight)] for a, b in zip(arrays, blocks, strict=True)]
+        if sum(map(len, found)) == len(positions):
+            break
     return np.vstack(found)[np.argsort(order)]
