@@ -13,9 +13,8 @@ import sklearn
 
 from .limits import pca_uses_covariance
 
-# A covariance's score, and the shrinkage of OAS, are Python's floats from 1.10 on.
-COVARIANCES_GIVE_FLOATS = not sklearn.__version__.startswith("1.9.")
-COVARIANCE_SCORE = float if COVARIANCES_GIVE_FLOATS else np.float64
+# A covariance's score is Python's float from 1.10 on.
+COVARIANCE_SCORE = np.float64 if sklearn.__version__.startswith("1.9.") else float
 
 # Names of private attributes.
 FILL_DTYPE = "_fill_dtype"  # that SimpleImputer gives its statistics

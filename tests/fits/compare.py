@@ -43,7 +43,7 @@ def assert_fits_alike(estimator, X, y, arguments, place, batch_size=None, tol=1e
     got, warns = outcome(lambda: fit_beside(clone(estimator), rows, y, **arguments))
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert type(got) is type(want)
-        assert str(got).splitlines()[0] == str(want).splitlines()[0]
+        assert str(got).splitlines()[0] in str(want)  # which may be a search's report
     else:
         assert warns == warned
         assert_same_model(got, want, tol)
@@ -66,10 +66,14 @@ def _assert_same(got, want, name, tol, model):
     elif scipy.sparse.issparse(want):
         _assert_same(got.toarray(), want.toarray(), name, tol, model)
     elif np.asarray(want).dtype.kind == "f":
-        if isinstance(want, np.ndarray | np.generic) and name != "shrinkage_":
+        if isinstance(want, np.ndarray | np.generic):
             assert np.asarray(got).dtype == want.dtype, name
         assert np.shape(got) == np.shape(want), name
-        if name == "rotations_" and _rounding_gives_signs(model):
+        if (
+            name in ("rotations_", "scalings_")
+            and np.ndim(want) == 2
+            and _rounding_gives_signs(model)
+        ):
             got = got * np.sign(np.sum(got * want, axis=0))
         scale = np.max(np.abs(want), where=np.isfinite(want), initial=0)
         # These are small differences of large sums.
@@ -81,6 +85,7 @@ def _assert_same(got, want, name, tol, model):
         assert repr(np.asarray(got).tolist()) == repr(np.asarray(want).tolist()), name
 
 
-def _rounding_gives_signs(qda):
+def _rounding_gives_signs(model):
     """Tell whether even the order of the rows changes scikit-learn's signs."""
-    return qda.solver == "eigen" or np.isclose(np.min(qda.scalings_), qda.reg_param)
+    floor = getattr(model, "reg_param", np.nan)  # the variance in a null direction
+    return model.solver == "eigen" or np.isclose(np.min(model.scalings_), floor)

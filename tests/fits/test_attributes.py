@@ -36,10 +36,11 @@ KINDS = [
 ]
 # Where the result on NumPy is no standard, by class and kind of data.
 _BLAS = "the rounding of one BLAS call decides which of two equal columns is picked"
+_PATH = "rounding decides the whole path, so the host must fit"
 _OVERFLOW = "NumPy multiplies the small integers in their own dtype, which overflows"
 DIFFERENCES = {
-    ("Lars", "duplicate"): _BLAS,
-    ("LassoLars", "duplicate"): _BLAS,
+    ("Lars", "duplicate"): _PATH,
+    ("LassoLars", "duplicate"): _PATH,
     ("OrthogonalMatchingPursuit", "duplicate"): _BLAS,
     ("ShrunkCovariance", "uint8"): _OVERFLOW,
     ("ShrunkCovariance", "bool"): _OVERFLOW,
@@ -77,6 +78,10 @@ def test_where_numpy_is_no_standard_the_model_is_right(name, kind, device1):
         X, y, _ = data(case, kind)
         want, _ = outcome(lambda: clone(case.estimator).fit(X * 1.0, y))  # noqa: B023
         rows = batches(X, device1)
+        if DIFFERENCES[name, kind] is _PATH:
+            with pytest.raises(PrecisionError, match="collinear"):
+                fit_beside(clone(case.estimator), rows, y)
+            continue
         got, _ = outcome(lambda: fit_beside(clone(case.estimator), rows, y))  # noqa: B023
         if kind == "duplicate":
             np.testing.assert_allclose(got.predict(X), want.predict(X), atol=1e-8)

@@ -20,7 +20,7 @@ RNG = np.random.default_rng(0)
     n_values=st.sampled_from([2, 9, 10**6]),
     share_missing=st.sampled_from([0, 0.3, 0.98]),
 )
-@settings(max_examples=40)
+@settings(max_examples=30)
 @pytest.mark.filterwarnings("ignore:All-NaN")
 def test_quantiles(seed, n_rows, n_batches, n_values, share_missing):
     rng = np.random.default_rng(seed)

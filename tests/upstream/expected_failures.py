@@ -9,6 +9,12 @@ EXPECTED_FAILURES = {
         "test_data.py::test_power_transformer_copy_False",
         "test_data.py::test_scaler_2d_arrays",
     ],
+    "the test wants copy=False to overwrite X, which a fit from a summary only reads": [
+        "test_pls.py::test_copy[PLSRegression]",
+    ],
+    "the test wants the same bits from the device's sums as from the host's": [
+        "test_neighbors.py::test_KNeighborsClassifier_multioutput",
+    ],
     "the array API has no memory order, so a device's result is not in Fortran's": [
         "test_polynomial.py::test_polynomial_and_spline_array_order[Polynomial*]",
     ],

@@ -23,7 +23,8 @@ _NOT_FOR_THE_DEVICE = re.compile(
     r"|\[.*(coo|csc|csr|dok|lil)_(array|matrix)"
     # Cases for classes and solvers that have no device code only take time.
     r"|\[.*(Binomial|Gamma|Tweedie)Regressor"
-    r"|\[.*\b(liblinear|lsqr|newton-cg|newton-cholesky|saga?|sparse_cg)\b"
+    r"|\[.*\b(liblinear|newton-cg|newton-cholesky|saga?)\b"
+    r"|iterative_imputer|with_loky"
 )
 _intercept = _methods.intercept
 

@@ -8,12 +8,12 @@ from . import (  # noqa: F401 - importing a family registers it
     _covariance,
     _decomposition,
     _discriminant,
+    _feature_maps,
     _kmeans,
     _linear,
     _linear_cv,
     _neighbors,
     _preprocessing,
-    _random_features,
     _selection,
 )
 from ._register import Fit, find_fit

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
-from ..._sklearn_compat.fitted import COVARIANCES_GIVE_FLOATS
 from .._batches import Batches
 from .._summaries import Block, Factor, Rows, factors, reduce_blocks
-from ._solving import blank, fits, parameters, solve, too_wide
+from ._solving import fits, parameters, solve, too_wide
 
 
 def ledoit_wolf_shrinkages(
@@ -92,11 +92,11 @@ def _fit(estimator: Any, X: Batches, factor: Factor, shrinkage: float) -> None:
     if estimator.store_precision:
         ridge = shrinkage * factor.weight * np.trace(covariance) / len(covariance)
         factor.require_decided(X, ridge)
-    with parameters(estimator, store_precision=False):  # for the dtypes
-        solve(estimator, blank(X, 2))
+    # Any rows show the attributes' types, if their shrinkage is not clipped at 0 or 1.
+    rows = np.outer(np.arange(9), np.eye(1, X.shape[1])).astype(in_numpy(X.dtype))
+    with parameters(estimator, store_precision=False):
+        solve(estimator, rows)
     estimator.location_ = factor.mean.astype(estimator.location_.dtype)
     fitting.set_covariance(estimator, covariance.astype(estimator.covariance_.dtype))
     if hasattr(estimator, "shrinkage_"):
-        is_float = COVARIANCES_GIVE_FLOATS and not hasattr(estimator, "block_size")
-        scalar = float if is_float else estimator.covariance_.dtype.type
-        estimator.shrinkage_ = scalar(shrinkage)
+        estimator.shrinkage_ = type(estimator.shrinkage_)(shrinkage)

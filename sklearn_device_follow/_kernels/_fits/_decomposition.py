@@ -19,7 +19,7 @@ from .._summaries import (
     reduce_blocks,
 )
 from ._linear import Problem
-from ._solving import fits, narrow, parameters, solve, too_wide
+from ._solving import fits, in_float64, narrow, parameters, solve, too_wide
 
 _SPECTRUM = "components_ explained_variance_ explained_variance_ratio_ singular_values_"
 
@@ -84,6 +84,7 @@ def _truncated_svd(svd: Any, X: Batches, y: Any) -> None:
 
 @fits("PLSRegression", obstacle=too_wide)
 def _partial_least_squares(pls: Any, X: Batches, y: Any) -> None:
+    X = in_float64(X)
     problem = Problem.checked(pls, X, y, None)
     factor = problem.factor(Accuracy.RESIDUALS)
     solve(pls, *problem.split(_unbiased_rows(factor)))

@@ -197,8 +197,13 @@ def _solve_greedily(
 def _least_angle(estimator: Any, X: Batches, y: Any) -> None:
     problem = Problem.checked(estimator, X, y, None)
     factor = problem.factor(Accuracy.COLUMNS)
-    rows = problem.rows(estimator, factor, factor.n_rows)
-    _solve_greedily(estimator, X, factor, *rows)
+    rows, targets = problem.rows(estimator, factor, factor.n_rows)
+    norms = np.linalg.norm(rows, axis=0)
+    values = np.linalg.svdvals(rows[:, norms > 0] / norms[norms > 0])
+    if values.min(initial=1) < np.finfo(computes_in(X)).eps ** 0.5:
+        reason = "X's columns are collinear, and rounding then decides the path"
+        raise PrecisionError(reason, "Drop the redundant columns, or use Lasso.")
+    solve(estimator, rows, targets)
     problem.finish(estimator, factor, "alphas_ coef_path_", half=True)
 
 

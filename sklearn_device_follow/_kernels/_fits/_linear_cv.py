@@ -19,7 +19,7 @@ from ._linear import (
     relative_weights,
     ridge_factor,
 )
-from ._solving import WEIGHTS, blank, fits, parameters, solve, too_wide
+from ._solving import WEIGHTS, blank, fits, in_float64, parameters, solve, too_wide
 
 # The weight of rows that a fold is fitted on, and that must not count in the last fit.
 _NEGLIGIBLE = 1e-60
@@ -157,8 +157,9 @@ def _leave_one_out(estimator: Any, problem: Problem) -> None:
     checker = RidgeCV(estimator.alphas)
     solve(checker, np.eye(3, 1), np.arange(3.0))  # for its errors about the alphas
     alphas = np.asarray(estimator.alphas, float).ravel()
-    factor = ridge_factor(estimator, problem, alphas, "svd")
-    scores = -_squared_errors_left_out(problem, factor, alphas, estimator.fit_intercept)
+    precise = problem._replace(X=in_float64(problem.X))
+    factor = ridge_factor(estimator, precise, alphas, "svd")
+    scores = -_squared_errors_left_out(precise, factor, alphas, estimator.fit_intercept)
     if by_target and scores.shape[1] > 1:
         estimator.alpha_ = alphas[scores.argmax(axis=0)]
         estimator.best_score_ = scores.max(axis=0)

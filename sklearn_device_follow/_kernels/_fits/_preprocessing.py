@@ -1,5 +1,6 @@
 """Scalers and the simple imputer."""
 
+import copy
 import functools
 import math
 import numbers
@@ -17,7 +18,7 @@ from .._summaries import (
     column_moments,
     column_quantiles,
 )
-from ._solving import WEIGHTS, blank, check_weights, fits, solve
+from ._solving import WEIGHTS, blank, check_weights, fits, in_float64, solve
 
 
 def _float_dtype(X: Batches) -> Any:
@@ -30,11 +31,11 @@ def _standard_scaler(
     method: str, scaler: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     weights = check_weights(X, sample_weight)
-    (moments,) = column_moments(X, weights, missing=math.nan)
+    (moments,) = column_moments(in_float64(X), weights, missing=math.nan)
     zeros = np.zeros(X.shape[1])
-    before = dict(vars(scaler)) if method == "partial_fit" else {}
-    seen = zeros + before.get("n_samples_seen_", 0)
+    before = copy.deepcopy(vars(scaler)) if method == "partial_fit" else {}
     solve(scaler, blank(X, 1), method=method)  # checks the columns, and sets the rest
+    seen = zeros + before.get("n_samples_seen_", 0)
     if scaler.with_mean or scaler.with_std:
         mean, variance = (before.get(name) for name in ("mean_", "var_"))
         known = (zeros if value is None else value for value in (mean, variance))

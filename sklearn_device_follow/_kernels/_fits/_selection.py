@@ -17,11 +17,12 @@ from .._summaries import (
     column_sums,
     computes_in,
 )
-from ._solving import blank, check_y, fits, parameters, rows_by_class, solve
+from ._solving import blank, check_y, fits, in_float64, parameters, rows_by_class, solve
 
 
 @fits("VarianceThreshold")
 def _variance_threshold(selector: Any, X: Batches, y: Any) -> None:
+    X = in_float64(X)
     (moments,) = column_moments(X, missing=math.nan)
     variances = np.where(moments.weight > 0, moments.variance, np.nan)
     if selector.threshold == 0 and np.nanmax(variances, initial=0) > 4:
@@ -40,7 +41,8 @@ def _with_exact_ties(X: Batches, scores: Array) -> Array:
     order = np.argsort(scores)
     ordered = scores[order]
     tolerance = 1e-12 if computes_in(X) == "float64" else 1e-6
-    is_new = ~np.isclose(ordered[1:], ordered[:-1], rtol=tolerance, atol=0)
+    roots = np.sqrt(ordered)  # a score is the square of a difference that is rounded
+    is_new = ~np.isclose(roots[1:], roots[:-1], tolerance, tolerance)
     firsts = np.maximum.accumulate(np.arange(len(scores)) * np.append(True, is_new))
     return ordered[firsts][np.argsort(order)]
 
@@ -60,7 +62,7 @@ def _f_classif(X: Batches, y: Array) -> tuple[Array, Array]:
 
 
 def _f_regression(X: Batches, y: Array) -> tuple[Array, Array]:
-    y = y.astype(np.float64) - y[0]
+    X, y = in_float64(X), y.astype(np.float64) - y[0]
     y -= y.mean()
     (moments,) = column_moments(X, y=y / (np.linalg.norm(y) or 1))
     squares = moments.weight * moments.variance

@@ -1,5 +1,6 @@
 """What the fits from a summary share: checking input, and calling scikit-learn."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import sklearn
 from sklearn.utils.validation import check_X_y, validate_data
 
+from ..._arrays._devices import has_float64
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
@@ -119,6 +121,11 @@ def solve(estimator: Any, *args: Any, method: str = "fit", **kwargs: Any) -> Any
     """Call scikit-learn's own method. A subclass's override has run already."""
     cls = next(base for base in type(estimator).__mro__ if is_sklearns(base))
     return getattr(cls, method)(estimator, *args, **kwargs)
+
+
+def in_float64(X: Batches) -> Batches:
+    """Have X summarised in float64 if possible, as some fits cast any X to that."""
+    return dataclasses.replace(X, dtype="float64") if has_float64(X.place) else X
 
 
 def is_single(X: Batches) -> bool:

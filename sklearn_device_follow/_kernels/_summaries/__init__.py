@@ -9,8 +9,10 @@ from ._blocks import (
     NotFiniteError,
     Rows,
     computes_in,
+    is_narrowed,
     map_blocks,
     reduce_blocks,
+    require_finite,
     some_rows,
 )
 from ._columns import Moments, column_extremes, column_moments, column_sums
@@ -31,8 +33,10 @@ __all__ = [
     "column_sums",
     "computes_in",
     "factors",
+    "is_narrowed",
     "map_blocks",
     "reduce_blocks",
+    "require_finite",
     "some_rows",
     "square_root",
 ]

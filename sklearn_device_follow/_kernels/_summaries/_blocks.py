@@ -262,7 +262,7 @@ def cached(summarise: Callable[_P, _T]) -> Callable[_P, _T]:
 
     @functools.wraps(summarise)
     def find(X: Batches, *args: Any, **kwargs: Any) -> Any:
-        key = summarise.__name__, _key_of([args, *kwargs.items()])
+        key = summarise.__name__, X.dtype, _key_of([args, *kwargs.items()])
         if key not in X.cache:
             with np.errstate(all="ignore"):  # some libraries compute with NumPy
                 X.cache[key] = summarise(X, *args, **kwargs)  # type: ignore[arg-type]
@@ -281,6 +281,12 @@ def _key_of(value: Any) -> Hashable:
 
 
 @cached
+def require_finite(X: Batches) -> None:
+    """Raise ``NotFiniteError`` if X has NaN or infinity."""
+    if DTYPES[X.dtype].kind == "f":
+        reduce_blocks(X, lambda block: block.xp.sum(block.values))
+
+
 def some_rows(X: Batches, positions: Array) -> Array:
     """Return a few rows of X on the host."""
     order, found = np.argsort(positions), []

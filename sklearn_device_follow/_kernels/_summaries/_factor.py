@@ -146,6 +146,8 @@ def factors(
     weight = sum(factor.weight for factor in merged)
     centres = np.array([factor.mean[:k] for factor in merged if factor.weight])
     squares = sum(np.sum(factor.root[:, :k] ** 2, axis=0) for factor in merged)
+    if not all_finite([squares]):
+        raise overflow()
     spread = np.sqrt(squares / weight + np.ptp(centres, axis=0) ** 2 / 4)
     require_resolution(X, centres.mean(axis=0), spread)
     return merged
