@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
 from .._execution._call import Call
-from .._execution._executor import move_if_room, run_on_host
+from .._execution._executor import run_if_room, run_on_host
 from .._execution._fallback import refusals_raised
 from .._execution._handoffs import Handoff
 from .._execution._nested import all_on_host, hosted, on_host
@@ -182,7 +182,7 @@ def hand_on_rows(
     if call.is_too_large and foresee and streams_throughout(foresee((data,))):
         with offloading_to(place):  # so each fit is sent its own fold, in batches
             return run(call.X)
-    return run(move_if_room(user, place, data.nbytes, call.X_at))
+    return run(run_if_room(user, place, data.nbytes, call.X_at))
 
 
 @planner(Kind.META)

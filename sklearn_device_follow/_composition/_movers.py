@@ -11,7 +11,7 @@ from .._arrays._placement import HOST, Placement, locate
 from .._execution._attempt._batching import next_step_reads_batches
 from .._execution._call import Call
 from .._execution._context import CONTEXT
-from .._execution._executor import move_if_room, run_on_host
+from .._execution._executor import run_if_room, run_on_host
 from .._execution._handoffs import Handoff
 from .._execution._lazy import lazy_copy
 from .._execution._shared import fetch
@@ -91,7 +91,7 @@ def send(step: Any, X: Any) -> Any:
         return move(call.X_at(place, dtype), place, "X")
 
     if handoff is None:
-        result = move_if_room(type(step), place, data.nbytes, move_to)
+        result = run_if_room(type(step), place, data.nbytes, move_to)
         if is_narrowed and is_array_like and locate(result) is place:
             handoff = Handoff(place, original=X if locate(X) is HOST else None)
     if state is not None:

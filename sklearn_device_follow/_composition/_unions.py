@@ -1,6 +1,7 @@
 """Run and plan a FeatureUnion or a ColumnTransformer, and join its branches."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,20 @@ from .._arrays._devices import dtypes_at, exact_arithmetic, has_float64, made_cu
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import move
-from .._arrays._operations import Array, astype, is_array
+from .._arrays._operations import Array, astype, is_array, save_randomness
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from .._execution._attempt._batching import next_decision
 from .._execution._call import Call
 from .._execution._context import CONTEXT, CallContext
-from .._execution._executor import move_if_room, run_on_host
+from .._execution._executor import run_if_room, run_on_host
 from .._execution._handoffs import Handoff, PipelineState
 from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import move_output, move_transformed, widened
+from .._policy._codes import is_dense_numeric
 from .._policy._facts import Data
-from .._policy._gathering import describe
-from .._policy._kinds import Kind, is_estimator, state_of
+from .._policy._gathering import describe, overwrites
+from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators
 from .._policy._offload import as_offloaded, offloading_to
 from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat.classes import FITS
@@ -46,18 +48,38 @@ def run_union(call: Call) -> Any:
     """Run a union. Each branch takes X from where it is. See also ``join_blocks``."""
     call.stack_lists()
     union, place, data = call.estimator, call.origin or HOST, call.data()
-    if data is None or locate(call.X) is place:
+    if data is None or place is HOST:
         return _run_branches(call, call.X)
-    if data.frame and outputs_frames(union):
+    if call.is_waiting and data.frame and outputs_frames(union):
         call.decision = WANTS_FRAME
-        run = lambda: _run_branches(call, call.X)  # noqa: E731
+        run = partial(_run_branches, call, call.X)
         return run_on_host(type(union), place, WANTS_FRAME, run)
     steps = plan(union, call.method.name, (data,), Surroundings())
-    if call.is_too_large and call.transforms and streams_throughout(steps):
+    if call.is_too_large and streams_throughout(steps):
         with offloading_to(place):  # so each branch is sent its columns, in batches
             result = _run_branches(call, call.X)
-        return move_transformed(call, result, Handoff(place, too_large=True))
-    return _run_branches(call, move_if_room(type(union), place, data.nbytes, call.X_at))
+    elif _may_overwrite(union):  # and so cannot be run again
+        return _run_branches(call, _X_at(call, place))
+    else:
+        reset = save_randomness(every_library=False)
+
+        def run_at(where: Placement) -> Any:
+            reset()
+            return _run_branches(call, _X_at(call, where))
+
+        result = run_if_room(type(union), place, 2 * data.nbytes, run_at)
+    if not (call.transforms and is_dense_numeric(result)):
+        return result
+    return move_transformed(call, result, Handoff(place, too_large=call.is_too_large))
+
+
+def _X_at(call: Call, place: Placement) -> Any:
+    return call.X if locate(call.X) is place else call.X_at(place)
+
+
+def _may_overwrite(estimator: Any) -> bool:
+    parts = sub_estimators(estimator, ensembles=False)
+    return overwrites(estimator, {}) or any(map(_may_overwrite, parts))
 
 
 def _run_branches(call: Call, X: Any) -> Any:

@@ -75,7 +75,7 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         return result
     if call.origin is HOST and not offloaded and is_dense_numeric(result):
         return result  # X did not fit on the device, and nor need this
-    too_large = decision.streams and not offloaded and is_dense_numeric(result)
+    too_large = decision.spills and not offloaded and is_dense_numeric(result)
     handoff = Handoff(HOST if offloaded else place, too_large=too_large)
     result = move_transformed(call, result, handoff)
     return widened(result) if narrowed and offloaded else result

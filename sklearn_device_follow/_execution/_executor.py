@@ -156,6 +156,8 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
         exact = snapshot.restore(task.afterwards)
         if not isinstance(error, Exception) or _is_settled(error):
             raise
+        if is_out_of_memory(error) and (on_host or (more and not exact)):
+            _fallback.keep_from_scores(task.subject, error)
         if on_host and (is_out_of_memory(error) or not (more and exact)):
             _raise_from_host(error)
         if more and not exact:
@@ -230,14 +232,14 @@ def run_on_host(
     return execute(task)[0]
 
 
-def move_if_room(
-    subject: Any, place: Placement, nbytes: int, move: Callable[[Placement], Any]
+def run_if_room(
+    subject: Any, place: Placement, nbytes: int, run: Callable[[Placement], Any]
 ) -> Any:
-    """Move something to a device, or as a fallback to the host if it does not fit."""
+    """Call a function of a place, such as a move. Fall back if memory runs out."""
     try:
-        return move(place)
+        return run(place)
     except Exception as error:
         if place is HOST or _is_settled(error) or not is_out_of_memory(error):
             raise
     decision = fallback(*lack_of_memory(nbytes, free_memory(place)))
-    return run_on_host(subject, place, decision, lambda: move(HOST))
+    return run_on_host(subject, place, decision, lambda: run(HOST))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from .._arrays._errors import summary
 from .._arrays._placement import Placement
 from .._policy._facts import Decision
 from .._sklearn_compat.runtime import is_from_validation
@@ -97,6 +98,15 @@ def refuse_tracing(
         f"{decision.reason}. Call it outside jit, vmap or export, and pass its result "
         f"in. {decision.remedy}".strip()
     ) from cause
+
+
+def keep_from_scores(subject: Any, error: Exception) -> None:
+    """Make a search raise a device's lack of memory, and not score it as NaN."""
+    if not type(error).__module__.startswith(("builtins", "numpy")):  # the host's
+        _note_refusal(
+            f"{subject.__name__} ran out of memory on a device, and could not be run "
+            f"again on the host ({summary(error)}). Move X with MoveTo, or free memory."
+        )
 
 
 def _note_refusal(message: str) -> None:

@@ -15,7 +15,7 @@ from .._policy._kinds import is_sklearns_own, tags_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
 from ._context import OutputDevice
-from ._executor import move_if_room
+from ._executor import run_if_room
 from ._handoffs import Handoff
 from ._lazy import LazyX
 
@@ -43,7 +43,7 @@ def move_output(
         if subject is None or place is HOST:
             return bring(result, place, name, layout)
         nbytes = describe(result, place).nbytes
-        return move_if_room(
+        return run_if_room(
             subject, place, nbytes, lambda to: bring(result, to, name, layout)
         )
     except DeviceTransferError as error:
@@ -90,6 +90,8 @@ def move_transformed(call: Call, output: Any, handoff: Handoff) -> Any:
         return output
     if pipeline is not None and _may_wait(call, output, place):
         pipeline.hand_off(output, handoff)
+        return output
+    if handoff.too_large:
         return output
     recompute = handoff.recompute if is_dense_numeric(output) else None
     if recompute and (result := recompute()) is not None:

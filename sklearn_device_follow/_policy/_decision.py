@@ -127,6 +127,8 @@ def after_failure(facts: Facts, reason: str, remedy: str = "") -> Decision:
 
 def after_lack_of_memory(facts: Facts, decision: Decision) -> Decision:
     """Decide how a call goes on once the device has run out of memory."""
+    if decision.route is Route.DIRECT and (fresh := decide(facts)).batch_size:
+        return fresh  # the first was cached, when there was more memory
     if smaller := with_smaller_batches(facts, decision):
         return smaller
     reason = lack_of_memory(decision.peak_memory, facts.free_memory)

@@ -101,6 +101,7 @@ class Decision(NamedTuple):
     leaves_arrays: bool = False  # a summary's fit moves its arrays to the device
     batch_size: int | None = None  # None for all the rows at once
     streams: bool = False  # X is uploaded a batch at a time, and never whole
+    spills: bool = False  # each batch's output goes to the host, for want of room
     peak_memory: int | None = None  # the bytes expected on the device, beyond X
 
     def batches(self, n_rows: int) -> int | None:

@@ -63,7 +63,11 @@ def with_batches(facts: Facts, decision: Decision) -> Decision:
     # A batch of a sharded X would be gathered from the devices.
     if is_split and not X.sharded and _can_batch(facts, decision):
         peak = int(uploaded + rows * row_bytes)
-        return decision._replace(batch_size=rows, streams=streams, peak_memory=peak)
+        output = 2 * n_rows * _output_bytes(facts, decision)  # in parts, and joined
+        spills = free is not None and peak + output > free
+        return decision._replace(
+            batch_size=rows, streams=streams, spills=spills, peak_memory=peak
+        )
     peak = int(n_rows * _row_bytes(facts, decision)) + (0 if X.arrived else X.nbytes)
     return decision._replace(peak_memory=peak)
 
@@ -71,12 +75,22 @@ def with_batches(facts: Facts, decision: Decision) -> Decision:
 def _row_bytes(facts: Facts, decision: Decision) -> float:
     """Estimate the memory that a call needs for each row, beyond the row itself."""
     assert facts.X is not None
-    n_columns = facts.X.shape[1]
-    size = DTYPES[decision.dtypes.compute or facts.X.dtype or "float64"].size
+    row = _item_size(facts.X, decision) * facts.X.shape[1]
     if decision.route is Route.SUMMARY:
-        return _SUMMARY_TEMPORARIES * size * n_columns
+        return _SUMMARY_TEMPORARIES * row
+    return _TEMPORARIES * (row + _output_bytes(facts, decision))
+
+
+def _output_bytes(facts: Facts, decision: Decision) -> int:
+    """Estimate the size of one row of a call's output."""
+    assert facts.X is not None
+    n_columns = facts.X.shape[1]
     width = output_widths(facts.estimator, facts.method, n_columns)[1] or n_columns
-    return _TEMPORARIES * size * (n_columns + width)
+    return _item_size(facts.X, decision) * width
+
+
+def _item_size(X: Data, decision: Decision) -> int:
+    return DTYPES[decision.dtypes.compute or X.dtype or "float64"].size
 
 
 def _can_batch(facts: Facts, decision: Decision) -> bool:
@@ -106,7 +120,9 @@ def with_smaller_batches(facts: Facts, decision: Decision) -> Decision | None:
     rows = decision.batch_size or facts.X.shape[0]
     if rows == 1:
         return None
-    return decision._replace(batch_size=(rows + 1) // 2, streams=True)
+    route = Route.METHOD if decision.route is Route.DIRECT else decision.route
+    size = (rows + 1) // 2
+    return decision._replace(route=route, batch_size=size, streams=True, spills=True)
 
 
 def lack_of_memory(needed: int | None, free: int | None) -> tuple[str, str]:

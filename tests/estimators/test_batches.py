@@ -6,6 +6,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -69,6 +70,15 @@ WORKFLOWS = {
     "labels": predictions(StandardScaler(), LogisticRegression(), target=names),
     "host step": predictions(PowerTransformer(), Ridge()),
     "union": predictions(make_union(StandardScaler(), PCA(2)), Ridge()),
+    "columns": predictions(
+        make_column_transformer((PCA(2), [0, 1, 2, 3]), remainder="passthrough"),
+        Ridge(),
+    ),
+    "in place": lambda place: (
+        on(place, StandardScaler(copy=False), PowerTransformer(copy=False), Ridge())
+        .fit(X.copy(), y)
+        .predict(X.copy())
+    ),
     "k-means": predictions(KMeans(3, max_iter=2, random_state=0)),
     "neighbours": predictions(KNeighborsRegressor(algorithm="brute")),
     "transform": lambda place: on(place, StandardScaler(), PCA(3)).fit_transform(X),
@@ -131,6 +141,23 @@ def test_the_parts_of_a_step_stream_too(name, sim, switch):
     with SimulatedAccelerator(memory_limit=X.nbytes / 2), sdf.profile() as report:
         WORKFLOWS[name](sim)
     assert {r.placement for r in report if r.step != "gridsearchcv"} == {sim}
+
+
+@pytest.mark.parametrize("share", [0.25, 1.3])
+def test_an_output_that_does_not_fit_is_no_fallback(share, sim, switch):
+    model = on(sim, StandardScaler(), PCA()).fit(X)
+    expected = host(model.transform(X))  # whose decision is cached
+    with SimulatedAccelerator(memory_limit=share * X.nbytes):
+        assert_same(model.transform(X), expected, HOST)
+
+
+def test_a_users_own_move_never_scores_nan(sim, following):
+    model = make_pipeline(FunctionTransformer(lambda X: sdf.move_to(sim, X)), Ridge())
+    with (
+        SimulatedAccelerator(memory_limit=X.nbytes / 4),
+        pytest.raises(sdf.DeviceTransferError, match="FunctionTransformer ran out"),
+    ):
+        cross_val_score(model, X, y)
 
 
 def test_a_wide_middle_never_exists_whole(sim, switch):

@@ -19,7 +19,10 @@ def attempt(call: Call, facts: Facts, decision: Decision, snapshot: Snapshot) ->
     def run_whole(call: Call, decision: Decision) -> Any:
         if decision.route is Route.KERNEL:
             return run_kernel(call, facts, decision)
-        return run_method(call, facts, decision, snapshot)
+        # A batch is ours, so nothing about it need be saved.
+        return run_method(
+            call, facts, decision, Snapshot(False) if call.is_batch else snapshot
+        )
 
     if facts.X and not facts.third_party:
         require_harmless_rounding(call, facts.X, decision.place)

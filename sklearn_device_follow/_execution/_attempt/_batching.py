@@ -79,11 +79,10 @@ def run_in_batches(
         return move(output, HOST, "X") if is_table else output  # from set_output
 
     if facts.method == "transform" and not outputs_frames(call.estimator):
-        on_host = functools.partial(_on_host, call, X, run_whole)
+        on_host = functools.partial(_on_host, call, facts, X, run_whole)
         if (lazy := _lazy_output(call, facts, decision, X, run, on_host)) is not None:
             return lazy
-    # If memory is short, the output may not fit beside the batches.
-    to_host = decision.streams or (call.output is HOST and not call.transforms)
+    to_host = decision.spills or (call.output is HOST and not call.transforms)
     batches: Iterable[tuple[slice, Array]] = X
     if compiles_shapes(X.place):
         padded = (slice(r.start, r.start + padded_rows(_count(r))) for r in X.slices())
@@ -158,6 +157,8 @@ def _summaries_after(
     return found
 
 
-def _on_host(call: Call, X: LazyX, run_whole: RunWhole) -> Any:
-    decision = Decision(HOST, "the next step needs the host")
-    return run_whole(call.with_batch(X.on_host()), decision)
+def _on_host(call: Call, facts: Facts, X: LazyX, run_whole: RunWhole) -> Any:
+    whole = X.on_host()
+    if facts.overwrites:  # the batches may yet be read again
+        whole = np.array(move(whole, HOST, "X"))
+    return run_whole(call.with_batch(whole), Decision(HOST, "a later step is there"))
