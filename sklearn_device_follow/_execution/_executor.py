@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, NoReturn
 from sklearn.exceptions import NotFittedError
 
 from .. import _kernels
-from .._arrays._devices import free_memory
+from .._arrays._devices import free_memory, has_float64
 from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
 from .._arrays._placement import HOST, Placement
 from .._config import setting
 from .._kernels._precision import PrecisionError
-from .._policy._facts import Decision, fallback
+from .._policy._facts import Decision, Route, fallback
 from .._policy._memory import lack_of_memory
 from .._sklearn_compat.runtime import is_bad_input
+from .._transfers._observers import is_violation, withdraw
 from ..exceptions import DeviceTransferError, ForbiddenTransferError
 from . import _fallback
 from ._shared import SharedX, release
@@ -87,11 +88,32 @@ def execute(task: Task) -> tuple[Any, Decision]:
 
 
 def _after_failure(task: Task, decision: Decision, error: Exception) -> Decision:
-    if isinstance(error, PrecisionError):
-        return task.after_failure(str(error), error.remedy)
     if is_out_of_memory(error):
         return task.after_lack_of_memory(decision)
+    if (other := _instead_of_summary(task, decision, error)) is not None:
+        withdraw(error)
+        return other
+    if isinstance(error, PrecisionError):
+        return task.after_failure(str(error), error.remedy)
     return task.after_failure(summary(error), "")
+
+
+def _instead_of_summary(
+    task: Task, decision: Decision, error: BaseException
+) -> Decision | None:
+    """Return scikit-learn's own fit on the device, if that may work where ours has not.
+
+    It sends no summary for ``forbid_transfers`` to stop. But without float64, it would
+    lose the digits that the summary has found too few.
+    """
+    if decision.route is not Route.SUMMARY:
+        return None
+    is_stopped = is_violation(error)
+    if is_stopped or (
+        isinstance(error, PrecisionError) and has_float64(decision.place)
+    ):
+        return next(iter(task.last_resorts()), None)
+    return None
 
 
 def _on_host(
@@ -154,7 +176,11 @@ def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
         note_device_loss(error)
         held = snapshot.nbytes
         exact = snapshot.restore(task.afterwards)
-        if not isinstance(error, Exception) or _is_settled(error):
+        if not isinstance(error, Exception):
+            raise
+        if exact and is_violation(error) and _instead_of_summary(task, decision, error):
+            return _Failure(error)
+        if _is_settled(error):
             raise
         if is_out_of_memory(error) and (on_host or (more and not exact)):
             _fallback.keep_from_scores(task.subject, error)

@@ -12,7 +12,7 @@ from .._arrays._nesting import first_leaf
 from .._arrays._operations import dtype_of, example_shape, is_traced, layout_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
-from .._sklearn_compat.classes import COPY_FLAGS, FITS
+from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
 from ..exceptions import DeviceTransferError
 from ._codes import needs_codes
 from ._facts import Data, Facts
@@ -104,7 +104,8 @@ def facts_of(
         fitted,
         former,
         codes,
-        overwrites(estimator, arguments),
+        overwrites(estimator, arguments)
+        and (third_party or method not in PREDICTIONS - FITS),
         free_memory=None if device is HOST else free_memory(device),
         later_steps=later_steps,
     )

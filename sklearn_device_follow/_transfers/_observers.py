@@ -61,6 +61,17 @@ def open_observers() -> list[Observer]:
     return [observer for observer in observers if observer.is_open]
 
 
+def is_violation(error: BaseException) -> bool:
+    """Tell whether an open guard has raised an error."""
+    return any(error in observer.violations for observer in open_observers())
+
+
+def withdraw(error: BaseException) -> None:
+    """Let the guards forget a refusal, once the work is done without the transfer."""
+    for observer in open_observers():
+        observer.violations[:] = [e for e in observer.violations if e is not error]
+
+
 @contextmanager
 def everywhere(observer: Observer) -> Iterator[None]:
     """Let an observer cover every thread for the length of a block."""

@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import HuberRegressor, LogisticRegression, Ridge, RidgeCV
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -116,7 +116,7 @@ def test_the_width_of_a_steps_output_is_foretold(following):
         with sdf.profile() as report:
             model.fit(wide, wide[:, 0] + wide[:, 1])
         assert places(sdf.explain(model, wide, wide[:, 0])) == places(report)
-    model = make_pipeline(OneHotEncoder(sparse_output=False), *steps[1:])
+    model = make_pipeline(OneHotEncoder(sparse_output=False), steps[1], Ridge())
     assert "depends on the data" in sdf.explain(model, wide)[-1].reason
 
 
@@ -137,13 +137,12 @@ def test_a_sparse_output_of_a_column_transformer_is_foretold(n_categories, follo
 
 
 def test_a_missing_operator_is_foreseen(switch):
-    X_device = sdf.move_to(need("sim-no_float64"), X)
+    X_device = sdf.move_to(need("sim-no_float64"), X[:5])  # too few rows to summarise
     with SimulatedAccelerator(missing_operators=["eigh"]):
-        for estimator, remedy in (PCA(), 'svd_solver="full"'), (RidgeCV(), '"svd"'):
-            (row,) = sdf.explain(estimator, X_device, y)
-            assert (row.placement, "eigh" in row.reason) == (HOST, True)
-            assert remedy in row.remedy
-        RidgeCV(gcv_mode="svd").fit(X_device, y)
+        (row,) = sdf.explain(RidgeCV(), X_device, y[:5])
+        assert (row.placement, "eigh" in row.reason) == (HOST, True)
+        assert 'gcv_mode="svd"' in row.remedy
+        RidgeCV(gcv_mode="svd").fit(X_device, y[:5])
 
 
 def test_steps_are_named_and_nothing_is_touched(device1, following):
@@ -183,7 +182,7 @@ def test_no_row_is_read():
 
 
 def test_a_search_has_a_row_for_each_outcome(device1):
-    grid = {"ridge__solver": ["svd", "lsqr"], "ridge__alpha": [1, 2, 3]}
+    grid = {"ridge__solver": ["svd", "sag"], "ridge__alpha": [1, 2, 3]}
     search = GridSearchCV(make_pipeline(TO_DEVICE, Ridge()), grid)
     report = sdf.explain(search, X, y)
     assert places(report) == [("moveto", device1), ("ridge", device1), ("ridge", HOST)]
@@ -202,7 +201,7 @@ def test_sparse_output_is_foreseen(device1):
 
 
 def test_a_subclass_is_judged_by_what_it_calls(device1, following):
-    class Weighted(Lasso):
+    class Weighted(HuberRegressor):
         def fit(self, X, y):
             return super().fit(X, y)
 
@@ -242,7 +241,7 @@ def test_a_report_shows_names_as_text():
     assert report._repr_html_().count("&lt;b&gt;") == 2  # its row, and its remedy
     frame = report.to_frame()
     fields = ["step", "method", "placement", "reason", "remedy", "seconds", "nbytes"]
-    fields += ["batches", "peak_memory"]
+    fields += ["batches", "peak_memory", "estimator"]
     assert (list(frame), frame["step"].tolist()) == (fields, ["m", "<b>"])
     assert type(report[1:]) is sdf.Report
 
@@ -288,12 +287,12 @@ def test_a_profile_waits_for_the_device(following):
 
 @pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_decisions_are_logged(n_jobs, device1, following, caplog):
-    model = make_pipeline(StandardScaler(), Lasso())
+    model = make_pipeline(StandardScaler(), HuberRegressor())
     with caplog.at_level(logging.DEBUG, "sklearn_device_follow"):
         cross_val_score(model, sdf.move_to(device1, X), y, cv=2, n_jobs=n_jobs)
     found = [(r.levelname, r.getMessage().partition(":")[0]) for r in caplog.records]
-    assert found.count(("INFO", "Lasso.fit runs on numpy/cpu")) == 2
-    assert ("DEBUG", f"StandardScaler.fit_transform runs on {device1}") in found
+    assert found.count(("INFO", "HuberRegressor.fit runs on numpy/cpu")) == 2
+    assert ("DEBUG", f"StandardScaler.fit runs on {device1}") in found
 
 
 def test_a_warning_comes_once_for_each_reason_and_always_as_an_error(
@@ -309,9 +308,9 @@ def test_a_warning_comes_once_for_each_reason_and_always_as_an_error(
         with pytest.warns(sdf.HostFallbackWarning) as caught:
             for rows in 80, 90:
                 Fussy().fit(X_device[:rows, :])
-                Ridge(solver="lsqr").fit(X_device, y)
-                Ridge(solver="cholesky").fit(X_device, y)
+                Ridge(solver="sag").fit(X_device, y)
+                Ridge(solver="saga").fit(X_device, y)
         assert len(caught) == 3
         for _ in range(2):
             with pytest.raises(sdf.HostFallbackWarning):
-                Ridge(solver="lsqr").fit(X_device, y)
+                Ridge(solver="sag").fit(X_device, y)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
-from sklearn.cluster import KMeans
+from sklearn.cluster import FeatureAgglomeration, KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import Lasso, Ridge, RidgeCV
+from sklearn.linear_model import HuberRegressor, Lasso, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -32,7 +32,10 @@ def matrices(log):
 
 @pytest.mark.parametrize(
     ("estimator", "reason"),
-    [(Lasso(), "tags declare no"), (Ridge(solver="lsqr"), 'solver="svd"')],
+    [
+        (HuberRegressor(), "tags declare no"),
+        (Ridge(solver="sag", tol=0.1), 'solver="svd"'),
+    ],
 )
 def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     with sdf.config_context(host_fallback="warn"):
@@ -42,7 +45,7 @@ def test_warns_once_for_each_class_with_the_reason(estimator, reason, X_device):
     assert [w.filename for w in caught] == [__file__]
 
 
-@pytest.mark.parametrize("estimator", [Lasso(), Ridge(solver="lsqr")])
+@pytest.mark.parametrize("estimator", [HuberRegressor(), Ridge(solver="sag")])
 def test_raise_moves_no_X_and_leaves_the_estimator_unfitted(estimator, X_device):
     model = clone(estimator)
     with sdf.config_context(host_fallback="raise"), sdf.record_transfers() as log:
@@ -57,7 +60,7 @@ def test_raise_moves_no_X_and_leaves_the_estimator_unfitted(estimator, X_device)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_raise_is_not_turned_into_a_nan_score(X_device, n_jobs):
-    search = GridSearchCV(Ridge(), {"solver": ["svd", "lsqr"]}, n_jobs=n_jobs)
+    search = GridSearchCV(Ridge(), {"solver": ["svd", "sag"]}, n_jobs=n_jobs)
     with sdf.config_context(host_fallback="raise"):
         with pytest.raises(sdf.DeviceTransferError, match="Ridge cannot run"):
             search.fit(X_device, y)
@@ -75,7 +78,7 @@ def test_a_users_mistake_gets_the_usual_error(policy, X_device, device1):
             with pytest.raises(ValueError, match=message) as raised:
                 Ridge(solver="svd").fit(data, target)
             assert type(raised.value) is ValueError
-        for unfitted in Ridge(), Lasso():
+        for unfitted in Ridge(), HuberRegressor():
             with pytest.raises(NotFittedError):
                 unfitted.predict(X_device)
         with pytest.raises(ValueError, match="'alpha' parameter of Ridge"):
@@ -177,7 +180,7 @@ def test_consecutive_host_steps_bring_X_down_once(X_device):
     host_steps = (
         PowerTransformer(),
         make_pipeline(PowerTransformer()),
-        KMeans(5, random_state=0),
+        FeatureAgglomeration(5),
     )
     model = make_pipeline(*host_steps, Ridge(solver="svd"))
     for call in (lambda: model.fit(X_device, y)), (lambda: model.predict(X_device)):
@@ -199,9 +202,15 @@ def test_X_does_not_visit_the_device_for_a_host_step(X_device):
 @pytest.mark.parametrize(
     "model",
     [
-        GridSearchCV(Lasso(), {"alpha": [1, 2], "selection": ["cyclic", "random"]}),
+        GridSearchCV(
+            HuberRegressor(), {"alpha": [1, 2], "fit_intercept": [True, False]}
+        ),
         VotingRegressor(
-            [("a", Lasso()), ("b", KNeighborsRegressor()), ("c", Ridge(solver="svd"))]
+            [
+                ("a", HuberRegressor()),
+                ("b", KNeighborsRegressor()),
+                ("c", Ridge(solver="svd")),
+            ]
         ),
     ],
 )
@@ -226,6 +235,19 @@ def test_targets_cross_once_for_all_steps(X_device):
     with sdf.record_transfers() as log:
         model.fit(X_device, y, **weights)
     assert [t.name for t in log if len(y) in t.shape] == ["y", "sample_weight"]
+
+
+@pytest.mark.parametrize("model", [Ridge(solver="svd"), StandardScaler()])
+def test_a_guard_that_stops_a_summary_gets_scikit_learns_own_fit(model, X_device):
+    y_device, use = (
+        sdf.move_to(X_device, y),
+        "predict" if hasattr(model, "predict") else "transform",
+    )
+    with sdf.forbid_transfers(max_bytes=8):
+        fitted = clone(model).fit(X_device, y_device)
+    assert_same(getattr(fitted, use)(X_device), getattr(clone(model).fit(X, y), use)(X))
+    with pytest.raises(sdf.DeviceTransferError), sdf.forbid_transfers(max_bytes=8):
+        Lasso().fit(X_device, y_device)  # which has no other way
 
 
 def test_targets_changed_between_fits_are_not_stale(X_device):

@@ -17,7 +17,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_score
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -27,6 +27,7 @@ from sklearn.preprocessing import (
     RobustScaler,
     StandardScaler,
 )
+from sklearn.svm import LinearSVR
 
 import sklearn_device_follow as sdf
 from benchmarks import crossings
@@ -115,8 +116,8 @@ def test_X_changed_between_calls_is_not_stale(device1, switch):
 
 
 def test_a_search_of_host_models_keeps_them_on_the_host(device1, following):
-    model = make_pipeline(sdf.MoveTo(device1), KNeighborsRegressor())
-    grid = {"kneighborsregressor__n_neighbors": [1, 2]}
+    model = make_pipeline(sdf.MoveTo(device1), LinearSVR(C=0.001))
+    grid = {"linearsvr__epsilon": [0, 1]}
     with sdf.record_transfers() as log:
         GridSearchCV(model, grid).fit(X, y)
     assert not log

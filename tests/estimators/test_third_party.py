@@ -125,9 +125,8 @@ def test_a_private_override_is_not_shown_codes(device, following):
     X_device = sdf.move_to(device, X)
     expected = PrefersSpam().fit(X, NAMES).predict(X)
     assert_same(PrefersSpam().fit(X_device, NAMES).predict(X_device), expected)
-    with sdf.config_context(host_fallback="raise"):
-        with pytest.raises(sdf.DeviceTransferError, match="would need codes"):
-            PrefersSpam().fit(X_device, NAMES)
+    with sdf.config_context(host_fallback="raise"):  # a summary's fit needs no codes
+        assert_same(PrefersSpam().fit(X_device, NAMES).predict(X), expected)
 
 
 class Centroids(ClassifierMixin, BaseEstimator):

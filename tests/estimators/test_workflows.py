@@ -549,9 +549,8 @@ EXPECTED = {}
 # other step must run on the device.
 FALLBACKS = {
     "bagging_and_boosting": ("", "AdaBoostClassifier BaggingRegressor"),
-    "cached_pipeline": ("SelectKBest", ""),
     "feature_selection": ("", "RFE SequentialFeatureSelector"),
-    "feature_union": ("KBinsDiscretizer SelectKBest", ""),
+    "feature_union": ("KBinsDiscretizer", ""),
     "moves_inside_branches": ("", "KBinsDiscretizer PowerTransformer"),
     "multiclass_strategies": ("", "OneVsOneClassifier OutputCodeClassifier"),
     "nested_pipelines_and_slices": ("QuantileTransformer", ""),
@@ -560,9 +559,8 @@ FALLBACKS = {
     "partial_dependence": ("", "partial_dependence"),
     "permutation_importance": ("", "permutation_importance"),
     "precomputed_kernel": ("", "KernelRidge"),
-    "search_over_steps_with_labels": ("KNeighborsClassifier", ""),
     "several_outputs": ("", "RegressorChain"),
-    "voting_and_stacking": ("", "KNeighborsClassifier StackingRegressor"),
+    "voting_and_stacking": ("", "StackingRegressor"),
 }
 LAYOUTS = ["moved-inside", "X-on-device", "y-on-device", "both-on-device"]
 

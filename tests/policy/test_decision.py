@@ -110,7 +110,7 @@ TABLE = [
     (LogisticRegression(), {"needs_codes": True}, "device", "supports it"),
     (PCA(), {**JAX, **WIDE}, "device", "supports it"),
     (PCA(), {"method": "fit_transform"}, "parts", "the host solves"),
-    (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "transform"),
+    (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "summarised"),
     (
         PCA().set_output(transform="pandas"),
         {"method": "fit_transform", "X": {"frame": True}},

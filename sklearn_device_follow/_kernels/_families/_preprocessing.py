@@ -46,9 +46,7 @@ def _max_abs(model: Any, dtypes: Dtypes) -> _Scaler:
 @prepares("scale_ min_ data_min_", "clip feature_range")
 def _min_max(model: Any, dtypes: Dtypes) -> _Scaler:
     """Write ``X * scale_ + min_`` as ``(X - data_min_) * scale_ + start``."""
-    require_finite_model(
-        model.scale_[~np.isnan(model.scale_)]
-    )  # NaN: an empty column
+    require_finite_model(model.scale_[~np.isnan(model.scale_)])  # NaN: an empty column
     dtype = np.result_type(model.scale_, float if dtypes.narrowed else dtypes.compute)
     start = model.min_ + model.data_min_.astype(dtype) * model.scale_
     low, high = map(float, model.feature_range)
