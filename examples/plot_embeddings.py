@@ -36,13 +36,13 @@ with torch.no_grad():
     X_train, X_test = encoder(train), encoder(test)
 
 # %%
-# Labels, predictions and a summary of the embeddings may cross. Anything as large as
-# the test set would raise.
+# Vectors may cross: the labels going up, the predictions coming down. Any matrix that
+# tried to would raise.
 
 model = sdf.FollowXTransformer(
     make_pipeline(StandardScaler(), LinearDiscriminantAnalysis())
 )
-with sdf.forbid_transfers(max_bytes=X_test.nbytes - 1):
+with sdf.forbid_transfers(allow=lambda transfer: len(transfer.shape) < 2):
     accuracy = model.fit(X_train, y_train).score(X_test, y_test)
     projected = model.transform(X_test)
 print(f"Accuracy on {sdf.placement_of(projected)}: {accuracy:.3f}")

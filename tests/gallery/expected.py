@@ -27,6 +27,10 @@ DIFFERENCES = {
         ("transform.normalization_", "clf_sgd.coef_", "pipe_sgd.steps"),
         "Nystroem inverts a kernel matrix that is singular to rounding",
     ),
+    "miscellaneous/plot_anomaly_comparison": (
+        ("anomaly_algorithms[2][1].steps[0][1].normalization_",),
+        "Nystroem inverts a kernel matrix that is singular to rounding",
+    ),
     "neighbors/plot_digits_kde_sampling": (
         ("grid.cv_results_",),
         "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
