@@ -157,6 +157,7 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
         leaves_arrays = facts.fitted_device is place or (
             facts.fitted_device is None
             and not (facts.X and facts.X.offloaded)
+            and tags_of(facts.estimator).requires_fit
             and sklearns_own_route(facts, place).place is place
         )
         return Decision(place, reason, route=Route.SUMMARY, leaves_arrays=leaves_arrays)
