@@ -17,14 +17,21 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
-from .. import FollowXTransformer, MoveTo, move_estimator_to, move_labels_to, move_to
+from .. import (
+    FollowXTransformer,
+    MoveTo,
+    config_context,
+    move_estimator_to,
+    move_labels_to,
+    move_to,
+)
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, locate
 
@@ -111,6 +118,16 @@ def _cross_validation(place: Placement) -> list[Any]:
     return [cross_val_score(model, X, _LABELS, cv=3, error_score="raise")]
 
 
+def _offloading(place: Placement) -> list[Any]:
+    model = make_pipeline(StandardScaler(), Lasso(0.1))
+    mebibytes = _X.nbytes / 2**20  # of working memory, too little for X all at once
+    with config_context(
+        offload_to=place, offload_min_bytes=0, working_memory=mebibytes
+    ):
+        predictions = model.fit(_X, _TARGET).predict(_X)
+    return [_on(HOST, predictions), _on(HOST, model[-1].coef_)]
+
+
 def _storage(place: Placement) -> list[Any]:
     X = move_to(place, _X)
     model = pickle.loads(pickle.dumps(Ridge(solver="svd").fit(X, _TARGET)))
@@ -141,5 +158,6 @@ CASES: dict[str, Case] = {
     "pipeline with MoveTo and weights": _pipeline,
     "grid search": _search,
     "cross-validation with text labels": _cross_validation,
+    "offloading, in batches": _offloading,
     "pickling, and serving on the host": _storage,
 }

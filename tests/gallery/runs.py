@@ -15,6 +15,7 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+import joblib
 import numpy as np
 from sklearn.linear_model import LinearRegression
 
@@ -65,15 +66,13 @@ def _main(example, result, limit, settings):
     resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 5))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        outcome = _run_here(example, limit, settings)
+        outcome = _run_here(example, settings)
     result.write_bytes(pickle.dumps(outcome))
     sys.stdout.flush()
-    for worker in multiprocessing.active_children():  # joblib's would wait for work
-        worker.terminate()
     os._exit(0)
 
 
-def _run_here(example, limit, settings):
+def _run_here(example, settings):
     profiled = nullcontext()
     if settings:
         import sklearn_device_follow as sdf
@@ -89,11 +88,11 @@ def _run_here(example, limit, settings):
     np.random.seed(0)
     start = time.process_time()
     try:
-        with profiled as report:
+        # Worker processes would escape the limit, and take long to start.
+        with profiled as report, joblib.parallel_config(backend="sequential"):
             namespace = runpy.run_path(str(example), run_name="__main__")
     except (Exception, SystemExit):
-        text = traceback.format_exc(limit=-8)
-        return Run(CUT_OFF, limit) if "SIGXCPU" in text else Run(text)  # in a worker
+        return Run(traceback.format_exc(limit=-8))
     outcome = Run(cpu_seconds=time.process_time() - start)
     outcome.variables = collect(namespace | {"<warnings>": dict.fromkeys(warned, 1)})
     if settings and len(report):

@@ -33,7 +33,7 @@ def _collect(name, value, found, depth):
         found[name] = kind, np.array(value.shape)
         parts[" @ weights"] = value @ np.linspace(1, 2, value.shape[-1])
     elif isinstance(value, np.ndarray) and value.dtype != object:
-        found[name] = kind, np.array(value)
+        found[name] = kind, np.array(np.ma.filled(value))  # masked values are arbitrary
     elif hasattr(type(value), "columns") and hasattr(value, "to_numpy"):
         found[name] = kind, np.array(list(map(str, value.columns)))
         if len(set(value.columns)) == len(value.columns):

@@ -1,7 +1,7 @@
 """Optuna runs its trials in threads of its own."""
 
 import pytest
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import HuberRegressor, Ridge
 from sklearn.model_selection import cross_val_score
 
 import sklearn_device_follow as sdf
@@ -43,9 +43,12 @@ def test_trials_follow_X_and_are_recorded(place):
 
 
 def test_a_fallback_is_refused(place):
-    with pytest.raises(sdf.DeviceTransferError, match="Lasso cannot run"):
+    with pytest.raises(sdf.DeviceTransferError, match="HuberRegressor cannot run"):
         with sdf.config_context(host_fallback="raise", all_threads=True):
-            tuned(lambda a: sdf.FollowXTransformer(Lasso(a)), sdf.move_to(place, X))
+            tuned(
+                lambda a: sdf.FollowXTransformer(HuberRegressor(alpha=a)),
+                sdf.move_to(place, X),
+            )
 
 
 def test_a_transfer_is_forbidden(place):

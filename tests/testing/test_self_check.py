@@ -31,7 +31,9 @@ def test_it_passes_without_float64_or_eigh_and_says_so(check, torch):
     assert status == 0, report
     assert f"torch {torch.__version__}" in report
     assert "Missing dtypes: float64\n  Missing linear algebra: eigh" in report
-    assert re.search(r"covariance_eigh'\) +ok\n +Ran on the host: ", report)
+    assert re.search(r"covariance_eigh'\) +ok\n +\[", report)  # the host solves
+    assert re.search(r"RandomForest.* ok\n +Ran on the host: ", report)
+    assert re.search(r"size from which offloading pays.* MB", report)
     assert report.count("speed-up") == 3
 
 
