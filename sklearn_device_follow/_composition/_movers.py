@@ -44,9 +44,8 @@ def run_mover(call: Call) -> Any:
     return call.run(call.values, call.context())
 
 
-def narrows(step: Any, X: Data) -> bool:
-    """Tell whether a step makes float32 of float64 for no reason but its device."""
-    place, _ = step._destination(X.place)
+def narrows(step: Any, X: Data, place: Placement) -> bool:
+    """Tell whether a step makes float32 of float64 for no reason but its place."""
     is_wide = X.dtype == "float64" or (X.dtype is None and X.place is HOST)
     return is_wide and step.dtype is None and not (has_float64(place) or step._narrowed)
 
@@ -69,7 +68,7 @@ def send(step: Any, X: Any) -> Any:
         call = None
     data = (call.data() if call else None) or describe(X, locate(X))
     place, dtype = step._destination(data.place)
-    decision = _decide(step, data)
+    decision = _decide(step, data, place, dtype)
     if call is not None:
         call.decision = decision
     if decision.fallback:
@@ -79,7 +78,7 @@ def send(step: Any, X: Any) -> Any:
         return move(X, place, "X", dtype, densify=step.densify)
 
     state, handoff, result = call.pipeline, None, None
-    is_narrowed = narrows(step, data)
+    is_narrowed = narrows(step, data, place)
     is_array_like = not (data.sparse or isinstance(X, list | tuple))
     if state is not None and is_array_like and place not in (HOST, locate(X)):
         moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
@@ -100,9 +99,8 @@ def send(step: Any, X: Any) -> Any:
     return result
 
 
-def _decide(step: Any, X: Data) -> Decision:
-    place, dtype = step._destination(X.place)
-    X = X._replace(dtype=dtype or X.dtype)
+def _decide(step: Any, X: Data, place: Placement, dtype: str | None) -> Decision:
+    X = X._replace(dtype=dtype) if dtype else X
     free = None if place is HOST else free_memory(place)
     return decide_move(X, place, step.densify, free)
 
@@ -185,7 +183,8 @@ def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool
 def _plan_mover(step: Any, method: str, X: Variants, around: Surroundings) -> Plan:
     X, decisions, outputs = as_given(X), [], []
     for x in X:
-        decision, dtype = _decide(step, x), step._destination(x.place)[1]
+        place, dtype = step._destination(x.place)
+        decision = _decide(step, x, place, dtype)
         if around.preprocessed and x.place is HOST and decision.place is not HOST:
             decision = decision._replace(reason=_FOR_EACH_FOLD)
         decisions.append(decision)

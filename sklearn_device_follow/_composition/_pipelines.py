@@ -58,7 +58,9 @@ def run_pipeline(call: Call) -> Any:
 def _has_narrowing_step(call: Call, state: PipelineState) -> bool:
     data = call.data()
     steps = (s for _, s, _ in state.calls() if traits_of(type(s)).kind is Kind.MOVER)
-    return data is not None and any(narrows(step, data) for step in steps)
+    return data is not None and any(
+        narrows(step, data, step._destination(data.place)[0]) for step in steps
+    )
 
 
 @planner(Kind.PIPELINE)

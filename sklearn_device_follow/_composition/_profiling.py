@@ -142,8 +142,5 @@ def _name(call: Call, kind: Kind | None) -> str:
     estimator = call.estimator
     if kind is None:
         return call.method.function.__qualname__.partition(".")[0]
-    state = call.pipeline
-    position = state.position_of(estimator) if state else None
-    if state is None or position is None:
-        return type(estimator).__name__
-    return state.calls()[position][0]
+    calls = call.pipeline.calls_from(estimator) if call.pipeline else []
+    return calls[0][0] if calls else type(estimator).__name__

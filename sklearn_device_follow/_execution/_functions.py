@@ -98,7 +98,7 @@ class _FunctionTask(Task):
         if decision.route is Route.KERNEL:
             function = find_function(self.method, call.values, not has_float64(place))
             assert function is not None
-            with kernel_modes(place, dispatch=False), np.errstate(all="ignore"):
+            with kernel_modes(place), np.errstate(all="ignore"):
                 return function(**call.with_X(call.X_at(place)))
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}

@@ -94,16 +94,16 @@ class PipelineState:
         """Return the name, the estimator and the method of each step, in order."""
         return [] if self.pipeline is None else step_calls(self.pipeline, self.method)
 
-    def position_of(self, estimator: Any) -> int | None:
-        """Return a step's position in ``calls``, unless it has none or several."""
-        steps = [step for _, step, _ in self.calls()]
-        found = [i for i, step in enumerate(steps) if step is estimator]
+    def calls_from(self, estimator: Any) -> list[tuple[str, Any, str]]:
+        """Return a step's call and those that follow, unless it has none or several."""
+        calls = self.calls()
+        found = [i for i, call in enumerate(calls) if call[1] is estimator]
         if not (found or self.defers):  # a pipeline with a cache fits clones
-            alike = [i for i, step in enumerate(steps) if type(step) is type(estimator)]
-            found = [i for i in alike if repr(steps[i]) == repr(estimator)]
-        return found[0] if len(found) == 1 else None
+            alike = [i for i, c in enumerate(calls) if type(c[1]) is type(estimator)]
+            found = [i for i in alike if repr(calls[i][1]) == repr(estimator)]
+        return calls[found[0] :] if len(found) == 1 else []
 
     def calls_after(self, estimator: Any) -> list[tuple[str, Any, str]] | None:
         """Return the calls that follow a step's, or None if they are unknown."""
-        position = self.position_of(estimator)
-        return None if position is None else self.calls()[position + 1 :]
+        calls = self.calls_from(estimator)
+        return calls[1:] if calls else None

@@ -230,6 +230,8 @@ def pipeline_tags() -> Patch:
         return tags
 
     def starts_with_mover(pipeline: Any) -> bool:
+        if (context := CONTEXT.get()) and context.estimator is pipeline:
+            return False  # its own methods ask for the tags, but not for this one
         with suppress(AttributeError, LookupError, TypeError):  # the fit will explain
             return _is_mover(pipeline.steps[0][1])
         return False

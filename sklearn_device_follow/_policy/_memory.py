@@ -49,8 +49,10 @@ def with_batches(facts: Facts, decision: Decision) -> Decision:
     X, free = facts.X, facts.free_memory
     if X is None or not X.is_matrix or decision.route is Route.PARTS:
         return decision
-    X = X._replace(arrived=X.arrived and X.place is decision.place)
+    if X.place is not decision.place:
+        X = X._replace(arrived=False)
     n_rows, row_bytes = X.shape[0], _row_bytes(facts, decision)
+    whole = int(n_rows * row_bytes) + (0 if X.arrived else X.nbytes)
     streams = X.batch_size is None and not fits_whole(X, free)
     uploaded = 0 if X.arrived or streams or X.batch_size else X.nbytes
     if streams:
@@ -68,8 +70,7 @@ def with_batches(facts: Facts, decision: Decision) -> Decision:
         return decision._replace(
             batch_size=rows, streams=streams, spills=spills, peak_memory=peak
         )
-    peak = int(n_rows * _row_bytes(facts, decision)) + (0 if X.arrived else X.nbytes)
-    return decision._replace(peak_memory=peak)
+    return decision._replace(peak_memory=whole)
 
 
 def _row_bytes(facts: Facts, decision: Decision) -> float:

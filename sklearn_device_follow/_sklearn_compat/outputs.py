@@ -54,12 +54,13 @@ def output_widths(
     estimator: Any, method: str, n_columns: int
 ) -> tuple[int, int | None]:
     """Return the fewest and the most columns of a method's output. None is no limit."""
-    state, names = getattr(estimator, "__dict__", {}), _class_names(estimator)
+    state = getattr(estimator, "__dict__", {})
     if method not in TRANSFORMS:
         classes = getattr(state.get("classes_"), "shape", None) or (1,)
         return 1, classes[0]
     if method == "inverse_transform":
         return 1, state.get("n_features_in_")
+    names = _class_names(estimator)
     if names & _SAME_WIDTH:
         return n_columns, n_columns
     for name in _ASKED_WIDTHS if method in FITS else _FITTED_WIDTHS + _ASKED_WIDTHS:

@@ -28,10 +28,10 @@ from ._label_codes import labels_at
 
 
 @contextmanager
-def kernel_modes(place: Placement, dispatch: bool = True) -> Iterator[None]:
+def kernel_modes(place: Placement) -> Iterator[None]:
     """Open the block in which our array code runs. No call inside it is followed."""
     with (
-        CallContext(CONTEXT.get(), suspended=True, dispatch=dispatch),
+        CallContext(CONTEXT.get(), suspended=True, dispatch=False),
         made_current(place),
         exact_arithmetic(place),
     ):

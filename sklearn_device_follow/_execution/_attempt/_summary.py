@@ -56,7 +56,7 @@ def fit_from_summary(
         state.pop(name, None)
 
     X = batches_of(call, facts, decision)
-    with snapshot.watching(), kernel_modes(place, dispatch=False):
+    with snapshot.watching(), kernel_modes(place):
         state.update(snapshot.replayed(state_of(estimator)))  # such as the folds of cv
         result = fit.run(worker, X, **arguments)
     state.update(parameters)
@@ -64,14 +64,14 @@ def fit_from_summary(
         state[NAMES] = names
     is_followed = call.pipeline and call.pipeline.calls_after(estimator)
     if call.pipeline and is_followed and call.summaries() is not None:
-        with kernel_modes(place, dispatch=False):
+        with kernel_modes(place):
             call.pipeline.last_fit = estimator, joblib.hash(worker)
 
     # A subclass's own fit may go on to use what super().fit leaves on the device.
     wants_host = setting("fitted_attributes") == "host" and not call.is_inner
     if facts.X.offloaded:
         if type(worker).__name__ in NEED_ALL_ROWS:
-            with kernel_modes(HOST, dispatch=False):
+            with kernel_modes(HOST):
                 keep_host_rows(worker, X.on_host())
         as_if_fitted_on_host(worker, narrowed=False)
     elif wants_host:
