@@ -151,6 +151,8 @@ def affine(
     dtypes: Dtypes, weights: Any, offset: Any = None, center: Any = None
 ) -> Affine:
     """Prepare the map ``(X - center) @ weights + offset``."""
+    if center is not None:  # which scikit-learn may subtract after the product
+        require_finite_model(weights, center)
     sizes = np.abs(0.0 if offset is None else offset)
     return Affine(
         weights,
@@ -168,7 +170,6 @@ def affine_around(dtypes: Dtypes, coef: Any, intercept: Any, center: Any) -> Aff
     The point changes nothing but the rounding error, which would otherwise grow with
     the distance of the data from the origin.
     """
-    require_finite_model(coef, center)
     center = center.astype(dtypes.compute)
     offset = intercept + center.astype(np.float64) @ coef.T
     return affine(dtypes, coef.T, offset, center)

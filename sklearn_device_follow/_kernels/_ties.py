@@ -45,7 +45,9 @@ def settle_ties(
     require_unrounded(rows, chosen.count / X.shape[0], dtypes)
     model = host_model(estimator)
     n_rows = max(len(rows), rows_for_same_ties(model, X.shape[0]))
-    padded = np.resize(rows.astype(str(dtypes.given)), (n_rows, rows.shape[1]))
+    # scikit-learn's k-means takes no other dtype than that of its centres.
+    dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
+    padded = np.resize(rows.astype(dtype), (n_rows, rows.shape[1]))
     answers = _on_host(model, method, padded, arguments)[: len(rows)]
     answers = move(answers.astype(dtype_of(result)), place, "answers for tied rows")
     result = replicated(result)

@@ -39,7 +39,8 @@ def _closest(xp: Any, X: Array, points: Points, manhattan: bool = False) -> Answ
     return Answer(found.indices[:, 0], tied=found.ties[:, 0])
 
 
-def closest_center(xp: Any, centers: Points, X: Array) -> Answer:
+@register(_KMEANS, "predict", _centers, _DTYPE)
+def _assign(xp: Any, centers: Points, X: Array) -> Answer:
     """Return the label of each row, and whether rounding may have decided it."""
     X, weights = detach(X), -2 * centers.shifted()
     n_centers, place = example_shape(weights)[0], locate(X)
@@ -63,14 +64,11 @@ def closest_center(xp: Any, centers: Points, X: Array) -> Answer:
         return sums[0, :], (sums[1, :] != 1) | ~xp.isfinite(limit)
 
     if has_values(X):
-        step = rows_that_fit(X, 4 * n_centers + X.shape[1], streams=True)
+        step = rows_that_fit(X, 2 * n_centers + X.shape[1], streams=True)
         answer = Answer(*in_chunks(assign, step, X))
     if not has_values(X) or xp.count_nonzero(answer.tied) > int(_FEW * X.shape[0]):
         answer = _closest(xp, X, centers)
     return answer._replace(result=astype(answer.result, nearest_dtype(place, "int32")))
-
-
-register(_KMEANS, "predict", _centers, _DTYPE)(closest_center)
 
 
 @register(_KMEANS, "transform", _centers, _DTYPE)

@@ -94,7 +94,7 @@ class _Rows:
         most = max(int(numbers / self._width), math.ceil(n_rows / _MOST_CHUNKS))
         for rows, batch in self.X:
             size = batch.shape[0]
-            step = min(most, rows_that_fit(batch, 2 * self._width, streams=True))
+            step = min(most, rows_that_fit(batch, self._width, streams=True))
             if step >= size or is_sharded(batch):
                 yield rows, self._shifted(batch)
                 continue
