@@ -121,6 +121,12 @@ def has_graph(value: Any) -> bool:
     return detach(value) is not value
 
 
+def for_gradients(value: Any) -> Any:
+    """Return a value, or a copy of an array from torch's inference mode."""
+    backend = backend_of(value)
+    return value if backend is None else backend.for_gradients(value)
+
+
 def is_result(array: Array) -> bool:
     """Tell whether an array comes from an operation that autograd has recorded."""
     return locate(array)._backend.is_result(array)

@@ -120,3 +120,12 @@ def test_a_parameter_that_is_new_to_us(sim, monkeypatch):
     assert _kernels.supports(model, "predict")
     assert not _kernels.supports(model.set_params(alpha=2.0), "predict")
     assert_same(model.predict(sdf.move_to(sim, X_TEST)), model.predict(X_TEST), sim)
+
+
+def test_the_gradient_of_a_model_that_was_fitted_in_inference_mode(sim, torch):
+    model = make_pipeline(StandardScaler(), Ridge())
+    with torch.inference_mode():
+        model.fit(sdf.move_to(sim, X_TRAIN), LABELS)
+    X = sdf.move_to(sim, X_TEST).requires_grad_()
+    model.predict(X).sum().backward()
+    assert_same(X.grad[0], host(model[1].coef_ / model[0].scale_))

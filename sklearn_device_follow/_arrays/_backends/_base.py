@@ -407,6 +407,10 @@ class Backend:
 
     # Searching
 
+    def for_gradients(self, array: Array) -> Array:
+        """Return the array, or a copy if autograd could not use it as a constant."""
+        return array
+
     def example_shape(self, array: Array) -> tuple[int, ...]:
         """Return the shape that a traced array has in the call that is being traced."""
         return tuple(size if isinstance(size, int) else 2 for size in array.shape)

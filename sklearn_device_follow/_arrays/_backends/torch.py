@@ -302,6 +302,9 @@ class Torch(Backend):
     def _watch_other_threads(self) -> AbstractContextManager[Any]:
         return _PATCHES.held()
 
+    def for_gradients(self, array: Array) -> Array:
+        return array.clone() if array.is_inference() else array
+
     def example_shape(self, array: Array) -> tuple[int, ...]:
         with self.outside_trace():  # under jit.trace, the sizes would be tensors
             return tuple(n if type(n) is int else n.node.hint for n in array.shape)

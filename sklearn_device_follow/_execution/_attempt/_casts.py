@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from ..._arrays._devices import has_float64
 from ..._arrays._move import move
-from ..._arrays._operations import Array, astype, dtype_of
+from ..._arrays._operations import Array, astype, dtype_of, for_gradients
 from ..._arrays._placement import HOST, Placement, locate
 from ..._kernels._precision import (
     CENTRE,
@@ -99,6 +99,13 @@ def weights_in(estimator: Any, decision: Decision) -> dict[str, Any]:
         for name, value in learnt_state(estimator).items()
         if locate(value) is decision.place and value.dtype == weights.dtype
     }
+
+
+def constants_for_gradients(estimator: Any) -> dict[str, Any]:
+    """Return copies of the fitted arrays that autograd could not use as they are."""
+    state = learnt_state(estimator)
+    copies = {name: for_gradients(value) for name, value in state.items()}
+    return {name: copy for name, copy in copies.items() if copy is not state[name]}
 
 
 def finished(result: Any, decision: Decision) -> Any:

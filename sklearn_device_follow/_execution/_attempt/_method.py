@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from ... import _kernels
 from ..._arrays._devices import exact_arithmetic
 from ..._arrays._frames import library_of
+from ..._arrays._operations import has_graph
 from ..._arrays._placement import HOST
 from ..._config import setting
 from ..._policy._codes import representation
@@ -23,7 +24,7 @@ from .._call import Call
 from .._nested import all_on_host, device_arrays, on_host
 from .._snapshot import Snapshot
 from ._arguments import arguments_at
-from ._casts import cast_arguments, run_with_checks, weights_in
+from ._casts import cast_arguments, constants_for_gradients, run_with_checks, weights_in
 from ._fitted import (
     NAMES,
     as_if_fitted_on_host,
@@ -104,6 +105,8 @@ class _Attempt:
         call, changes = self.call, self._changes(estimator)
         hides_names = self._hides_names() and feature_names(call) is not None
         if self.is_sklearns and self.on_device:
+            if has_graph(call.X):
+                changes = {**constants_for_gradients(estimator), **changes}
             changes.update(weights_in(estimator, self.decision))
         if changes or hides_names:  # on a copy, since other threads may be predicting
             estimator = with_state(estimator, {**vars(estimator), **changes})
