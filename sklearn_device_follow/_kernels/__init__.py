@@ -10,8 +10,9 @@ from types import MappingProxyType
 from typing import Any
 
 from .._arrays._dtypes import in_numpy
-from .._arrays._operations import dtype_of
+from .._arrays._operations import dtype_of, has_graph, has_values
 from .._arrays._placement import HOST, Placement, locate
+from .._sklearn_compat.classes import PREDICTIONS
 from .._sklearn_compat.neighbors import TRAINING_X, training_rows
 from ._cache import forget, forget_all
 from ._families._decomposition import is_exact
@@ -102,6 +103,8 @@ def run(
     refuse_complex(dtype)
     if X is None or kernel.only_searches:
         if X is not None:
+            if not has_values(X) or (method in PREDICTIONS and has_graph(X)):
+                raise NotImplementedError("The end of this method runs on the host.")
             validate_X(estimator, X, names_checked=names_checked)
         given = (dtypes and dtypes.given) or in_numpy(dtype)
         return run_with_search(estimator, method, X, arguments, given)

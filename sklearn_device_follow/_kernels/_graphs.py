@@ -113,9 +113,8 @@ def kneighbors(
     )
     if X is None:
         xp, device = locate(queries).xp, locate(queries).device
-        is_own = (
-            replicated(found[1]) == xp.arange(queries.shape[0], device=device)[:, None]
-        )
+        rows = xp.arange(queries.shape[0], device=device)
+        is_own = replicated(found[1]) == rows[:, None]
         # If its duplicates have crowded a row out, the first of them is dropped.
         own = xp.argmax(as_positions(is_own), axis=1, keepdims=True)
         columns = xp.arange(k, device=device)

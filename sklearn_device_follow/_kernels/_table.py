@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._arrays._operations import Array
-from .._sklearn_compat.fitted import attributes_used, is_sklearn_class
+from .._sklearn_compat.classes import is_sklearns
+from .._sklearn_compat.fitted import attributes_used
 from .._sklearn_compat.parameters import unknown_parameter
 from ._precision import Dtypes
 
@@ -155,7 +156,7 @@ def register(
 def covered_class(cls: type) -> type | None:
     """Return the nearest class of scikit-learn's that is registered."""
     for base in cls.__mro__:
-        if base.__name__ in METHODS and is_sklearn_class(base):
+        if base.__name__ in METHODS and is_sklearns(base):
             return base
     return None
 
@@ -201,7 +202,7 @@ def is_customized(estimator: Any, cls: type, method: str) -> bool:
         if not vars(base).keys().isdisjoint(attributes):
             return True
         # A user's override that comes before `cls` has already run, and called us.
-        has_run = position < order.index(cls) and not is_sklearn_class(base)
+        has_run = position < order.index(cls) and not is_sklearns(base)
         if method in vars(base) and not has_run:
             return True
     return False

@@ -80,7 +80,7 @@ def with_dtypes(facts: Facts, decision: Decision) -> Decision:
     fits, transforms = method in FITS, method in TRANSFORMS
     if not fits and (promoted := _promoted(estimator, given)):
         is_cast = not known.multiplies_as_given(name, state_of(estimator))
-        dtypes = dtypes_for(arithmetic, (promoted,), place)
+        dtypes = dtypes_for(arithmetic, (promoted, given), place)
         dtypes = dtypes if is_cast else dtypes_on(place, promoted)
     else:
         dtypes = dtypes_for(arithmetic, (given,), place)

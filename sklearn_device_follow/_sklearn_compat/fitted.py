@@ -2,16 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
-from numbers import Integral
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 import numpy as np
 import sklearn
-
-from .limits import pca_uses_covariance
 
 # A covariance's score is Python's float from 1.10 on.
 COVARIANCE_SCORE = np.float64 if sklearn.__version__.startswith("1.9.") else float
@@ -28,22 +25,6 @@ LIBSVM_SIZES = "_n_support"  # the number of support vectors of each class
 _SKLEARN_FOLDER = Path(sklearn.__file__).parent
 
 
-def pca_may_approximate(
-    parameters: Mapping[str, Any], shape: tuple[int, ...] | None
-) -> bool:
-    """Tell whether a PCA takes an iterative solver for this shape, or else for some."""
-    solver, n_components = parameters["svd_solver"], parameters["n_components"]
-    if solver != "auto":
-        return solver not in ("full", "covariance_eigh")
-    if not isinstance(n_components, Integral):
-        return False
-    if shape is None or len(shape) != 2:
-        return True
-    if pca_uses_covariance(parameters, shape) or max(shape) <= 500:
-        return False
-    return 1 <= int(n_components) < 0.8 * min(shape)
-
-
 def link_name(glm: Any) -> str | None:
     """Return "log" or "identity" for a generalized linear model, if it is fitted."""
     if not hasattr(glm, "_base_loss"):
@@ -55,11 +36,6 @@ def is_multilabel(ridge_classifier: Any) -> bool:
     """Tell whether a ridge classifier was fitted on several labels for each row."""
     binarizer = getattr(ridge_classifier, "_label_binarizer", None)
     return binarizer is not None and bool(binarizer.y_type_.startswith("multilabel"))
-
-
-def is_sklearn_class(cls: type) -> bool:
-    """Tell whether scikit-learn defines this very class."""
-    return cls.__module__.startswith("sklearn.")
 
 
 @functools.cache

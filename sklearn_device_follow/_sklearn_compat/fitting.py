@@ -51,15 +51,15 @@ def ridge_targets(
 
 
 def pca_solver(solver: str, n_components: Any, shape: tuple[int, ...]) -> str:
-    """Return the solver that ``PCA`` picks for a dense X that is taller than wide."""
+    """Return the solver that ``PCA`` picks for a dense X."""
     n_rows, n_columns = shape
     if solver != "auto":
         return solver
     if n_columns <= min(1000, n_rows / 10):
         return "covariance_eigh"
-    if n_rows <= 500 or n_components in (None, "mle"):
+    if max(shape) <= 500 or n_components in (None, "mle"):
         return "full"
-    return "randomized" if 1 <= n_components < 0.8 * n_columns else "full"
+    return "randomized" if 1 <= n_components < 0.8 * min(shape) else "full"
 
 
 def most_likely_dimension(spectrum: Array, n_samples: int) -> Any:

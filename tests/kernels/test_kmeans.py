@@ -102,6 +102,7 @@ def test_float64_on_a_device_without_it(narrow):
     assert got.cluster_centers_.dtype == np.float64
 
 
+@pytest.mark.slow
 def test_rows_that_are_sharded(jax):
     mesh = need("jax-mesh").device.mesh
     by_rows = jax.sharding.NamedSharding(mesh, jax.P(mesh.axis_names[0]))

@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from sklearn_device_follow._sklearn_compat import fitted, neighbors
+from sklearn_device_follow._sklearn_compat import fitted, fitting, neighbors
 
 from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 
@@ -69,11 +69,6 @@ def test_multilabel():
     assert fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, np.eye(3)[LABELS]))
 
 
-def test_sklearn_classes():
-    assert fitted.is_sklearn_class(Ridge)
-    assert not fitted.is_sklearn_class(type("Ridge", (Ridge,), {}))
-
-
 def test_attributes_used():
     used = fitted.attributes_used(LogisticRegression, "predict_log_proba")
     assert {"predict_proba", "decision_function", "coef_", "classes_"} <= used
@@ -97,9 +92,8 @@ def test_choice_of_algorithm(metric, k, n_columns):
     assert foretold == model.fit(X, LABELS)._fit_method
 
 
-@pytest.mark.parametrize("shape", [(60, 4), (500, 60), (501, 60), (600, 60)])
+@pytest.mark.parametrize("shape", [(60, 4), (500, 60), (501, 60), (600, 60), (9, 600)])
 @pytest.mark.parametrize("n_components", [None, 0.5, 3])
 def test_choice_of_pca_solver(n_components, shape):
     pca = PCA(n_components).fit(np.random.default_rng(0).normal(size=shape))
-    approximates = fitted.pca_may_approximate(vars(pca), shape)
-    assert approximates == (pca._fit_svd_solver == "randomized")
+    assert fitting.pca_solver("auto", n_components, shape) == pca._fit_svd_solver

@@ -7,6 +7,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import RadiusNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, StandardScaler
 
@@ -101,12 +102,21 @@ def slopes(model):
     return model.predict(np.eye(4)) - model.predict(np.zeros((1, 4)))
 
 
+def test_a_method_that_ends_on_the_host(torch, switch):
+    model = RadiusNeighborsRegressor(3).fit(X_TRAIN, TARGETS)
+    with pytest.raises(sdf.DeviceTransferError, match="cannot be traced"):
+        traced("jit.trace", lambda X: model.predict(X), X, EXAMPLE)
+    with pytest.raises(sdf.DeviceTransferError, match="gradient of X is cut"):
+        model.predict(torch.tensor(X, requires_grad=True))
+
+
 def test_jax_grad(jax, switch):
     model = clone(HEAD).fit(X_TRAIN, TARGETS)
     gradient = jax.grad(lambda X: model.predict(X).sum())(jax.numpy.array(X))
     np.testing.assert_allclose(gradient[0], slopes(model), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_compiled_code_has_gradients_and_sees_a_refit(torch, switch):
     torch.compiler.reset()
     model = clone(HEAD)

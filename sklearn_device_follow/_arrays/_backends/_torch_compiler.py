@@ -78,7 +78,7 @@ def _foretell(
     return tuple(result.shape[1:]), result.dtype
 
 
-@torch.library.custom_op("sklearn_device_follow::call", mutates_args=())
+@torch.library.custom_op("sklearn_device_follow::call", mutates_args=())  # type: ignore[untyped-decorator]
 def _forward(
     X: torch.Tensor, key: int, shape: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
@@ -91,7 +91,7 @@ def _forward(
     return result.contiguous()
 
 
-@torch.library.custom_op("sklearn_device_follow::gradient", mutates_args=())
+@torch.library.custom_op("sklearn_device_follow::gradient", mutates_args=())  # type: ignore[untyped-decorator]
 def _backward(X: torch.Tensor, gradient: torch.Tensor, key: int) -> torch.Tensor:
     result: torch.Tensor = torch.func.vjp(_method(key), X)[1](gradient)[0]
     return result.clone(memory_format=torch.contiguous_format)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ..._arrays._operations import Array
-from ..._sklearn_compat.fitted import pca_may_approximate
+from ..._sklearn_compat.fitting import pca_solver
 from .._math import Affine, affine
 from .._precision import Dtypes
 from .._promotion import promoted, wide_float
@@ -27,7 +27,10 @@ def is_exact(pca: Any, shape: tuple[int, ...] | None) -> bool:
     """
     if pca.whiten:
         return False
-    return not pca_may_approximate(vars(pca), shape)
+    if shape is None or len(shape) != 2:
+        shape = 2**31, 2**31  # for which "auto" approximates whenever it can
+    solver = pca_solver(pca.svd_solver, pca.n_components, shape)
+    return solver in ("full", "covariance_eigh")
 
 
 def _width(model: Any) -> int:
