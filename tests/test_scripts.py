@@ -43,6 +43,6 @@ def test_the_table_of_device_memory():
     need("sim-0")
     from benchmarks import footprint  # which imports torch
 
-    header, ridge = itertools.islice(footprint.device_memory(0), 2)
+    header, ridge = itertools.islice(footprint.device_memory(0.5), 2)
     assert (len(header), ridge[0]) == (3, "Ridge")
     assert 0 < float(ridge[2]) < 0.5

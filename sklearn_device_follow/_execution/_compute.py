@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-from .._arrays._devices import has_float64
+from .._arrays._devices import dtypes_at, has_float64
 from .._arrays._operations import has_graph, is_traced
 from .._arrays._placement import HOST, Placement, locate
 from .._policy._arithmetic import output_dtype
@@ -29,7 +29,7 @@ from ._call import Call
 from ._executor import Task, execute
 from ._gradients import detach_fitted
 from ._handoffs import Handoff
-from ._outputs import move_result, move_transformed, widened
+from ._outputs import move_result, move_transformed, widened, with_numpys_integers
 from ._parts import run_parts, score_glm, with_gradient
 from ._snapshot import Snapshot
 
@@ -58,6 +58,8 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
     narrowed = not has_float64(place) and output_dtype(facts, decision) == "float64"
     if not call.transforms or call.origin is None:
         result = move_result(call, result)
+        if offloaded and "int64" not in dtypes_at(place):
+            result = with_numpys_integers(result, call.estimator)
         return widened(result) if narrowed and offloaded else result
     if call.pipeline is not None:
         call.pipeline.hand_off(call.X, None)  # with copy=False, it is the output too

@@ -21,6 +21,7 @@ from .._kernels._precision import require_precision
 from .._policy._decision import decide_function
 from .._policy._facts import Data, Decision, Route, fallback
 from .._policy._gathering import describe
+from .._policy._offload import OFFLOADED_FUNCTIONS
 from .._sklearn_compat.arithmetic import DATA_ARGUMENTS, averages_in_default_float
 from ._attempt._casts import finished, refuse_complex
 from ._attempt._kernel import kernel_modes
@@ -29,7 +30,7 @@ from ._context import users_dispatch
 from ._executor import Task, execute
 from ._gradients import passing_gradients
 from ._nested import hosted
-from ._outputs import move_output
+from ._outputs import move_output, widened
 from ._snapshot import Snapshot
 
 
@@ -66,7 +67,9 @@ class _FunctionTask(Task):
         self.call, self._is_metric = call, is_metric
         self.subject, self.method = subject_of(call), call.method.name
         self.is_traced = any(map(is_traced, values.values()))
-        data = call.data() or Data(HOST)
+        data = call.data(may_offload=call.method.name in OFFLOADED_FUNCTIONS) or Data(
+            HOST
+        )
         # A metric of y runs on a device only if its arrays are together there.
         if is_metric and call.X_key != "X":
             arrays = [v for v in values.values() if _is_array_like(v)]
@@ -99,7 +102,11 @@ class _FunctionTask(Task):
             function = find_function(self.method, call.values, not has_float64(place))
             assert function is not None
             with kernel_modes(place), np.errstate(all="ignore"):
-                return function(**call.with_X(call.X_at(place)))
+                result = function(**call.with_X(call.X_at(place)))
+            if call.origin is not HOST:
+                return result
+            result = move_output(result, HOST, "the result")  # it was offloaded
+            return result if dtype_of(call.X) == "float32" else widened(result)
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}
             if not decision.known and has_graph(X := values.get(call.X_key)):

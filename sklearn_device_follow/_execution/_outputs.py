@@ -123,3 +123,14 @@ def widened(result: Any) -> Any:
         isinstance(result, np.ndarray | np.generic) and result.dtype == np.float32
     )
     return result.astype(np.float64) if is_narrow else result
+
+
+def with_numpys_integers(result: Any, estimator: Any) -> Any:
+    """Give the indices or clusters in a result the dtype that they have on NumPy."""
+    if type(result) is tuple:
+        return tuple(with_numpys_integers(part, estimator) for part in result)
+    if not isinstance(result, np.ndarray) or result.dtype != np.int32:
+        return result
+    if tags_of(estimator).estimator_type == "classifier" and result.ndim == 1:
+        return result  # labels have the dtype of classes_
+    return result.astype(getattr(getattr(estimator, "labels_", None), "dtype", np.intp))

@@ -13,10 +13,12 @@ from .._arrays._placement import HOST, locate
 from .._composition import _workflows as handlers
 from .._composition._entry import WRAPPED, is_wrapped, run
 from .._composition._unions import join_blocks
+from .._config import setting
 from .._execution._call import Call, Method
 from .._execution._context import CONTEXT, SUSPENDED, interruptible, is_following
 from .._execution._nested import all_on_host, hosted, on_host
 from .._policy._kinds import Kind, is_estimator, tags_of
+from .._policy._offload import OFFLOADED_FUNCTIONS
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets
 from .._sklearn_compat.outputs import outputs_frames
@@ -63,7 +65,8 @@ def _replacement(function: Function, handler: Handler, owner: Any = None) -> Fun
                 adopt(argument)
         else:
             on_host = all_on_host(args) and all_on_host(kwargs.values())
-            applies = not on_host and is_following()
+            may_go = method.name in OFFLOADED_FUNCTIONS and setting("offload_to")
+            applies = bool(may_go or not on_host) and is_following()
         if not applies:
             return function(*args, **kwargs)
         self_, rest = (None, args) if owner is None else (args[0], args[1:])

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _kernels
-from .._arrays._devices import has_float64, is_lazy
+from .._arrays._devices import dtypes_at, has_float64, is_lazy, nearest_dtype
 from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement
 from .._sklearn_compat import limits
@@ -26,7 +26,7 @@ from ._memory import (
     with_batches,
     with_smaller_batches,
 )
-from ._offload import why_not_worth_it
+from ._offload import min_bytes, why_not_worth_it
 from ._routing import ON_HOST, SUPPORTED, choose_route, sklearns_own_route
 from ._support import function_obstacle
 from ._third_party import code_of
@@ -41,7 +41,21 @@ def decide(facts: Facts) -> Decision:
         return _on_host(facts, decision)
     if facts.failure and decision.route is not Route.PARTS:
         return after_failure(facts, facts.failure)
-    return _completed(facts, decision)
+    decision = _completed(facts, decision)
+    if facts.X and facts.X.offloaded and _changes_dtype(facts, decision):
+        return Decision(HOST, f"its output is {facts.X.dtype}, which the device lacks")
+    return decision
+
+
+def _changes_dtype(facts: Facts, decision: Decision) -> bool:
+    """Tell whether a transform keeps a dtype of X that the device has replaced."""
+    assert facts.X is not None
+    given, dtypes = str(facts.X.dtype), decision.dtypes
+    if facts.method not in TRANSFORMS or decision.route is Route.PARTS:
+        return False
+    if given == "float64" or given in dtypes_at(decision.place):
+        return False
+    return (dtypes.result or dtypes.compute) == nearest_dtype(decision.place, given)
 
 
 def _completed(facts: Facts, decision: Decision) -> Decision:
@@ -212,7 +226,10 @@ def decide_function(
         return Decision(HOST, "X is complex")
     narrowed = not has_float64(X.place)
     is_dense = not (X.sparse or X.traced or is_lazy(X.place))
-    if is_dense and _kernels.find_function(name, arguments, narrowed):
+    is_ours = is_dense and _kernels.find_function(name, arguments, narrowed)
+    if X.offloaded and not (is_ours and X.nbytes >= min_bytes()):
+        return ON_HOST
+    if is_ours:
         return Decision(X.place, "our array code computes it there", route=Route.KERNEL)
     if not (name in supported or trusted):
         reason = "scikit-learn has no device code for it"

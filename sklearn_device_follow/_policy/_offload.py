@@ -25,6 +25,8 @@ UPLOAD_BYTES_PER_SECOND = 8e9
 HOST_PRODUCTS_PER_SECOND = 1e10
 DEFAULT_MIN_BYTES = int(FIXED_SECONDS * UPLOAD_BYTES_PER_SECOND)
 
+# Their work grows with the square of the rows, and their results do not.
+OFFLOADED_FUNCTIONS = ("silhouette_samples", "silhouette_score")
 TOO_SMALL = Decision(HOST, "X is smaller than offload_min_bytes")
 
 

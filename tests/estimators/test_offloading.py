@@ -12,8 +12,12 @@ from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import silhouette_samples, silhouette_score
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
@@ -81,6 +85,29 @@ def test_no_estimator_can_tell(case, name):
     stored = pickle.dumps(offloaded)
     assert place.namespace.encode() not in stored
     assert b"device_follow" not in stored
+
+
+ROWS, LABELS = X[:64], y[:64] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: NearestNeighbors(algorithm="brute").fit(ROWS).kneighbors(ROWS),
+        lambda: GaussianMixture(2, random_state=0).fit(ROWS).predict(ROWS),
+        lambda: KMeans(2, random_state=0).fit(ROWS).predict(ROWS),
+        lambda: SelectKBest(k=2).fit_transform(ROWS.astype(int), LABELS),
+        lambda: silhouette_samples(ROWS, LABELS),
+        lambda: silhouette_score(ROWS, LABELS),
+    ],
+)
+def test_a_device_with_narrow_dtypes_does_not_show(call):
+    with forced(need("jax-cpu1")), sdf.profile() as report:
+        found = call()
+    assert report.device_share > 0
+    assert kind(found) == kind(call())
+    assert_same(found, call(), HOST, 2e-3)
 
 
 def test_a_pipeline_crosses_once(place):
