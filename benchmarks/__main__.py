@@ -6,6 +6,7 @@ import itertools
 import os
 import platform
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import torch
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
 
-from . import footprint, growth, neighbors, timing, work
+from . import fits, footprint, growth, neighbors, timing, work
 
 
 def duration(seconds):
@@ -101,6 +102,9 @@ def main():
     parser.add_argument(
         "--output", type=Path, help="a folder for the tables and a plot"
     )
+    parser.add_argument(
+        "--intelex", help="the Python of an environment with scikit-learn-intelex"
+    )
     options = parser.parse_args()
     if options.rounds < 2 or options.scale <= 0:
         parser.error("--rounds must be 2 or more, and --scale above 0")
@@ -145,14 +149,18 @@ def main():
             show(memory[-1], widths)
 
     tables = {"speed": speed, "growth": memory}
+    fit_times = partial(
+        fits.times, device, rounds=options.rounds, intelex=options.intelex
+    )
     # These come last: the simulated accelerator stays for the rest of the process.
-    for name, table in footprint.TABLES.items():
+    simulated = {**footprint.TABLES, "operators": fits.operators}
+    for name, table in {"fits": fit_times, **simulated}.items():
         if options.only in ("", name):
             print()
             tables[name] = []
             for cells in table(options.scale):
                 tables[name].append(cells)
-                show(cells, (56, 16, 16, 16, 16)[: len(cells)])
+                show(cells, (56, 18, 18, 16, 16)[: len(cells)])
 
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)

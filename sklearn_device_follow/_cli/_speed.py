@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from .. import move_to
 from .._arrays._placement import HOST, Placement
@@ -23,18 +27,25 @@ def fits(shape: tuple[int, int]) -> Iterator[tuple[str, Callable[[Placement], An
     y = X[:, :10].sum(axis=1) + rng.standard_normal(len(X), dtype="float32")
     X[:, :3] *= np.array([4, 3, 2], "float32")  # three distinct principal components
 
-    def fit(for_host: Any, for_device: Any, y: Any, place: Placement) -> Any:
-        model = clone(for_host if place is HOST else for_device)
-        model.fit(move_to(place, X), y)
+    def fit(estimator: Any, y: Any, place: Placement) -> Any:
+        model = clone(estimator).fit(move_to(place, X), y)
         methods = "transform", "predict_proba", "predict"
         apply = next(getattr(model, name) for name in methods if hasattr(model, name))
         return move_to(HOST, apply(move_to(place, X[:100])))  # waits for the device
 
-    # The host keeps its default solver, which is quicker than the one for devices.
-    yield "Ridge", partial(fit, Ridge(), Ridge(solver="svd"), y)
-    yield "PCA", partial(fit, PCA(3), PCA(3, svd_solver="covariance_eigh"), None)
-    classifier = LogisticRegression()
-    yield "LogisticRegression", partial(fit, classifier, classifier, (y > 0) * 1)
+    alphas = np.logspace(-2, 0, 5)
+    ridge = make_pipeline(StandardScaler(), Ridge())
+    for name, estimator in {
+        "LinearRegression": LinearRegression(),
+        "Ridge": Ridge(),
+        "PCA": PCA(3),
+        "TruncatedSVD": TruncatedSVD(3, random_state=0),
+        "a search of Lasso": GridSearchCV(Lasso(), {"alpha": alphas}, cv=3),
+        "a search of Ridge": GridSearchCV(ridge, {"ridge__alpha": alphas}, cv=3),
+        "KMeans": KMeans(8, init=X[:8], max_iter=10),
+    }.items():
+        yield name, partial(fit, estimator, y)
+    yield "LogisticRegression", partial(fit, LogisticRegression(), (y > 0) * 1)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

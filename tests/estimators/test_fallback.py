@@ -7,7 +7,7 @@ from sklearn.cluster import FeatureAgglomeration, KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import HuberRegressor, Lasso, Ridge, RidgeCV
+from sklearn.linear_model import HuberRegressor, Lasso, PoissonRegressor, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -230,10 +230,10 @@ class Supervised(TransformerMixin, BaseEstimator):
 
 
 def test_targets_cross_once_for_all_steps(X_device):
-    model = make_pipeline(Supervised(), StandardScaler(), Ridge(solver="svd"))
+    model = make_pipeline(Supervised(), Supervised(), PoissonRegressor())
     weights = {f"{name}__sample_weight": WEIGHTS for name in model.named_steps}
     with sdf.record_transfers() as log:
-        model.fit(X_device, y, **weights)
+        model.fit(X_device, np.abs(y), **weights)
     assert [t.name for t in log if len(y) in t.shape] == ["y", "sample_weight"]
 
 
@@ -248,6 +248,13 @@ def test_a_guard_that_stops_a_summary_gets_scikit_learns_own_fit(model, X_device
     assert_same(getattr(fitted, use)(X_device), getattr(clone(model).fit(X, y), use)(X))
     with pytest.raises(sdf.DeviceTransferError), sdf.forbid_transfers(max_bytes=8):
         Lasso().fit(X_device, y_device)  # which has no other way
+
+
+def test_a_summary_takes_each_target_once(X_device):
+    with sdf.record_transfers() as log:
+        Ridge().fit(X_device, y, WEIGHTS)
+    for name in "y", "sample_weight":
+        assert sum(t.shape[0] for t in log if t.name == name) == len(y)
 
 
 def test_targets_changed_between_fits_are_not_stale(X_device):

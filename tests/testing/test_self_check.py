@@ -34,7 +34,7 @@ def test_it_passes_without_float64_or_eigh_and_says_so(check, torch):
     assert re.search(r"covariance_eigh'\) +ok\n +\[", report)  # the host solves
     assert re.search(r"RandomForest.* ok\n +Ran on the host: ", report)
     assert re.search(r"size from which offloading pays.* MB", report)
-    assert report.count("speed-up") == 3
+    assert report.count("speed-up") == 8
 
 
 @pytest.mark.slow

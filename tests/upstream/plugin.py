@@ -25,6 +25,7 @@ _NOT_FOR_THE_DEVICE = re.compile(
     r"|\[.*(Binomial|Gamma|Tweedie)Regressor"
     r"|\[.*\b(liblinear|newton-cg|newton-cholesky|saga?)\b"
     r"|iterative_imputer|with_loky"
+    r"|blas_limited"  # it watches the Cython loop of k-means, which ours replaces
 )
 _intercept = _methods.intercept
 

@@ -9,12 +9,15 @@ from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from .._batches import Batches
-from .._summaries import Block, Factor, Rows, factors, reduce_blocks
+from .._summaries import Block, Factor, Group, factors, reduce_blocks
 from ._solving import fits, parameters, solve, too_wide
 
 
 def ledoit_wolf_shrinkages(
-    X: Batches, groups: Sequence[Rows], found: Sequence[Factor], scales: Sequence[Array]
+    X: Batches,
+    groups: Sequence[Group],
+    found: Sequence[Factor],
+    scales: Sequence[Array],
 ) -> list[float]:
     """Return each group's shrinkage, for its columns divided by its scales.
 

@@ -12,7 +12,7 @@ from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from .._batches import Batches
 from .._precision import PrecisionError
-from .._summaries import Factor, Rows, factors, some_rows, square_root
+from .._summaries import Factor, Group, factors, some_rows, square_root
 from ._covariance import ledoit_wolf_shrinkages, shrunk
 from ._solving import check_y, fits, narrow, parameters, rows_by_class, solve, too_wide
 
@@ -34,7 +34,7 @@ def _obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
 
 
 def _covariances(
-    X: Batches, groups: list[Rows], found: list[Factor], shrinkage: Any
+    X: Batches, groups: list[Group], found: list[Factor], shrinkage: Any
 ) -> list[Array]:
     """Return the groups' covariances, shrunk as the ``shrinkage`` parameter says."""
     matrices = [factor.covariance() for factor in found]
@@ -51,6 +51,11 @@ def _covariances(
     ]
 
 
+def _pivots(rows: Array, n_columns: int) -> Array:
+    """Return the rows that decide LAPACK's signs. It starts with a QR only if tall."""
+    return rows if len(rows) <= 2 * n_columns else rows[:n_columns]
+
+
 def _with_same_signs(head: Array, root: Array, n_rows: int) -> Array:
     """Return a few rows to whose singular vectors LAPACK gives the data's signs.
 
@@ -60,7 +65,7 @@ def _with_same_signs(head: Array, root: Array, n_rows: int) -> Array:
     if len(head) == n_rows:
         return head
     rest = square_root(root.T @ root - head.T @ head)
-    return np.vstack([head, rest])
+    return np.vstack([head, rest, np.zeros_like(head)])
 
 
 def _align(vectors: Array, reference: Array) -> None:
@@ -110,7 +115,7 @@ def _fit_by_svd(
     lda: Any,
     X: Batches,
     classes: Array,
-    groups: list[Rows],
+    groups: list[Group],
     means: Array,
     within: Factor,
     priors: Any,
@@ -131,9 +136,9 @@ def _fit_by_svd(
         solve(lda, rows, labels)
     lda.means_ = means
 
-    first = np.concatenate(groups)[: 2 * k]
-    codes = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])[: 2 * k]
-    head = some_rows(X, first) - means[codes]
+    first = _pivots(np.concatenate(groups), k)
+    codes = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
+    head = some_rows(X, first) - means[codes[: len(first)]]
     like_data = _with_same_signs(head, within.root, n_rows) / deviation
     _, values, right = linalg.svd(like_data / math.sqrt(n_rows), full_matrices=False)
     kept = values > lda.tol
@@ -164,7 +169,7 @@ def _quadratic(qda: Any, X: Batches, y: Any) -> None:
     qda.means_ = np.array([factor.mean for factor in found])
     narrow(qda, X, "means_", half=True)
     if qda.solver == "svd":
-        first = [members[: 2 * k] for members in groups]
+        first = [_pivots(members, k) for members in groups]
         ends = np.cumsum([len(members) for members in first])
         heads = np.split(some_rows(X, np.concatenate(first)), ends[:-1])
         for head, factor, rotation in zip(heads, found, qda.rotations_, strict=True):

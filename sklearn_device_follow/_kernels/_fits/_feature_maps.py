@@ -26,7 +26,8 @@ def _from_shape(estimator: Any, X: Batches, y: Any) -> None:
 @fits("RBFSampler")
 def _rbf_sampler(sampler: Any, X: Batches, y: Any) -> None:
     if sampler.gamma != "scale":
-        return _from_shape(sampler, X, y)
+        _from_shape(sampler, X, y)
+        return
     (moments,) = column_moments(X)
     variance = moments.variance.mean() + np.var(moments.mean - moments.mean[0])
     with parameters(sampler, gamma=1 / (X.shape[1] * variance) if variance else 1.0):

@@ -44,7 +44,7 @@ def _fold_factors(problem: Problem, cv: Any) -> tuple[Factor, list[Factor]]:
         if len(sets) // 2 * X.shape[1] >= X.shape[0]:
             raise PrecisionError("its folds' summaries outgrow X", "Use fewer folds.")
 
-    def summarise(groups: list[Array | None]) -> list[Factor]:
+    def summarise(groups: list[Any]) -> list[Factor]:
         return factors(X, problem.targets, problem.weights, groups, Accuracy.GRAM)
 
     def is_partition(groups: list[Array]) -> bool:

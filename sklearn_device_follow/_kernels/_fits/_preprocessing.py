@@ -38,8 +38,8 @@ def _standard_scaler(
     seen = zeros + before.get("n_samples_seen_", 0)
     if scaler.with_mean or scaler.with_std:
         mean, variance = (before.get(name) for name in ("mean_", "var_"))
-        known = (zeros if value is None else value for value in (mean, variance))
-        past = Moments(seen, *np.nan_to_num(list(known)), zeros, zeros)
+        known = np.nan_to_num([zeros if v is None else v for v in (mean, variance)])
+        past = Moments(seen, known[0], known[1], zeros, zeros)
         seen, mean, variance, _, _ = Moments.merge([past, moments])
         with np.errstate(invalid="warn"):  # as NumPy does for a column of NaN
             mean = mean + 0 / seen

@@ -54,7 +54,7 @@ def _f_classif(X: Batches, y: Array) -> tuple[Array, Array]:
     within = sum(each.weight * each.variance for each in found)
     freedoms = len(found) - 1, len(y) - len(found)
     between, within = between / np.float64(freedoms[0]), within / freedoms[1]
-    if not (between.all() or within.all()):
+    if not (np.all(between) or np.all(within)):
         message = f"Features {np.flatnonzero(within == 0)} are constant."
         warnings.warn(message, UserWarning, stacklevel=2)
     scores = _with_exact_ties(X, between / within)

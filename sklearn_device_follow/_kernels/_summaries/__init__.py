@@ -6,8 +6,8 @@ device needs no float64. A summary is cached with X, and must not be written to.
 
 from ._blocks import (
     Block,
+    Group,
     NotFiniteError,
-    Rows,
     computes_in,
     is_narrowed,
     map_blocks,
@@ -23,9 +23,9 @@ __all__ = [
     "Accuracy",
     "Block",
     "Factor",
+    "Group",
     "Moments",
     "NotFiniteError",
-    "Rows",
     "column_extremes",
     "column_modes",
     "column_moments",

@@ -18,13 +18,14 @@ from ..._arrays._operations import (
     dtype_of,
     is_sharded,
     row_shards,
+    shape_of,
 )
 from ..._arrays._placement import HOST, locate
 from .._batches import Batches
 from .._precision import CENTRE, PrecisionError
 
 # The sorted positions of some rows of X, such as those of a class. None is all rows.
-Rows: TypeAlias = Any
+Group: TypeAlias = Any
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -131,7 +132,7 @@ class Part(NamedTuple):
 
     def block_size(self, width: int = 0) -> int:
         """Return the rows of a block, if work on it makes ``width`` more columns."""
-        n_rows, n_columns = self.values.shape
+        n_rows, n_columns = shape_of(self.values)
         nbytes = n_rows * n_columns * DTYPES[str(dtype_of(self.values))].size
         compiles = compiles_shapes(locate(self.values))
         smallest = _SMALLEST_COMPILED_BLOCK if compiles else _SMALLEST_BLOCK
@@ -141,7 +142,7 @@ class Part(NamedTuple):
     def blocks(
         self,
         weights: Array | None = None,
-        groups: Sequence[Rows] = (None,),
+        groups: Sequence[Group] = (None,),
         width: int = 0,
     ) -> Iterator[Block]:
         """Yield the rows that each group has in this part."""
@@ -223,7 +224,7 @@ def reduce_blocks(
     X: Batches,
     reduce: Callable[[Block], Array],
     weights: Array | None = None,
-    groups: Sequence[Rows] = (None,),
+    groups: Sequence[Group] = (None,),
     width: int = 0,
 ) -> list[list[Array]]:
     """Return what a function makes of each block of each group, on the host.

@@ -11,8 +11,8 @@ from ..._arrays._operations import Array, astype, dtype_of
 from .._batches import Batches
 from ._blocks import (
     Block,
+    Group,
     Part,
-    Rows,
     all_finite,
     cached,
     download,
@@ -38,7 +38,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def merge(cls, pieces: Sequence["Moments"]) -> "Moments":
-        """Return the moments of all the rows of several pieces, less ``product``."""
+        """Return the moments of all the pieces' rows. ``product`` is only added up."""
         weights, means, variances, products, missing = map(
             np.array, zip(*pieces, strict=True)
         )
@@ -60,7 +60,7 @@ def is_missing(block: Block, missing: float) -> Array:
 def column_moments(
     X: Batches,
     weights: Array | None = None,
-    groups: Sequence[Rows] = (None,),
+    groups: Sequence[Group] = (None,),
     missing: float | None = None,
     y: Array | None = None,
 ) -> list[Moments]:
@@ -94,7 +94,7 @@ def column_moments(
 def _moments_of(
     part: Part,
     weights: Array | None,
-    groups: Sequence[Rows],
+    groups: Sequence[Group],
     missing: float | None,
     y: Array | None,
 ) -> list[tuple[int, float, Moments]] | None:
@@ -102,9 +102,11 @@ def _moments_of(
     reduced, facts = [], []
     for block in part.blocks(weights, groups):
         target = None if y is None else y[block.rows]
-        reduce = _complete_rows if missing is None else _present_values
-        reduced.append(reduce(block, target if missing is None else missing))
-        facts.append((block.group, block.weight, 0.0 if y is None else target.sum()))
+        if missing is None:
+            reduced.append(_complete_rows(block, target))
+        else:
+            reduced.append(_present_values(block, missing))
+        facts.append((block.group, block.weight, 0 if target is None else target.sum()))
     arrays = download(reduced)
     if not all_finite(arrays):
         return None
@@ -156,7 +158,7 @@ def _present_values(block: Block, missing: float) -> Array:
 
 @cached
 def column_sums(
-    X: Batches, weights: Array | None, groups: Sequence[Rows]
+    X: Batches, weights: Array | None, groups: Sequence[Group]
 ) -> tuple[Array, float]:
     """Return each group's weighted sums, exact for counts, and X's least value."""
 

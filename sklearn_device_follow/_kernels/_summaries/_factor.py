@@ -15,14 +15,15 @@ import numpy as np
 from scipy import linalg
 
 from ..._arrays._operations import Array
+from ..._arrays._placement import locate
 from .._batches import Batches
 from .._precision import PrecisionError
 from ._blocks import (
     ROUNDING,
     TOLERANCE,
     Block,
+    Group,
     Part,
-    Rows,
     all_finite,
     cached,
     download,
@@ -121,7 +122,7 @@ def factors(
     X: Batches,
     y: Array | None = None,
     weights: Array | None = None,
-    groups: Sequence[Rows] = (None,),
+    groups: Sequence[Group] = (None,),
     accuracy: Accuracy = Accuracy.COLUMNS,
     pooled: bool = False,
 ) -> list[Factor]:
@@ -168,7 +169,7 @@ class _Sweep:
         part: Part,
         y: Array,
         weights: Array | None,
-        groups: Sequence[Rows],
+        groups: Sequence[Group],
         pooled: bool,
     ) -> None:
         self.part, self.y, self.weights, self.groups = part, y, weights, groups
@@ -224,8 +225,10 @@ class _Sweep:
             sums[slot] = gram
             centres.append(centre)
             facts.append((block.group, block.weight, y_mean))
-        arrays = download([*centres, *sums.values()])
-        centres, grams = arrays[: len(centres)], arrays[len(centres) :]
+        slots = list(sums)
+        arrays = download([*centres, *(_folded(sums.pop(slot)) for slot in slots)])
+        centres, triangles = arrays[: len(centres)], arrays[len(centres) :]
+        grams = [_unfolded(triangle, k + n_targets) for triangle in triangles]
         if not all_finite(centres):
             self.part.require_finite()
             raise overflow()
@@ -236,18 +239,19 @@ class _Sweep:
             mean = np.concatenate([origin + offset, y_mean])
             self.means.setdefault(group, []).append((weight, mean))
             offsets[:k] = np.maximum(offsets[:k], np.abs(offset))
-        return dict(zip(sums, grams, strict=True)), offsets
+        return dict(zip(slots, grams, strict=True)), offsets
 
     def _gram(self, block: Block, forward: Array | None) -> tuple[Array, Array, Array]:
         """Return a block's Gram matrix, the terms of X's mean, and the mean of y."""
         xp, k, shares = block.xp, block.values.shape[1], block.shares()
         X, origin, offset = block.centre(block.values, shares)
-        y_shares = None if shares is None else block.weights / (block.weight or 1)
+        weights = block.weights
+        y_shares = None if weights is None else weights / (block.weight or 1)
         y, y_origin, y_offset = block.centre(self.y[block.rows], y_shares)
         y /= self.y_units
-        if shares is not None:
+        if shares is not None and weights is not None:
             X *= xp.sqrt(shares[:, None] * (block.weight / self.unit))
-            y *= np.sqrt(block.weights[:, None] / self.unit)
+            y *= np.sqrt(weights[:, None] / self.unit)
         y = block.upload(y, "y") if y.size else None
         if forward is not None:
             X = X @ forward[:k, :]
@@ -259,6 +263,23 @@ class _Sweep:
             above, below = [gram, cross.T], [cross, y.T @ y]
             gram = xp.concat([xp.concat(above, axis=1), xp.concat(below, axis=1)])
         return gram, xp.stack([origin, offset]), y_origin + y_offset
+
+
+def _folded(gram: Array) -> Array:
+    """Return the upper triangle in a rectangle, which halves the bytes that cross."""
+    xp, half = locate(gram).xp, (gram.shape[0] + 1) // 2
+    rest = gram.shape[0] - half
+    top, corner = xp.triu(gram[:half, :]), xp.tril(gram[rest:, rest:])
+    zeros = xp.zeros_like(top)
+    beside = xp.concat([corner, zeros[:, : rest + 1]], axis=1)
+    return xp.concat([zeros[:, :1], top], axis=1) + beside
+
+
+def _unfolded(folded: Array, size: int) -> Array:
+    half, upper = len(folded), np.zeros((size, size))
+    upper[-half:, -half:] = np.tril(folded[:, :half]).T
+    upper[:half] = np.triu(folded[:, 1:])
+    return upper + np.triu(upper, 1).T
 
 
 def _power_of_two(sizes: Array) -> Array:
