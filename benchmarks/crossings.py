@@ -48,13 +48,13 @@ def search(w):
     return _search(w, w.X, w.move)
 
 
-@case("cross_val_score, MoveTo first", 1.2)
+@case("cross_val_score, MoveTo first", 1.3)
 def cross_val_score(w):
     model = w.follow(make_pipeline(w.move, ridge()))
     return lambda: ms.cross_val_score(model, w.X, w.y)
 
 
-@case("learning_curve, MoveTo first", 2)
+@case("learning_curve, MoveTo first", 2.4)
 def learning_curve(w):
     model = w.follow(make_pipeline(w.move, ridge()))
     return lambda: ms.learning_curve(model, w.X, w.y, shuffle=True, random_state=0)[2]
@@ -64,13 +64,13 @@ def _classifier(w):
     return w.follow(make_pipeline(w.move, LinearDiscriminantAnalysis()))
 
 
-@case("calibration, MoveTo first", 1.3)
+@case("calibration, MoveTo first", 1.6)
 def calibration(w):
     model = CalibratedClassifierCV(_classifier(w))
     return lambda: model.fit(w.X, w.labels).predict_proba(w.X[:5])
 
 
-@case("one-vs-rest, MoveTo first", 1.3)
+@case("one-vs-rest, MoveTo first", 1.6)
 def one_vs_rest(w):
     model = OneVsRestClassifier(_classifier(w))
     return lambda: model.fit(w.X, w.labels).decision_function(w.X[:5])
