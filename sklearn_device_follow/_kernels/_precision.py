@@ -77,7 +77,7 @@ class PrecisionError(ArithmeticError):
         self.remedy = remedy
 
 
-_ROUNDING = 2.0**-24  # of float32
+ROUNDING = 2.0**-24  # of float32
 TOLERANCE = 1e-3  # of the scale of a result
 # The columns' standard deviations are not computed, but taken as this share of a range.
 _DEVIATION = 0.25
@@ -132,7 +132,7 @@ def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
         low, high = xp.min(array, axis=0), xp.max(array, axis=0)
     varies = (low < high) | (kind == "u")
     low, high = astype(low, "float32"), astype(high, "float32")
-    is_large = xp.maximum(-low, high) >= 1 / _ROUNDING
+    is_large = xp.maximum(-low, high) >= 1 / ROUNDING
     return low, high, is_large & varies & (kind != "f" or dtype_of(array) == "float64")
 
 
@@ -159,7 +159,7 @@ def _flags(
     degree = 2 if sensitivity is Sensitivity.FOURTH_POWERS else degree_of(parameters)
     too_large = largest > _LARGEST ** (1 / degree) / math.sqrt(n_terms)
 
-    allowed = TOLERANCE / _ROUNDING
+    allowed = TOLERANCE / ROUNDING
     if sensitivity in _LINEAR:
         lost = varies & (size > allowed * spread)
     elif sensitivity in (Sensitivity.SQUARES, Sensitivity.STEPS):
@@ -209,7 +209,7 @@ def require_conditioning(inverse_root: Array) -> None:
     """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
     xp = locate(inverse_root).xp
     values = xp.linalg.svdvals(inverse_root)
-    if not xp.max(values) * _ROUNDING < TOLERANCE * xp.min(values):
+    if not xp.max(values) * ROUNDING < TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
 
@@ -222,9 +222,19 @@ def require_large_values(X: Array, least: float) -> None:
         raise PrecisionError(reason, "Rescale the data first.")
 
 
+def require_safe_gram(X: Array, alpha: Any, centred: bool) -> None:
+    """Raise if a ridge regression through X's Gram matrix has lost too many digits."""
+    xp = locate(X).xp
+    squares = xp.linalg.svdvals(X - xp.mean(X, axis=0) if centred else X) ** 2
+    least = squares[max(min(X.shape[0] - centred, X.shape[1]) - 1, 0)]
+    ridge = float(locate(alpha).xp.min(alpha))
+    if squares[0] * ROUNDING > TOLERANCE / 10 * (least + ridge):
+        raise PrecisionError("X's columns are too nearly collinear for float32")
+
+
 def require_little_cancellation(ratios: Array) -> None:
     """Raise if some variances are differences of sums that are this much larger."""
-    if locate(ratios).xp.max(ratios) * _ROUNDING > TOLERANCE / 10:  # sums round often
+    if locate(ratios).xp.max(ratios) * ROUNDING > TOLERANCE / 10:  # sums round often
         reason = "a component is too narrow, for its distance from zero, for float32"
         raise PrecisionError(reason, CENTRE)
 

@@ -141,6 +141,12 @@ def test_ridge_on_nearly_equal_columns_without_float64(solver, dtype):
     assert_same(host(model[-1].coef_), ridge.fit(X.astype(float), y).coef_, tol=1e-3)
 
 
+def test_ridge_on_a_wide_X_without_float64(following):
+    X, y = (array[:6] for array in _nearly_equal_columns(1e-3))
+    model = make_pipeline(sdf.MoveTo(need("sim-no_float64")), Ridge(1e-6)).fit(X, y)
+    assert_same(host(model[-1].coef_), Ridge(1e-6).fit(X, y).coef_, tol=1e-3)
+
+
 def test_what_float32_cannot_decide_falls_back_and_says_why():
     X, y = _nearly_equal_columns(1e-5)
     model = make_pipeline(sdf.MoveTo(need("sim-no_float64")), LinearRegression())

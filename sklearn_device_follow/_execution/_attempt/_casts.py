@@ -20,6 +20,7 @@ from ..._kernels._precision import (
     require_like_scales,
     require_little_cancellation,
     require_precision,
+    require_safe_gram,
 )
 from ..._policy._arithmetic import LONG_INTEGERS, weights_of
 from ..._policy._facts import Data, Decision
@@ -137,6 +138,10 @@ def run_with_checks(
     if decision.overflow_check:  # NumPy would have fitted in float64
         if (root := known.inverse_root(name, state)) is not None:
             require_conditioning(root)
+        if name.startswith("Ridge") and state.get("solver_") == "cholesky":
+            require_safe_gram(
+                values[call.X_key], state["alpha"], state["fit_intercept"]
+            )
         if (ratios := known.cancellation(xp, name, state)) is not None:
             require_little_cancellation(ratios)
     if least := known.least_scale(name, state):

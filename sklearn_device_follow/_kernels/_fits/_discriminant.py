@@ -79,8 +79,8 @@ def _align(vectors: Array, reference: Array) -> None:
 def _linear(lda: Any, X: Batches, y: Any) -> None:
     y = check_y(lda, X, y)
     classes, groups = unique_labels(y), rows_by_class(y)[1]
-    if len(classes) * 2 >= len(y):
-        raise PrecisionError("its summary is no smaller than X", "Use more rows.")
+    if len(classes) == len(y):
+        raise PrecisionError("each class has one row", "Use more rows.")
     # With the classes' own shares as priors, their covariances are only added up.
     adds_up = lda.priors is None and lda.shrinkage != "auto"
     pooled = adds_up or (lda.solver == "svd" and not lda.store_covariance)

@@ -10,6 +10,7 @@ from scipy import special
 from ..._arrays._operations import Array
 from ..._sklearn_compat.classes import is_sklearns
 from .._batches import Batches
+from .._precision import PrecisionError
 from .._summaries import (
     Moments,
     column_extremes,
@@ -102,6 +103,8 @@ def _test_obstacle(selector: Any, shape: tuple[int, ...]) -> str | None:
 )
 def _univariate(selector: Any, X: Batches, y: Any) -> None:
     name = selector.score_func.__name__
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        raise PrecisionError("y has several columns", "Use one.")
     result = _TESTS[name](X, check_y(selector, X, y, y_numeric=name == "f_regression"))
     with parameters(selector, score_func=lambda X, y: result):
         solve(selector, blank(X, 1), [0])

@@ -16,7 +16,7 @@ from ..._sklearn_compat import fitting
 from ..._sklearn_compat.classes import is_sklearns
 from .._batches import Batches
 from .._precision import PrecisionError
-from .._summaries import NotFiniteError
+from .._summaries import NO_SMALLER, NotFiniteError
 from .._validation import refuse_complex
 from ._register import Obstacle, register_fit
 
@@ -46,7 +46,9 @@ def fits(
             refuse_complex(X.dtype)
             arguments = {name: arguments[name] for name in accepts if name in arguments}
             try:
-                with sklearn.config_context(skip_parameter_validation=True):
+                with sklearn.config_context(
+                    skip_parameter_validation=True, enable_metadata_routing=False
+                ):
                     return function(estimator, X, y, **arguments)
             except NotFiniteError as error:
                 row = error.row[None].astype(in_numpy(X.dtype))
@@ -62,7 +64,7 @@ def fits(
 
 def too_wide(estimator: Any, shape: tuple[int, ...]) -> str | None:
     """Say so if a factor would be as large as X."""
-    return "its summary is no smaller than X" if shape[0] <= shape[1] + 1 else None
+    return NO_SMALLER if shape[0] <= shape[1] + 1 else None
 
 
 def blank(X: Batches, n_rows: int | None = None) -> Array:
@@ -103,6 +105,8 @@ def check_weights(
 def rows_by_class(y: Array) -> tuple[Array, list[Array]]:
     """Return the sorted labels, and the positions of each one's rows."""
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if len(classes) > max(len(y) / 3, 100):
+        raise PrecisionError(NO_SMALLER, "Use more rows of each class.")
     return classes, np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
 
 

@@ -16,10 +16,11 @@ from ._blocks import (
     some_rows,
 )
 from ._columns import Moments, column_extremes, column_moments, column_sums
-from ._factor import Accuracy, Factor, factors, square_root
+from ._factor import NO_SMALLER, Accuracy, Factor, factors, square_root
 from ._order import column_modes, column_quantiles
 
 __all__ = [
+    "NO_SMALLER",
     "Accuracy",
     "Block",
     "Factor",

@@ -22,7 +22,7 @@ from ..._arrays._operations import (
 )
 from ..._arrays._placement import HOST, locate
 from .._batches import Batches
-from .._precision import CENTRE, PrecisionError
+from .._precision import CENTRE, ROUNDING, TOLERANCE, PrecisionError
 
 # The sorted positions of some rows of X, such as those of a class. None is all rows.
 Group: TypeAlias = Any
@@ -34,8 +34,6 @@ _T = TypeVar("_T")
 _BLOCKS = 8
 _SMALLEST_BLOCK = 1 << 13  # bytes
 _SMALLEST_COMPILED_BLOCK = 1 << 20  # where each shape costs a compilation
-ROUNDING = 2.0**-24  # of float32
-TOLERANCE = 1e-3  # the share of a spread that this rounding may reach
 
 
 class NotFiniteError(ArithmeticError):

@@ -17,10 +17,8 @@ from scipy import linalg
 from ..._arrays._operations import Array
 from ..._arrays._placement import locate
 from .._batches import Batches
-from .._precision import PrecisionError
+from .._precision import ROUNDING, TOLERANCE, PrecisionError
 from ._blocks import (
-    ROUNDING,
-    TOLERANCE,
     Block,
     Group,
     Part,
@@ -35,6 +33,7 @@ from ._blocks import (
 
 # Up to these condition numbers, a Gram matrix keeps nine digits, or four in float32.
 _SAFE_CONDITION = {"float64": 1e7, "float32": 1e3}
+NO_SMALLER = "its summary is no smaller than X"
 
 
 class Accuracy(enum.Enum):
@@ -134,7 +133,7 @@ def factors(
     y = np.empty((X.shape[0], 0)) if y is None else y
     k, width = X.shape[1], X.shape[1] + y.shape[1]
     if X.shape[0] <= width * (1 if pooled else len(groups)):
-        raise PrecisionError("its summary is no smaller than X", "Use more rows.")
+        raise PrecisionError(NO_SMALLER, "Use more rows.")
     empty = np.empty((0, width))
     merged = [Factor(0.0, np.zeros(width), empty) for _ in groups]
     for part in parts(X):
