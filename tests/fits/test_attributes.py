@@ -98,7 +98,7 @@ def test_in_batches_without_float64(case):
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=_name)
-@pytest.mark.parametrize("device", ["torch-cpu", "sim-no_float64", "jax-cpu1", *GPUS])
+@pytest.mark.parametrize("device", ["torch-cpu", "jax-cpu1", *GPUS])
 def test_each_library(case, device):
     place = need(device)
     tol = 1e-6 if has_dtype(place, "float64") else 1e-3

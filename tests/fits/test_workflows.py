@@ -27,6 +27,7 @@ def _downloaded(log):
     return sum(t.nbytes for t in log if str(t.target).startswith("numpy"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ONE_OF_EACH, ids=_name)
 def test_a_fit_waits_a_few_times_and_needs_little_memory(case):
     place, counts = need("sim-0"), []

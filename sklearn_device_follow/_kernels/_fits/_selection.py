@@ -83,6 +83,7 @@ def _chi2(X: Batches, y: Array) -> tuple[Array, Array]:
     expected = np.outer([len(rows) / len(y) for rows in groups], observed.sum(axis=0))
     with np.errstate(invalid="ignore"):
         scores = np.sum((observed - expected) ** 2 / expected, axis=0)
+    scores = scores if len(classes) > 1 else scores * np.nan
     return scores, special.chdtrc(len(classes) - 1, scores)
 
 

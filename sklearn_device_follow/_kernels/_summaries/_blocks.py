@@ -230,15 +230,25 @@ def reduce_blocks(
     The function must give something that is not finite for a block that is not.
     """
     results: list[list[Array]] = [[] for _ in groups]
-    for part in parts(X):
-        with np.errstate(all="ignore"):  # some libraries compute with NumPy
-            found = [(b.group, reduce(b)) for b in part.blocks(weights, groups, width)]
+
+    def collect(part: Part, found: list[tuple[int, Array]]) -> None:
         arrays = download([array for _, array in found])
         if not all_finite(arrays):
             part.require_finite()
             raise overflow()
         for (group, _), array in zip(found, arrays, strict=True):
             results[group].append(array)
+
+    with np.errstate(all="ignore"):  # some libraries compute with NumPy
+        for part in parts(X):
+            found, size = [], 0
+            for block in part.blocks(weights, groups, width):
+                found.append((block.group, reduce(block)))
+                size += math.prod(found[-1][1].shape)
+                if size > part.block_size(width) * X.shape[1]:  # a result for each row
+                    collect(part, found)
+                    found, size = [], 0
+            collect(part, found)
     return results
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..._arrays._dtypes import DTYPES
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype
 from ..._arrays._placement import locate
@@ -22,7 +23,10 @@ def column_quantiles(X: Batches, quantiles: Sequence[float], missing: float) -> 
     counts = column_moments(X, missing=missing)[0].weight
     positions = np.outer(quantiles, np.maximum(counts - 1, 0))
     ranks = np.vstack([np.floor(positions), np.ceil(positions)]).astype(np.int64)
-    if (whole := _whole(X)) is None:
+    # Sorting even one column of a narrow X would take over half of X's size.
+    size = DTYPES[X.dtype].size
+    is_narrow = size >= 4 and size * X.shape[1] < 64 and X.shape[0] > 10_000
+    if is_narrow or (whole := _whole(X)) is None:
         values = _select_in_two_passes(X, ranks, missing)
     else:
         found = [
