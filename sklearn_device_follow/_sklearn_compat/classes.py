@@ -83,8 +83,6 @@ DEFAULT_ESTIMATORS = {
     ("StackingRegressor", "final_estimator"): "linear_model.RidgeCV",
     ("TransformedTargetRegressor", "regressor"): "linear_model.LinearRegression",
 }
-# The parameters that list the branches of a union, as (name, transformer, ...).
-BRANCH_PARAMETERS = ("transformer_list", "transformers")
 
 # The one method of each of these mixins calls these methods, and reads no X itself.
 MIXIN_PARTS = {
