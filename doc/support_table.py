@@ -18,7 +18,11 @@ from tests.estimators.catalogue import CASES, build, data_for
 
 PAGE = Path(__file__).with_name("support.rst")
 MARK = ".. What follows is written by support_table.py.\n"
-DEVICES = {"torch": "torch-cpu", "no float64": "strict-no_float64", "JAX": "jax-cpu1"}
+DEVICES = {
+    "on torch": "torch-cpu",
+    "without float64": "strict-no_float64",
+    "on JAX": "jax-cpu1",
+}
 USES = ("predict", "transform", "kneighbors", "score_samples", "score")
 
 
@@ -30,11 +34,10 @@ def where(report, place):
 
 
 def cells(case, place):
-    """Return where an estimator fits, where it then predicts, and any remedy."""
+    """Return where an estimator fits, and where it then predicts."""
     model = build(case)
     X, y, _ = data_for(model)
     data = [sdf.move_to(place, X), y][: 1 + (y is not None)]
-    foretold = sdf.explain(model, *data)
     with sdf.profile() as report:
         model.fit(*data)
     fit = where(report, place) if report else "none"
@@ -42,8 +45,14 @@ def cells(case, place):
     with sdf.profile() as report:
         if method is not None:
             getattr(model, method)(data[0])
-    remedies = [row.remedy for row in foretold if "=" in row.remedy]
-    return fit, where(report, place) if report else "none", remedies[:1]
+    return fit, where(report, place) if report else "none"
+
+
+def cell(places):
+    """Write where a method runs on torch, and name the devices that differ."""
+    usual = places[0]
+    others = [name for name, p in zip(DEVICES, places, strict=True) if p != usual]
+    return f"{usual}, except {' and '.join(others)}" if others else usual
 
 
 def table(rows):
@@ -55,23 +64,17 @@ def table(rows):
 
 def generated():
     places = list(map(get_device, DEVICES.values()))
-    header = [f"{verb}: {name}" for verb in ("Fit", "Predict") for name in DEVICES]
-    rows, on_host, remedies = [["Estimator", *header]], [], []
+    rows, on_host = [["Estimator", "Fit", "Predict"]], []
     for case in sorted(CASES):
-        fits, uses, advice = zip(*(cells(case, place) for place in places), strict=True)
+        fits, uses = zip(*(cells(case, place) for place in places), strict=True)
         if "device" in fits + uses:
-            rows.append([case, *fits, *uses])
+            rows.append([case, cell(fits), cell(uses)])
         else:
             on_host.append(case)
-        remedies += [
-            f"- {case}: ``{text.removeprefix('Use ')[:-1]}``" for text in advice[0]
-        ]
     version = ".".join(sklearn.__version__.split(".")[:2])
     parts = [
         f"This is for scikit-learn {version}.",
         table(rows),
-        "These fit on a torch device with other parameters:",
-        "\n".join(remedies),
         textwrap.fill(
             f"These {len(on_host)} run on the host: {', '.join(on_host)}.", 88
         ),

@@ -74,8 +74,8 @@ def profile(*, all_threads: bool = False) -> Iterator[Report]:
     Yields
     ------
     report : Report
-        A row for each call, added as it ends. A search or the like has a row of its
-        own only if it moved bytes itself.
+        A row for each call, added as it ends. A search or the like has a row for
+        its own work, such as scoring. A pipeline has one only if it moved bytes itself.
 
     See Also
     --------
