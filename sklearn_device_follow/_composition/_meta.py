@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
+from .._execution._attempt._casts import rounding_fallback
 from .._execution._call import Call
 from .._execution._executor import run_if_room, run_on_host
 from .._execution._fallback import refusals_raised
@@ -171,10 +172,10 @@ def hand_on_rows(
     if place is HOST or data is None:
         return run(call.X)
     step = host_throughout(foresee((data,))) if foresee else None
-    if step is not None:
-        call.decision = step.decision
-        subject = type(step.estimator)
-        return run_on_host(subject, place, step.decision, lambda: run(call.X_at(HOST)))
+    if decision := step.decision if step else rounding_fallback(call, data):
+        call.decision = decision
+        subject = type(step.estimator) if step else user
+        return run_on_host(subject, place, decision, lambda: run(call.X_at(HOST)))
     if data.sparse:  # whose rows SciPy selects. Its estimators need the host anyway.
         return run(call.X_at(HOST))
     if locate(call.X) is place:

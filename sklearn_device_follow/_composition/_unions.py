@@ -15,6 +15,7 @@ from .._arrays._operations import Array, astype, is_array, save_randomness
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from .._execution._attempt._batching import next_decision
+from .._execution._attempt._casts import rounding_fallback
 from .._execution._call import Call
 from .._execution._context import CONTEXT, CallContext
 from .._execution._executor import run_if_room, run_on_host
@@ -55,7 +56,11 @@ def run_union(call: Call) -> Any:
         run = partial(_run_branches, call, call.X)
         return run_on_host(type(union), place, WANTS_FRAME, run)
     steps = plan(union, call.method.name, (data,), Surroundings())
-    if call.is_too_large and streams_throughout(steps):
+    if rounded := rounding_fallback(call, data):
+        call.decision = rounded
+        run = partial(_run_branches, call, call.X_at(HOST))
+        result = run_on_host(type(union), place, rounded, run)
+    elif call.is_too_large and streams_throughout(steps):
         with offloading_to(place):  # so each branch is sent its columns, in batches
             result = _run_branches(call, call.X)
     elif _may_overwrite(union):  # and so cannot be run again

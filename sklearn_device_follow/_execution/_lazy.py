@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from .._arrays._devices import made_current, prefetched
+from .._arrays._devices import compiles_shapes, made_current, prefetched
 from .._arrays._errors import is_out_of_memory
 from .._arrays._move import move
 from .._arrays._operations import Array, is_array
@@ -74,8 +74,11 @@ def lazy_copy(
     may_move_whole = [not streams or locate(X) is place]
 
     def read(rows: slice) -> Array:
-        is_padded = rows.stop > data.shape[0] and locate(X) is HOST
-        if may_move_whole[0] and not is_padded:
+        # Slicing on the device would compile a program for the shape of this X.
+        is_odd = rows.stop > data.shape[0] or (
+            rows.stop == 1 and compiles_shapes(place)
+        )
+        if may_move_whole[0] and not (is_odd and locate(X) is HOST):
             try:
                 array = whole()
             except Exception as error:

@@ -13,7 +13,7 @@ from .._arrays._devices import dtypes_at, has_float64, is_lazy, nearest_dtype
 from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement
 from .._sklearn_compat import limits
-from .._sklearn_compat.classes import PREDICTIONS, TRANSFORMS
+from .._sklearn_compat.classes import PREDICTIONS, TRANSFORMS, sklearn_class
 from .._sklearn_compat.neighbors import ONLY_KEEP_X
 from ._arithmetic import weights_of, with_dtypes, with_function_dtypes
 from ._facts import Data, Decision, Facts, Route, fallback
@@ -86,7 +86,7 @@ def _offloaded(facts: Facts, decision: Decision) -> Decision:
     """Keep a call on host data there, unless it gains and the caller cannot tell."""
     if decision.place is HOST:
         return decision
-    if facts.method == "fit" and type(facts.estimator).__name__ in ONLY_KEEP_X:
+    if facts.method == "fit" and sklearn_class(facts.estimator).__name__ in ONLY_KEEP_X:
         return Decision(HOST, "its fit only keeps X")
     if facts.overwrites:
         return Decision(HOST, "it may work in place, which needs X on the host")

@@ -7,7 +7,7 @@ import sklearn
 from .. import _kernels
 from .._arrays._devices import compiles_shapes
 from .._arrays._dtypes import DTYPES
-from .._sklearn_compat.classes import FITS, ROW_WISE
+from .._sklearn_compat.classes import FITS, ROW_WISE, sklearn_class
 from .._sklearn_compat.neighbors import NEED_ALL_ROWS
 from .._sklearn_compat.outputs import output_widths, outputs_sparse
 from ._facts import Data, Decision, Facts, Route
@@ -100,7 +100,7 @@ def _can_batch(facts: Facts, decision: Decision) -> bool:
     if X is None or not X.is_matrix or X.traced:
         return False
     if decision.route is Route.SUMMARY:
-        return type(estimator).__name__ not in NEED_ALL_ROWS
+        return sklearn_class(estimator).__name__ not in NEED_ALL_ROWS
     if facts.method not in ROW_WISE or facts.third_party:
         return False
     if facts.method == "transform" and outputs_sparse(estimator, False):

@@ -7,7 +7,7 @@ from .._arrays._devices import host_operations, is_immutable, is_lazy
 from .._arrays._placement import HOST, Placement, locate
 from .._kernels._fits import Fit, find_fit
 from .._sklearn_compat import classes, limits
-from .._sklearn_compat.classes import FITS, TRANSFORMS
+from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
 from .._sklearn_compat.neighbors import NEED_ALL_ROWS
 from .._sklearn_compat.outputs import outputs_frames
 from ._facts import Decision, Facts, Route, fallback
@@ -153,7 +153,7 @@ def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
 def _by_summary(facts: Facts, place: Placement) -> Decision | None:
     """Fit from what the device has summarised of X, if that covers the call."""
     method, reason = facts.method, "X is summarised there, and the host solves"
-    if type(facts.estimator).__name__ in NEED_ALL_ROWS:
+    if sklearn_class(facts.estimator).__name__ in NEED_ALL_ROWS:
         reason = "its rows are kept and searched there"
     if isinstance(_find_fit(facts, method, place), Fit):
         # The arrays go where scikit-learn's own code for devices would leave them.

@@ -105,6 +105,11 @@ BOOKKEEPING_METHODS = ("_get_param_names", "_more_tags", "_validate_params")
 VALIDATORS = ("as_float_array", "check_X_y", "check_array", "validate_data")
 
 
+def sklearn_class(estimator: Any) -> type:
+    """Return the nearest of an estimator's classes that is scikit-learn's."""
+    return next(filter(is_sklearns, type(estimator).__mro__), object)
+
+
 def is_sklearns(thing: Any) -> bool:
     """Tell whether a class or function belongs to scikit-learn proper."""
     module = thing.__module__

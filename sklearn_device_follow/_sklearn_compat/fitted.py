@@ -60,7 +60,8 @@ def attributes_used(cls: type, method: str) -> frozenset[str]:
                 names = set(_names_in(code))
             else:  # a patch hides the original, which might use anything
                 names = {n for n in defined if not n.startswith(("fit", "_sklearn"))}
-                names -= {"_abc_impl"}
+                # Each subclass has its own of these, whether or not it adds any code.
+                names -= {"_abc_impl", *(n for n in names if n.endswith("_request"))}
             pending.extend((names & defined) - found)
             found |= {n for n in names if n in defined or _looks_fitted(n)}
     return frozenset(found)

@@ -179,6 +179,8 @@ def exercise(make, X, y, keywords, to_device=lambda array: array):
                 results[name] = _round_trip(model, data[0])
             elif name in ("get_precision", "get_covariance"):
                 results[name] = getattr(model, name)()
+            elif name == "radius_neighbors":  # whose order is otherwise unspecified
+                results[name] = model.radius_neighbors(data[0], sort_results=True)
             elif _takes_only_data(parameters):
                 takes_y = name.endswith(("score", "path")) and "y" in parameters
                 result = getattr(model, name)(*data[: 1 + takes_y])

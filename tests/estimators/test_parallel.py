@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import HuberRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
@@ -105,7 +105,7 @@ def test_a_guard_reaches_workers(workers, device1, switch, error_score):
 
 
 def test_workers_fall_back_with_one_warning_between_them(workers, device1):
-    model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), Lasso())
+    model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), HuberRegressor())
     with warnings.catch_warnings(record=True, action="always") as caught:
         cross_val_score(sdf.FollowXTransformer(model), X, y)
     ours = [w.filename for w in caught if w.category is sdf.HostFallbackWarning]
@@ -141,7 +141,9 @@ def test_threads_with_different_settings(device1):
         with sdf.config_context(**settings), sdf.record_transfers() as log:
             together.wait()
             try:
-                outcome = sdf.placement_of(Lasso().fit(X_device, y).predict(X_device))
+                outcome = sdf.placement_of(
+                    HuberRegressor().fit(X_device, y).predict(X_device)
+                )
             except Exception as error:
                 outcome = type(error).__name__
             together.wait()

@@ -23,7 +23,7 @@ from ..._kernels._precision import (
     require_safe_gram,
 )
 from ..._policy._arithmetic import LONG_INTEGERS, weights_of
-from ..._policy._facts import Data, Decision
+from ..._policy._facts import Data, Decision, fallback
 from ..._policy._kinds import learnt_state, state_of, tags_of, traits_of
 from ..._sklearn_compat import arithmetic as known
 from ..._sklearn_compat.arithmetic import Sensitivity
@@ -62,6 +62,18 @@ def require_harmless_rounding(call: Call, X: Data, place: Placement) -> None:
         spread = np.fmax.reduce(sample) - np.fmin.reduce(sample)
     if np.any((error > _ROUNDING_ALLOWED * spread) & (spread > 0)):
         raise PrecisionError("float32 would round away the detail of X", CENTRE)
+
+
+def rounding_fallback(call: Call, X: Data) -> Decision | None:
+    """Decide for the host if X has lost its detail, in a call that hands on parts of X.
+
+    Those parts could no longer be compared with the float64 values.
+    """
+    try:
+        require_harmless_rounding(call, X, X.place)
+    except PrecisionError as error:
+        return fallback(str(error), error.remedy)
+    return None
 
 
 def cast_arguments(call: Call, decision: Decision, values: dict[str, Any]) -> None:

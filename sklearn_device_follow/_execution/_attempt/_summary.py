@@ -16,7 +16,7 @@ from ..._policy._fit_info import FIT_INFO
 from ..._policy._kinds import learnt_state, state_of, tags_of, with_state
 from ..._policy._support import parameters_of
 from ..._sklearn_compat.arithmetic import Sensitivity
-from ..._sklearn_compat.classes import CALLBACK_CONTEXT
+from ..._sklearn_compat.classes import CALLBACK_CONTEXT, sklearn_class
 from ..._sklearn_compat.neighbors import NEED_ALL_ROWS, keep_host_rows
 from .._call import Call
 from .._lazy import LazyX
@@ -70,7 +70,7 @@ def fit_from_summary(
     # A subclass's own fit may go on to use what super().fit leaves on the device.
     wants_host = setting("fitted_attributes") == "host" and not call.is_inner
     if facts.X.offloaded:
-        if type(worker).__name__ in NEED_ALL_ROWS:
+        if sklearn_class(worker).__name__ in NEED_ALL_ROWS:
             with kernel_modes(HOST):
                 keep_host_rows(worker, X.on_host())
         as_if_fitted_on_host(worker, narrowed=False)

@@ -1,5 +1,6 @@
 """Models that keep their training rows beside X, or are fitted from its neighbours."""
 
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..._arrays._dtypes import in_numpy
 from ..._arrays._move import move
 from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
 from ..._sklearn_compat.arithmetic import Sensitivity
-from ..._sklearn_compat.classes import is_sklearns
+from ..._sklearn_compat.classes import sklearn_class
 from ..._sklearn_compat.fitting import validate_parameters
 from ..._sklearn_compat.neighbors import ONLY_KEEP_X, algorithm_for, keep_rows
 from .._batches import Batches
@@ -26,7 +27,9 @@ _ROWS_SAMPLED = 256
 
 
 def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
-    if not is_sklearns(type(model)):
+    added = {*type(model).__mro__} - {*sklearn_class(model).__mro__}
+    members = (member for cls in added for member in vars(cls).values())
+    if any(isinstance(member, FunctionType | property) for member in members):
         return "its class may read the training rows with NumPy"
     metric = asked_metric(model)
     if metric is None or model.metric_params or callable(getattr(model, "weights", 0)):
@@ -52,7 +55,7 @@ def _fit_search(model: Any, rows: Array, given: str, y: Any = None) -> None:
     worker = without_names(model)
     worker.algorithm = "brute"
     stand_in = np.zeros((rows.shape[0], 1), given)
-    if type(model).__name__ == "LocalOutlierFactor":  # whose fit searches
+    if sklearn_class(model).__name__ == "LocalOutlierFactor":  # whose fit searches
         from sklearn.neighbors import NearestNeighbors
 
         names = "n_neighbors", "algorithm", "leaf_size", "metric", "p"

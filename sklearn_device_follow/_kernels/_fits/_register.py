@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ..._sklearn_compat.classes import is_sklearns
+from ..._sklearn_compat.classes import sklearn_class
 from ..._sklearn_compat.parameters import unknown_parameter
 from .._table import is_customized
 
@@ -62,7 +62,7 @@ def find_fit(
 
     No array is read. ``shape`` is that of X, and has two positive lengths.
     """
-    cls = next((base for base in type(estimator).__mro__ if is_sklearns(base)), object)
+    cls = sklearn_class(estimator)
     fit = FITS.get((cls.__name__, method))
     if fit is None:
         return None
