@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,16 @@ class LazyX(Batches):
             return super().__iter__()
         slices = self.slices()
         return zip(slices, prefetched(self.place, slices, self.read), strict=True)
+
+    def moved_to(self, place: Placement) -> "LazyX":
+        """Return batches that go on to another device as they are read."""
+        if place is self.place:
+            return self
+
+        def read(rows: slice) -> Array:
+            return move(self.read(rows), place, "X")
+
+        return replace(self, place=place, read=read, cache={})
 
     def at(self, place: Placement) -> Array:
         """Return the whole in a place."""

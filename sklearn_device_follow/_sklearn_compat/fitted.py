@@ -60,11 +60,11 @@ def attributes_used(cls: type, method: str) -> frozenset[str]:
                 names = set(_names_in(code))
             else:  # a patch hides the original, which might use anything
                 names = {n for n in defined if not n.startswith(("fit", "_sklearn"))}
-                # Each subclass has its own of these, whether or not it adds any code.
-                names -= {"_abc_impl", *(n for n in names if n.endswith("_request"))}
             pending.extend((names & defined) - found)
             found |= {n for n in names if n in defined or _looks_fitted(n)}
-    return frozenset(found)
+    # Each subclass has its own of these, whether or not it adds any code.
+    setters = {n for n in found if n.startswith("set_") and n.endswith("_request")}
+    return frozenset(found - setters - {"_abc_impl"})
 
 
 def _looks_fitted(name: str) -> bool:

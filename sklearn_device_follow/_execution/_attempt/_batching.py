@@ -32,8 +32,9 @@ def batches_of(call: Call, facts: Facts, decision: Decision) -> LazyX:
     """Return X in the batches that were decided."""
     assert facts.X is not None
     size = decision.batch_size or facts.X.shape[0]
-    if type(call.X) is LazyX and call.X.place is decision.place:
-        return dataclasses.replace(call.X, batch_size=min(size, call.X.batch_size))
+    if type(call.X) is LazyX:
+        X = dataclasses.replace(call.X, batch_size=min(size, call.X.batch_size))
+        return X.moved_to(decision.place)
     return lazy_copy(
         call.X,
         facts.X._replace(place=decision.place),
