@@ -74,8 +74,9 @@ def test_equals_numpy(way, step, device):
         assert_close(model.predict(X), expected.predict(X), place=HOST)
         score = model.score(X, y, sample_weight=WEIGHTS)
     assert score == pytest.approx(expected.score(X, y, sample_weight=WEIGHTS), rel=1e-4)
-    ours = [(t.name, t.target) for t in log if t.name]
+    ours = [(t.name, t.target) for t in log if t.name and len(y) in t.shape]
     assert ours == [(name, str(place)) for name in ("X", "y", "sample_weight")]
+    assert sum(t.nbytes for t in log if len(y) not in t.shape) < 5000  # the summary
     assert not [t for t in log if t.target == "numpy/cpu" and len(y) in t.shape]
     assert "SCIPY_ARRAY_API" not in os.environ
 
@@ -89,12 +90,14 @@ def test_each_move_warns_once_at_the_users_line(by_switch, device1):
             sdf.config_context(y_follows_X=by_switch, warn_on_move=True)
         )
         caught = stack.enter_context(pytest.warns(sdf.DeviceTransferWarning))
+        log = stack.enter_context(sdf.record_transfers())
         line = inspect.currentframe().f_lineno + 1
         model.fit(X, y, ridge__sample_weight=WEIGHTS)
-    assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)] * 3
+    moves = [t for t in log if t.name]
+    assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)] * len(moves)
     assert str(caught[1].message) == (
         "Moved y in Ridge from numpy/cpu to array_api_strict/device1: 3536 bytes "
-        "(float64, shape (442,)) by route asarray."
+        "(float64, shape (442, 1)) by route asarray."
     )
 
 

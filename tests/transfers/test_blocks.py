@@ -27,9 +27,9 @@ def test_three_steps_move_y_once_and_X_never(device, follow):
     model = follow(make_pipeline(StandardScaler(), PCA(3), Ridge(solver="svd")))
     with sdf.record_transfers() as log:
         model.fit(X_device, y)
-    # The rest are scikit-learn's own scalars, such as its checks for NaN.
-    moves = [(t.name, t.estimator, t.shape) for t in log if t.name or t.nbytes > 8]
-    assert moves == [("y", "Ridge", y.shape)]
+    # The rest are summaries, fitted arrays, and scikit-learn's checks for NaN.
+    moves = [(t.name, t.estimator, t.nbytes) for t in log if t.nbytes > X.nbytes / 10]
+    assert moves == [("y", "Ridge", y.nbytes)]
 
 
 def test_the_log_is_a_sequence(device1):

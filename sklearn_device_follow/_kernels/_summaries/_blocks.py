@@ -34,6 +34,7 @@ _T = TypeVar("_T")
 _BLOCKS = 8
 _SMALLEST_BLOCK = 1 << 13  # bytes
 _SMALLEST_COMPILED_BLOCK = 1 << 20  # where each shape costs a compilation
+_SMALL_UPLOAD = 1 << 14  # bytes
 
 
 class NotFiniteError(ArithmeticError):
@@ -69,13 +70,29 @@ def require_resolution(X: Batches, centre: Array, spread: Array) -> None:
         raise PrecisionError(reason, CENTRE)
 
 
+class Span(NamedTuple):
+    """What the host knows of a block."""
+
+    group: int
+    rows: Any  # a slice of X, or positions in X
+    weights: Array | None  # rows that only fill out a shape weigh nothing
+
+    @property
+    def shares(self) -> Array | None:
+        """The weights, scaled so that they add up to one."""
+        return (
+            None if self.weights is None else self.weights / (self.weights.sum() or 1)
+        )
+
+
 class Block(NamedTuple):
     """Some rows of one group, as floats on a device. Nothing writes to them."""
 
     group: int
-    rows: Any  # a slice of X, or positions in X
+    rows: Any
     values: Array
-    weights: Array | None  # in NumPy. Rows that only fill out a shape weigh nothing
+    weights: Array | None = None  # in NumPy
+    shares: Callable[[], Array | None] = lambda: None  # the span's, on the device
 
     @property
     def xp(self) -> Any:
@@ -100,25 +117,23 @@ class Block(NamedTuple):
             deviations -= self.upload(mean - rounded)
         return deviations
 
-    def shares(self) -> Array | None:
-        """Return the weights on the device, scaled so that they add up to one."""
-        if self.weights is None:
-            return None
-        return self.upload(self.weights / (self.weight or 1), "sample_weight")
 
-    def centre(self, values: Array, shares: Array | None) -> tuple[Array, Array, Array]:
-        """Return deviations from the mean, and two rows whose sum is that mean.
+def centre(
+    values: Array, weights: Array | None, shares: Array | None
+) -> tuple[Array, Array, Array]:
+    """Return deviations from the mean, and two rows whose sum is that mean.
 
-        One of the rows is subtracted first. That leaves exact zeros of a constant
-        column, and keeps the digits of a column that is far from the origin.
-        """
-        xp = locate(values).xp
-        heaviest = 0 if self.weights is None else int(np.argmax(self.weights))
-        origin = values[heaviest, :] * 1  # a view would keep the whole block alive
-        deviations = values - origin
-        offset = xp.mean(deviations, axis=0) if shares is None else shares @ deviations
-        deviations -= offset
-        return deviations, origin, offset
+    One of the rows is subtracted first. That leaves exact zeros of a constant column,
+    and keeps the digits of a column that is far from the origin. The weights are in
+    NumPy, and their shares are beside the values.
+    """
+    xp = locate(values).xp
+    heaviest = 0 if weights is None else int(np.argmax(weights))
+    origin = values[heaviest, :] * 1  # a view would keep the whole block alive
+    deviations = values - origin
+    offset = xp.mean(deviations, axis=0) if shares is None else shares @ deviations
+    deviations -= offset
+    return deviations, origin, offset
 
 
 class Part(NamedTuple):
@@ -128,49 +143,76 @@ class Part(NamedTuple):
     values: Array
     dtype: str  # of the arithmetic
 
+    @property
+    def nbytes(self) -> int:
+        return (
+            math.prod(shape_of(self.values)) * DTYPES[str(dtype_of(self.values))].size
+        )
+
     def block_size(self, width: int = 0) -> int:
         """Return the rows of a block, if work on it makes ``width`` more columns."""
-        n_rows, n_columns = shape_of(self.values)
-        nbytes = n_rows * n_columns * DTYPES[str(dtype_of(self.values))].size
         compiles = compiles_shapes(locate(self.values))
         smallest = _SMALLEST_COMPILED_BLOCK if compiles else _SMALLEST_BLOCK
-        row_bytes = (n_columns + width) * DTYPES[self.dtype].size
-        return math.ceil(max(nbytes / _BLOCKS, smallest) / row_bytes)
+        row_bytes = (self.values.shape[1] + width) * DTYPES[self.dtype].size
+        return math.ceil(max(self.nbytes / _BLOCKS, smallest) / row_bytes)
 
     def blocks(
         self,
         weights: Array | None = None,
         groups: Sequence[Group] = (None,),
         width: int = 0,
-    ) -> Iterator[Block]:
-        """Yield the rows that each group has in this part."""
+    ) -> "Blocks":
+        """Return the rows that each group has in this part."""
         size, stop = self.block_size(width), self.start + len_of(self.values)
+        spans = []
         for group, members in enumerate(groups):
             if members is None:
                 members = range(self.start, stop)
             else:
                 members = members[slice(*np.searchsorted(members, [self.start, stop]))]
             for first in range(0, len(members), size):
-                yield self._block(group, members[first : first + size], weights, size)
+                rows = members[first : first + size]
+                spans.append(self._span(group, rows, weights, size))
+        return Blocks(self, spans)
 
-    def _block(self, group: int, rows: Any, weights: Array | None, size: int) -> Block:
-        place, count = locate(self.values), len(rows)
+    def _span(self, group: int, rows: Any, weights: Array | None, size: int) -> Span:
+        count, padding = len(rows), 0
         if isinstance(rows, range):
-            rows, first = slice(rows.start, rows.stop), rows.start - self.start
-            values = self.values[first : first + count, :]
-        else:
-            if compiles_shapes(place):
-                padded = min(max(1 << (count - 1).bit_length(), 64), size)
-                rows = np.pad(rows, (0, padded - count), "edge")
-            positions = move((rows - self.start).astype(np.int32), place, "y")
-            values = place.xp.take(self.values, positions, axis=0)
+            rows = slice(rows.start, rows.stop)
+        elif compiles_shapes(locate(self.values)):
+            padding = min(max(1 << (count - 1).bit_length(), 64), size) - count
+            rows = np.pad(rows, (0, padding), "edge")
         if weights is not None:
             weights = weights[rows]
-        if count < len_of(values):
-            weights = (np.arange(len(rows)) < count) * (
-                1.0 if weights is None else weights
-            )
-        return Block(group, rows, astype(values, self.dtype), weights)
+        if padding:
+            is_real = np.arange(len(rows)) < count
+            weights = is_real * (1.0 if weights is None else weights)
+        return Span(group, rows, weights)
+
+    def uploader(
+        self, arrays: Sequence[Array | None], name: str, dtype: str | None = None
+    ) -> Callable[[int], Array | None]:
+        """Return a function that gives one of some NumPy arrays, on the device.
+
+        They cross together and once, unless they would take much room beside X.
+        """
+        place, dtype = locate(self.values), dtype or self.dtype
+        given = [array for array in arrays if array is not None]
+        nbytes = sum(array.size for array in given) * DTYPES[dtype].size
+        is_small = nbytes <= max(self.nbytes / (4 * _BLOCKS), _SMALL_UPLOAD)
+        ends = np.cumsum([0 if a is None else len(a) for a in arrays]).tolist()
+        joined = functools.cache(
+            lambda: move(np.concatenate(given, dtype=dtype), place, name)
+        )
+
+        def upload(index: int) -> Array | None:
+            if (array := arrays[index]) is None:
+                return None
+            if is_small:
+                return joined()[ends[index] - len(array) : ends[index], ...]
+            return move(np.asarray(array, dtype), place, name)
+
+        return upload
 
     def require_finite(self, allow_nan: bool = False) -> None:
         """Raise ``NotFiniteError`` for the first row that scikit-learn would refuse."""
@@ -180,6 +222,31 @@ class Part(NamedTuple):
             if xp.any(is_refused):
                 row = int(xp.argmax(astype(xp.any(is_refused, axis=1), "int32")))
                 raise NotFiniteError(move(values[row, :], HOST, "X"), allow_nan)
+
+
+class Blocks:
+    """The blocks of a part. Each pass reads them anew, so only one exists at a time."""
+
+    def __init__(self, part: Part, spans: list[Span]) -> None:
+        self.part, self.spans = part, spans
+        positions = [
+            None if isinstance(span.rows, slice) else span.rows - part.start
+            for span in spans
+        ]
+        self._positions = part.uploader(positions, "y", "int32")
+        self._shares = part.uploader([span.shares for span in spans], "sample_weight")
+
+    def __iter__(self) -> Iterator[Block]:
+        return map(self._block, range(len(self.spans)))
+
+    def _block(self, index: int) -> Block:
+        (start, values, dtype), (group, rows, weights) = self.part, self.spans[index]
+        if isinstance(rows, slice):
+            values = values[rows.start - start : rows.stop - start, :]
+        else:
+            values = locate(values).xp.take(values, self._positions(index), axis=0)
+        shares = functools.partial(self._shares, index)
+        return Block(group, rows, astype(values, dtype), weights, shares)
 
 
 def len_of(array: Array) -> int:
@@ -258,9 +325,7 @@ def map_blocks(X: Batches, function: Callable[[Block], Array]) -> Array:
     for rows, batch in X:
         part = Part(rows.start, detach(batch), computes_in(X))
         if is_sharded(batch):  # and so is the result
-            found.append(
-                function(Block(0, rows, astype(part.values, part.dtype), None))
-            )
+            found.append(function(Block(0, rows, astype(part.values, part.dtype))))
         else:
             found += map(function, part.blocks())
     return found[0] if len(found) == 1 else X.place.xp.concat(found)

@@ -15,6 +15,7 @@ from ._blocks import (
     Part,
     all_finite,
     cached,
+    centre,
     download,
     overflow,
     parts,
@@ -127,7 +128,7 @@ def _moments_of(
 
 def _complete_rows(block: Block, y: Array) -> Array:
     xp, shares = block.xp, block.shares()
-    deviations, origin, offset = block.centre(block.values, shares)
+    deviations, origin, offset = centre(block.values, block.weights, shares)
     products = [] if y is None else [block.upload(y, "y") @ deviations]
     deviations *= deviations
     variance = xp.mean(deviations, axis=0) if shares is None else shares @ deviations

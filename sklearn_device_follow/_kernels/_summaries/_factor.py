@@ -22,8 +22,10 @@ from ._blocks import (
     Block,
     Group,
     Part,
+    Span,
     all_finite,
     cached,
+    centre,
     download,
     is_narrowed,
     overflow,
@@ -171,13 +173,24 @@ class _Sweep:
         groups: Sequence[Group],
         pooled: bool,
     ) -> None:
-        self.part, self.y, self.weights, self.groups = part, y, weights, groups
-        self.pooled = pooled
+        self.part, self.y, self.pooled = part, y, pooled
         self.means: dict[int, list[tuple[float, Array]]] = {}
         # The device sees weights and targets of about one, whatever their units.
         rows = slice(part.start, part.start + part.values.shape[0])
         self.unit = 1.0 if weights is None else float(weights[rows].max()) or 1.0
         self.y_units = _power_of_two(np.ptp(y[rows], axis=0))
+        self.blocks = part.blocks(weights, groups, y.shape[1])
+        targets = [self._targets(span) for span in self.blocks.spans]
+        self.upload_y = part.uploader([deviations for deviations, _ in targets], "y")
+        self.y_means = [mean for _, mean in targets]
+
+    def _targets(self, span: Span) -> tuple[Array | None, Array]:
+        """Return a block's weighted deviations of y, if it has any, and their mean."""
+        y, origin, offset = centre(self.y[span.rows], span.weights, span.shares)
+        y /= self.y_units
+        if span.weights is not None:
+            y *= np.sqrt(span.weights[:, None] / self.unit)
+        return y if y.size else None, origin + offset
 
     def slot(self, group: int) -> int:
         """Return which of the Gram matrices a group adds to."""
@@ -214,16 +227,16 @@ class _Sweep:
         sums: dict[int, Array] = {}
         forward: dict[int, Array] = {}
         centres, facts = [], []
-        for block in self.part.blocks(self.weights, self.groups, n_targets):
+        for index, block in enumerate(self.blocks):
             slot = self.slot(block.group)
             if slot in bases and slot not in forward:
                 forward = {slot: block.upload(bases[slot].forward)}
-            gram, centre, y_mean = self._gram(block, forward.get(slot))
+            gram, terms = self._gram(block, self.upload_y(index), forward.get(slot))
             if slot in sums:
                 gram += sums[slot]
             sums[slot] = gram
-            centres.append(centre)
-            facts.append((block.group, block.weight, y_mean))
+            centres.append(terms)
+            facts.append((block.group, block.weight, self.y_means[index]))
         slots = list(sums)
         arrays = download([*centres, *(_folded(sums.pop(slot)) for slot in slots)])
         centres, triangles = arrays[: len(centres)], arrays[len(centres) :]
@@ -240,18 +253,14 @@ class _Sweep:
             offsets[:k] = np.maximum(offsets[:k], np.abs(offset))
         return dict(zip(slots, grams, strict=True)), offsets
 
-    def _gram(self, block: Block, forward: Array | None) -> tuple[Array, Array, Array]:
-        """Return a block's Gram matrix, the terms of X's mean, and the mean of y."""
+    def _gram(
+        self, block: Block, y: Array | None, forward: Array | None
+    ) -> tuple[Array, Array]:
+        """Return a block's Gram matrix, and the terms of the mean of its X."""
         xp, k, shares = block.xp, block.values.shape[1], block.shares()
-        X, origin, offset = block.centre(block.values, shares)
-        weights = block.weights
-        y_shares = None if weights is None else weights / (block.weight or 1)
-        y, y_origin, y_offset = block.centre(self.y[block.rows], y_shares)
-        y /= self.y_units
-        if shares is not None and weights is not None:
+        X, origin, offset = centre(block.values, block.weights, shares)
+        if shares is not None:
             X *= xp.sqrt(shares[:, None] * (block.weight / self.unit))
-            y *= np.sqrt(weights[:, None] / self.unit)
-        y = block.upload(y, "y") if y.size else None
         if forward is not None:
             X = X @ forward[:k, :]
             if y is not None:
@@ -261,7 +270,7 @@ class _Sweep:
             cross = y.T @ X
             above, below = [gram, cross.T], [cross, y.T @ y]
             gram = xp.concat([xp.concat(above, axis=1), xp.concat(below, axis=1)])
-        return gram, xp.stack([origin, offset]), y_origin + y_offset
+        return gram, xp.stack([origin, offset])
 
 
 def _folded(gram: Array) -> Array:

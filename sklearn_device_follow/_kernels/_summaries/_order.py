@@ -79,7 +79,7 @@ def _sorted_columns(
     for first in range(0, n_columns, size):
         columns = slice(first, min(first + size, n_columns))
         values = astype(whole.values[:, columns], whole.dtype)
-        yield columns, _sorted(Block(0, slice(0, n_rows), values, None), missing)
+        yield columns, _sorted(Block(0, slice(0, n_rows), values), missing)
 
 
 def _take_rows(values: Array, rows: Array) -> Array:
