@@ -198,9 +198,12 @@ def _dense(result):
 
 
 def _attributes(model):
+    state = dict(vars(model))
+    if state.get("shrinkage_") in (0, 1):  # which scikit-learn may leave as an int
+        state["shrinkage_"] = float(state["shrinkage_"])
     return {
         name: value
-        for name, value in vars(model).items()
+        for name, value in state.items()
         if name.endswith("_") and name[0] != "_" and name not in _UNCOMPARED
         if isinstance(value, float) or hasattr(value, "dtype")
     }

@@ -145,9 +145,8 @@ class Part(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return (
-            math.prod(shape_of(self.values)) * DTYPES[str(dtype_of(self.values))].size
-        )
+        item_size = DTYPES[str(dtype_of(self.values))].size
+        return int(math.prod(shape_of(self.values)) * item_size)
 
     def block_size(self, width: int = 0) -> int:
         """Return the rows of a block, if work on it makes ``width`` more columns."""
