@@ -24,7 +24,7 @@ def cases(scale, linear=linear_model, cluster=cluster):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((max(1000, int(1e5 * scale)), 100))
     y = X @ rng.standard_normal(100) + rng.standard_normal(len(X))
-    lasso = GridSearchCV(linear.Lasso(), {"alpha": ALPHAS})
+    lasso = GridSearchCV(linear_model.Lasso(), {"alpha": ALPHAS})
     ridge = make_pipeline(StandardScaler(), linear.Ridge())
     ridge = GridSearchCV(ridge, {"ridge__alpha": ALPHAS})
     kmeans = cluster.KMeans(50, max_iter=20, tol=0, random_state=0)
@@ -54,7 +54,7 @@ def intelex_ratios(scale, rounds):
     for (name, _, model, X, y), (*_, other, _, _) in zip(
         cases(scale), theirs, strict=True
     ):
-        if not name.startswith("TruncatedSVD"):
+        if "TruncatedSVD" not in name and "Lasso" not in name:  # which it lacks
             versions = {"hand": fitter(model, X, y), "peer": fitter(other, X, y)}
             work = timing.Work(name, None, versions, max_rounds=MAX_ROUNDS)
             ratios[name] = timing.measure(work, rounds)["peer"]["ratio"]

@@ -43,17 +43,17 @@ class MethodPatch:
             return method or self.__wrapped__.__get__(instance, owner)
         if not self._applies(instance):
             return self.__wrapped__.__get__(instance, owner)
-        return self._replaced(instance, owner)
+        return (self._replacement or self._built()).__get__(instance, owner)
 
     def bind(self, instance: Any) -> Any:
         """Return the replacement as a method of an instance, if it applies."""
-        applies = self._applies(instance)
-        return self._replaced(instance, type(instance)) if applies else None
+        if not self._applies(instance):
+            return None
+        return self._built().__get__(instance, type(instance))
 
-    def _replaced(self, instance: Any, owner: type | None) -> Any:
-        if self._replacement is None:
-            self._replacement = self._build()
-        return self._replacement.__get__(instance, owner)
+    def _built(self) -> Any:
+        self._replacement = self._replacement or self._build()
+        return self._replacement
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.__get__(instance, type(instance))(*args, **kwargs)

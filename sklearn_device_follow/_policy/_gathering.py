@@ -22,6 +22,8 @@ from ._kinds import Kind, state_of, tags_of, traits_of
 
 def describe(X: Any, place: Placement) -> Data:
     """Return what can be known of X without reading its values."""
+    if type(X) is np.ndarray:  # as below, but quickly
+        return Data(place, dtype_of(X), X.shape, arrived=place is HOST)
     source = locate(X)
     shape = () if is_lazy(source) else example_shape(X)
     dtype, frame = dtype_of(X), False

@@ -220,7 +220,7 @@ class Torch(Backend):
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
         if array.dtype.char in "qQ":  # long long, which torch knows only as long
             array = array.view(array.dtype.name)
-        with self.outside_trace():
+        with _torch_tracing.outside_trace():
             if device == _CPU:
                 return torch.from_numpy(array)
             if array.flags.writeable:
