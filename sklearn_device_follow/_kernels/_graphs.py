@@ -36,7 +36,7 @@ from ._promotion import kernel_dtypes
 from ._run import cast_X, run_kernel
 from ._search import pairs_within
 from ._table import METHODS, covered_class, register
-from ._ties import host_model, require_unrounded
+from ._ties import as_in_whole_call, host_model, require_unrounded
 from ._upload import prepared
 from ._validation import without_names
 
@@ -197,12 +197,11 @@ def radius_neighbors(
             distances[:-1] >= distances[1:] * tolerance
         )
         if len(tied := np.unique(rows[1:][is_tied])):
-            values = _download_rows(queries, tied).astype(given)
+            model, values = host_model(estimator), _download_rows(queries, tied)
+            values = as_in_whole_call(model, values.astype(given), queries.shape[0])
             with config_context(array_api_dispatch=False):
-                found = host_model(estimator).radius_neighbors(
-                    values, radius, True, True
-                )
-            columns[np.isin(rows, tied)] = np.concatenate(found[1])
+                found = model.radius_neighbors(values, radius, True, True)
+            columns[np.isin(rows, tied)] = np.concatenate(found[1][: len(tied)])
     kept = slice(None) if X is not None else rows != columns
     split = functools.partial(
         _ragged, np.bincount(rows[kept], minlength=queries.shape[0])

@@ -44,16 +44,22 @@ def settle_ties(
     rows = move(chosen.take(replicated(detach(X))), HOST, "tied rows of X")
     require_unrounded(rows, chosen.count / X.shape[0], dtypes)
     model = host_model(estimator)
-    n_rows = max(len(rows), rows_for_same_ties(model, X.shape[0]))
     # scikit-learn's k-means takes no other dtype than that of its centres.
     dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
-    padded = np.resize(rows.astype(dtype), (n_rows, rows.shape[1]))
+    padded = as_in_whole_call(model, rows.astype(dtype), X.shape[0])
     answers = _on_host(model, method, padded, arguments)[: len(rows)]
     answers = move(answers.astype(dtype_of(result)), place, "answers for tied rows")
     result = replicated(result)
     settled = chosen.put(answers, detach(result))
     # The gradient stays that of the kernel's own choice.
     return settled + (result - detach(result)) if has_graph(result) else settled
+
+
+def as_in_whole_call(model: Any, rows: Any, n_rows: int) -> Any:
+    """Repeat a few of ``n_rows`` rows, until they are rounded and ordered as in all."""
+    least = min(2, n_rows)  # BLAS multiplies a single row by another routine
+    count = max(len(rows), least, rows_for_same_ties(model, n_rows))
+    return np.resize(rows, (count, rows.shape[1]))
 
 
 def is_on_grid(xp: Any, rows: Array) -> Array:
