@@ -114,6 +114,12 @@ def test_training_rows_that_are_edited(kind, fits_there, torch):
         there *= 3
 
 
+def by_distance(distances, indices):
+    """Order the neighbours whose distances differ only by rounding by their index."""
+    groups = (np.cumsum(np.diff(row, prepend=0) > 1e-12) for row in distances)
+    return [i[np.lexsort((i, g))] for i, g in zip(indices, groups, strict=True)]
+
+
 @every_kind_of_data
 @pytest.mark.parametrize("metric", ["minkowski", "manhattan", "cosine"])
 @pytest.mark.parametrize("fits_there", [False, True])
@@ -132,7 +138,10 @@ def test_radius_search(kind, metric, fits_there, device1):
         )
         expected = want.radius_neighbors(theirs, sort_results=True)
         distances, indices = got.radius_neighbors(mine, sort_results=True)
-        assert_same(indices, expected[1])
+        if metric == "cosine":  # on NumPy, a row's place in X decides its last digit
+            assert_same(by_distance(distances, indices), by_distance(*expected))
+        else:
+            assert_same(indices, expected[1])
         assert_same(np.concatenate(distances), np.concatenate(expected[0]), tol=tol)
         expected = want.radius_neighbors(theirs, return_distance=False)
         if fits_there and "narrow" in kind:  # no tree has been built to order them
