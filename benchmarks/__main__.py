@@ -148,7 +148,7 @@ def main():
             memory.append([name, f"{small['size']:.0e}", *times, *peaks])
             show(memory[-1], widths)
 
-    tables = {"speed": speed, "growth": memory}
+    tables = {} if options.only else {"speed": speed, "growth": memory}
     fit_times = partial(
         fits.times, device, rounds=options.rounds, intelex=options.intelex
     )
@@ -168,7 +168,8 @@ def main():
             with open(options.output / f"{name}.csv", "w", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(table)
         (options.output / "machine.txt").write_text(machine(device) + "\n")
-        plot(rows, options.output / "speed.png")
+        if "speed" in tables:
+            plot(rows, options.output / "speed.png")
 
 
 if __name__ == "__main__":

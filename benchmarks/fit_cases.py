@@ -16,7 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from . import timing
 
 ALPHAS = np.logspace(-3, 1, 20)
-MAX_ROUNDS = 5
+MAX_ROUNDS = 9
+PAUSE = 0.3
 
 
 def cases(scale, linear=linear_model, cluster=cluster):
@@ -56,7 +57,7 @@ def intelex_ratios(scale, rounds):
     ):
         if "TruncatedSVD" not in name and "Lasso" not in name:  # which it lacks
             versions = {"hand": fitter(model, X, y), "peer": fitter(other, X, y)}
-            work = timing.Work(name, None, versions, max_rounds=MAX_ROUNDS)
+            work = timing.Work(name, None, versions, max_rounds=MAX_ROUNDS, pause=PAUSE)
             ratios[name] = timing.measure(work, rounds)["peer"]["ratio"]
     return ratios
 

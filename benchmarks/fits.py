@@ -42,7 +42,8 @@ def times(device, scale, rounds, intelex=None):
             "hand": fit_cases.fitter(model, X, y),
             "ours": timing.Version(fit_cases.fitter(model, tensor, y), switch),
         }
-        work = timing.Work(name, goal, versions, waiter(device), fit_cases.MAX_ROUNDS)
+        limits = fit_cases.MAX_ROUNDS, fit_cases.PAUSE * min(scale, 1)
+        work = timing.Work(name, goal, versions, waiter(device), *limits)
         results = timing.measure(work, rounds)
         ratio = results["ours"]["ratio"]
         yield [

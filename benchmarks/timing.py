@@ -27,6 +27,7 @@ class Work:
     versions: dict[str, Version | Callable[[], object]]
     wait: Callable[[], object] = field(default=lambda: None)  # for a GPU to finish
     max_rounds: int = 1000  # fewer, for work that takes many seconds
+    pause: float = 0  # before each version, for the last one's threads to stop spinning
 
 
 def _batch(version, calls, wait):
@@ -69,6 +70,7 @@ def measure(work, rounds):
     for turn in range(min(rounds, work.max_rounds)):
         gc.collect()
         for label in labels[turn % len(labels) :] + labels[: turn % len(labels)]:
+            time.sleep(work.pause)
             times[label].append(_batch(versions[label], calls[label], work.wait))
     for label in labels:
         ratios = [a / b for a, b in zip(times[label], times[labels[0]], strict=True)]

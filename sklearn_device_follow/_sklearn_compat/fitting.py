@@ -1,11 +1,28 @@
 """What the fits from a summary need of scikit-learn's private code."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import sklearn
 from sklearn.utils import validation
+from sklearn.utils.parallel import _get_threadpool_controller
 
 from .._arrays._operations import Array
+from .._reversible import NOTHING, SharedPatch
+
+_MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
+_ONE_THREAD = SharedPatch(
+    lambda: _get_threadpool_controller().limit(limits=1, user_api="blas")
+)
+
+
+def threads_for(n_entries: int) -> AbstractContextManager[Any]:
+    """Return a block for linear algebra on a matrix, with one thread if it is small.
+
+    More would gain nothing, and would then spin on the cores that the device's library
+    needs for its next call.
+    """
+    return _ONE_THREAD.held() if n_entries <= _MOST_ENTRIES_FOR_ONE_THREAD else NOTHING
 
 
 def validate_parameters(estimator: Any, method: str) -> None:

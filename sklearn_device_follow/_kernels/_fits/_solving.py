@@ -13,7 +13,7 @@ from ..._arrays._devices import has_float64
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
-from ..._sklearn_compat.classes import is_sklearns
+from ..._sklearn_compat.classes import sklearn_class
 from .._batches import Batches
 from .._precision import PrecisionError
 from .._summaries import NO_SMALLER, NotFiniteError
@@ -121,10 +121,12 @@ def parameters(estimator: Any, **values: Any) -> Iterator[None]:
         vars(estimator).update(before)
 
 
-def solve(estimator: Any, *args: Any, method: str = "fit", **kwargs: Any) -> Any:
+def solve(
+    estimator: Any, X: Array, *args: Any, method: str = "fit", **kwargs: Any
+) -> Any:
     """Call scikit-learn's own method. A subclass's override has run already."""
-    cls = next(base for base in type(estimator).__mro__ if is_sklearns(base))
-    return getattr(cls, method)(estimator, *args, **kwargs)
+    with fitting.threads_for(X.size):
+        return getattr(sklearn_class(estimator), method)(estimator, X, *args, **kwargs)
 
 
 def in_float64(X: Batches) -> Batches:

@@ -16,6 +16,7 @@ from scipy import linalg
 
 from ..._arrays._operations import Array
 from ..._arrays._placement import locate
+from ..._sklearn_compat.fitting import threads_for
 from .._batches import Batches
 from .._precision import ROUNDING, TOLERANCE, PrecisionError
 from ._blocks import (
@@ -115,7 +116,8 @@ class Factor(NamedTuple):
 
 def triangular(rows: Array) -> Array:
     """Return the same Gram matrix from no more rows than columns."""
-    return np.linalg.qr(rows, "r") if len(rows) > rows.shape[1] else rows
+    with threads_for(rows.size):
+        return np.linalg.qr(rows, "r") if len(rows) > rows.shape[1] else rows
 
 
 @cached
@@ -307,7 +309,8 @@ def _is_safe(gram: Array, dtype: str) -> bool:
     kept, _, matrix = _correlations(gram)
     if not kept.size:
         return True
-    root, failure = linalg.lapack.dpotrf(matrix)
+    with threads_for(matrix.size):
+        root, failure = linalg.lapack.dpotrf(matrix)
     if failure:
         return False
     reciprocal, _ = linalg.lapack.dpocon(root, np.abs(matrix).sum(axis=0).max())
@@ -330,7 +333,8 @@ def square_root(gram: Array) -> Array:
     """Return rows that have this Gram matrix. A column of zeros stays exactly zero."""
     kept, norms, matrix = _correlations(gram)
     try:
-        scaled = np.linalg.cholesky(matrix).T
+        with threads_for(matrix.size):
+            scaled = np.linalg.cholesky(matrix).T
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(matrix)
         scaled = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
