@@ -152,7 +152,7 @@ class Part(NamedTuple):
         """Return the rows of a block, if work on it makes ``width`` more columns."""
         compiles = compiles_shapes(locate(self.values))
         smallest = _SMALLEST_COMPILED_BLOCK if compiles else _SMALLEST_BLOCK
-        row_bytes = (self.values.shape[1] + width) * DTYPES[self.dtype].size
+        row_bytes = (int(self.values.shape[1]) + width) * DTYPES[self.dtype].size
         return math.ceil(max(self.nbytes / _BLOCKS, smallest) / row_bytes)
 
     def blocks(
