@@ -263,6 +263,11 @@ def one_row(device):
     }
     yield Work("one row through MoveTo, a scaler and Ridge", 1.15, versions, wait)
 
+    with wrapper_alive():
+        exported = sdf.to_sklearn(alive[0])
+    versions = {**versions, "hand": lambda: exported.predict(row)}
+    yield Work("that row, against the exported model", None, versions, wait)
+
 
 def off_host(device, scale):
     """The rows that mean something only when the device is not the host."""
