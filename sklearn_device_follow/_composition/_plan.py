@@ -23,6 +23,7 @@ from .._policy._kinds import (
 )
 from .._policy._memory import with_batches
 from .._policy._offload import as_offloaded
+from .._policy._support import unfitted
 from .._sklearn_compat import classes
 from .._sklearn_compat.outputs import output_widths, outputs_frames, outputs_sparse
 
@@ -171,7 +172,7 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
         decision = _decide(estimator, first, X, around)
         # What is fitted on the device is then used there, if it can be.
         for part in others if decision.place is not HOST else ():
-            if not _kernels.supports(estimator, part):
+            if not _kernels.supports(unfitted(estimator), part):
                 later.append(decide(facts(method, owner_of(cls, part))))
         if method == "fit_transform" and decision.place is not HOST:
             use = Decision(decision.place, decision.reason, route=Route.KERNEL)

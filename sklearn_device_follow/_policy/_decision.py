@@ -28,7 +28,7 @@ from ._memory import (
 )
 from ._offload import min_bytes, why_not_worth_it
 from ._routing import ON_HOST, SUPPORTED, choose_route, sklearns_own_route
-from ._support import function_obstacle
+from ._support import function_obstacle, unfitted
 from ._third_party import code_of
 
 
@@ -104,7 +104,7 @@ def _on_host(facts: Facts, decision: Decision) -> Decision:
     if X.offloaded:
         return decision._replace(fallback=False)
     if facts.method == "fit_transform" and _kernels.supports(
-        facts.estimator, "transform"
+        unfitted(facts.estimator), "transform"
     ):
         return decision  # a kernel then supplies any gradient
     if X.wants_gradient and is_differentiable(facts.estimator, facts.method):

@@ -11,8 +11,7 @@ from .._sklearn_compat.classes import FITS, ROW_WISE, sklearn_class
 from .._sklearn_compat.neighbors import NEED_ALL_ROWS
 from .._sklearn_compat.outputs import output_widths, outputs_sparse
 from ._facts import Data, Decision, Facts, Route
-from ._kinds import with_state
-from ._support import parameters_of
+from ._support import unfitted
 
 # The share of the free memory that a call plans to use. The rest covers the model, the
 # targets and fragmentation.
@@ -108,9 +107,8 @@ def _can_batch(facts: Facts, decision: Decision) -> bool:
     if facts.overwrites and X.arrived:  # a retry would work on the first rows twice
         return False
     # Each kernel of these methods works row by row, and so the method does too.
-    unfitted = with_state(estimator, parameters_of(estimator))
     return decision.route is Route.KERNEL or _kernels.supports(
-        unfitted, facts.method, facts.arguments
+        unfitted(estimator), facts.method, facts.arguments
     )
 
 

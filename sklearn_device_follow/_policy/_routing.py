@@ -30,6 +30,7 @@ from ._support import (
     only_the_library_hinders,
     other_solvers,
     parameters_of,
+    unfitted,
 )
 from ._third_party import code_of, is_users_function
 
@@ -169,7 +170,7 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
         method == "fit_transform"
         and (
             facts.owner.__name__ in classes.MIXIN_PARTS
-            or _kernels.transform_equals_fit_transform(facts.estimator, shape)
+            or _kernels.transform_equals_fit_transform(unfitted(facts.estimator), shape)
         )
     )
     if is_fit_and_use and isinstance(_find_fit(facts, "fit", place), Fit):

@@ -19,6 +19,11 @@ def parameters_of(estimator: Any) -> dict[str, Any]:
     return {k: v for k, v in state_of(estimator).items() if not is_learnt(k)}
 
 
+def unfitted(estimator: Any) -> Any:
+    """Return a copy without what an earlier fit has left, which the next replaces."""
+    return with_state(estimator, parameters_of(estimator))
+
+
 def _tags_allow(estimator: Any, parameters: dict[str, Any]) -> bool:
     """Ask scikit-learn's own tags, whatever a subclass or an earlier fit would say."""
     cls = type(estimator)

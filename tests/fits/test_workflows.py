@@ -45,6 +45,19 @@ def test_a_fit_waits_a_few_times_and_needs_little_memory(case):
     assert _downloaded(log) < X.nbytes * (0.2 if keeps_scores else 0.04)
 
 
+@pytest.mark.parametrize("case", ONE_OF_EACH, ids=_name)
+def test_an_earlier_fit_does_not_change_how_the_next_one_runs(case):
+    X, y, _ = data(case)
+    X, model = sdf.move_to(need("strict-device1"), X), clone(case.estimator)
+    fit, runs = getattr(model, "fit_transform", model.fit), []
+    for _ in range(2):
+        with sdf.config_context(host_fallback="allow"), sdf.profile() as report:
+            fit(X, y)
+        runs.append([(row.method, row.placement, row.reason) for row in report])
+    assert runs[0]
+    assert runs[1] == runs[0]
+
+
 @pytest.mark.parametrize(
     "case",
     [
