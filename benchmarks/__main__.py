@@ -87,6 +87,13 @@ def plot(rows, path):
     figure.savefig(path, dpi=110)
 
 
+def save(name, table, folder):
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        with open(folder / f"{name}.csv", "w", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(table)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
@@ -140,6 +147,10 @@ def main():
 
     memory = [["work", "size", "time", "time at 10x", "peak MB", "peak MB at 10x"]]
     if not options.only:
+        save("speed", speed, options.output)
+        if options.output:
+            (options.output / "machine.txt").write_text(machine(device) + "\n")
+            plot(rows, options.output / "speed.png")
         print()
         show(memory[0], widths)
         for name, (small, large) in growth.measure(device, options.scale):
@@ -147,8 +158,8 @@ def main():
             peaks = (f"{point['peak'] / 1e6:.0f}" for point in (small, large))
             memory.append([name, f"{small['size']:.0e}", *times, *peaks])
             show(memory[-1], widths)
+        save("growth", memory, options.output)
 
-    tables = {} if options.only else {"speed": speed, "growth": memory}
     fit_times = partial(
         fits.times, device, rounds=options.rounds, intelex=options.intelex
     )
@@ -157,19 +168,11 @@ def main():
     for name, table in {"fits": fit_times, **simulated}.items():
         if options.only in ("", name):
             print()
-            tables[name] = []
+            lines = []
             for cells in table(options.scale):
-                tables[name].append(cells)
+                lines.append(cells)
                 show(cells, (56, 18, 18, 16, 16)[: len(cells)])
-
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        for name, table in tables.items():
-            with open(options.output / f"{name}.csv", "w", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerows(table)
-        (options.output / "machine.txt").write_text(machine(device) + "\n")
-        if "speed" in tables:
-            plot(rows, options.output / "speed.png")
+            save(name, lines, options.output)
 
 
 if __name__ == "__main__":
