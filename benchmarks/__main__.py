@@ -144,13 +144,13 @@ def main():
             speed.append(row(*rows[-1]))
             show(speed[-1], widths)
     del groups, item
+    if rows and options.output:
+        save("speed", speed, options.output)
+        (options.output / "machine.txt").write_text(machine(device) + "\n")
+        plot(rows, options.output / "speed.png")
 
     memory = [["work", "size", "time", "time at 10x", "peak MB", "peak MB at 10x"]]
     if not options.only:
-        save("speed", speed, options.output)
-        if options.output:
-            (options.output / "machine.txt").write_text(machine(device) + "\n")
-            plot(rows, options.output / "speed.png")
         print()
         show(memory[0], widths)
         for name, (small, large) in growth.measure(device, options.scale):
