@@ -75,8 +75,8 @@ def _streamed(place):
         "StandardScaler, PCA, Ridge": make_pipeline(
             move, StandardScaler(), PCA(10), Ridge()
         ),
-        "Nystroem(300), Ridge": make_pipeline(
-            move, Nystroem(gamma=0.01, n_components=300, random_state=0), Ridge()
+        "Nystroem(200), Ridge": make_pipeline(
+            move, Nystroem(gamma=0.01, n_components=200, random_state=0), Ridge()
         ),
         "KMeans, 3 iterations": make_pipeline(
             move, KMeans(8, init="random", n_init=1, max_iter=3, random_state=0)
@@ -94,6 +94,8 @@ def large_data(scale):
     ]
     for name, model in _streamed(place).items():
         on_device, on_host = [], []
+        with switch():  # so that what the first call imports is not counted
+            model.fit(RNG.random((1000, 100)), RNG.random(1000))
         for count in sizes:
             X, y = RNG.random((count, 100)), RNG.random(count)
             gc.collect()
