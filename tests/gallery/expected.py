@@ -23,6 +23,14 @@ SAMPLE = (
 # For each example: the variables that differ, by the start of their names, and why.
 # scikit-learn's own result changes as much if the last bit of its input does.
 DIFFERENCES = {
+    "classification/plot_classification_probability": (
+        ("evaluation_results[3]['roc_auc']", "evaluation_results[6]['roc", "roc_auc"),
+        "ROC AUC ranks the probabilities of equal rows, which differ in the last bit",
+    ),
+    "compose/plot_digits_pipe": (
+        ("pca.components_", "pipe.steps[1][1].comp", "search.estimator.steps[1]"),
+        "the components of constant columns have no variance, so any basis is right",
+    ),
     "linear_model/plot_sgdocsvm_vs_ocsvm": (
         ("transform.normalization_", "clf_sgd.coef_", "pipe_sgd.steps"),
         "Nystroem inverts a kernel matrix that is singular to rounding",
