@@ -92,7 +92,7 @@ def _lifted(function):
 
 
 _FUNCTIONS = """abs all any astype floor full_like imag isfinite max maximum min
-ones_like real stack where zeros_like"""
+ones_like real stack take where zeros_like"""
 _OPERATORS = "add and eq floordiv gt invert lt mul rmul sub truediv"
 globals().update({name: _lifted(getattr(np, name)) for name in _FUNCTIONS.split()})
 for _name in _OPERATORS.split():
