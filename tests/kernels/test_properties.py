@@ -123,7 +123,8 @@ def compare(model, method, X, place):
     there = sdf.move_to(place, X, copy=True)
     got, got_warnings = outcome(getattr(model, method), there)
     if "Buffer dtype mismatch" in str(want):  # k-means, for float32 and float64
-        assert agree(got, getattr(widened(model), method)(X.astype(float)), 2e-3)
+        exact, _ = outcome(getattr(widened(model), method), X.astype(float))
+        assert agree(got, exact, 2e-3)
         return "an answer, where NumPy fails on a mixture of dtypes"
     if isinstance(want, Exception):
         assert type(got) is type(want)
