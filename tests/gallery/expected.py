@@ -39,13 +39,21 @@ DIFFERENCES = {
         ("anomaly_algorithms[2][1].steps[0][1].normalization_",),
         "Nystroem inverts a kernel matrix that is singular to rounding",
     ),
+    "model_selection/plot_underfitting_overfitting": (
+        ("linear_regression.", "pipeline.steps[1]", "scores"),
+        "least squares on 15 powers of one column is singular to rounding",
+    ),
     "neighbors/plot_digits_kde_sampling": (
         ("grid.cv_results_",),
         "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
     ),
     "neighbors/plot_nca_dim_reduction": (
-        ("nca.steps[1]", "dim_reduction_methods[2]", "model.steps[1]", "X_embedded"),
+        ("nca.steps[1]", "dim_reduction_methods[2]", "model.steps[1]", "X_emb", "acc_"),
         "NCA's optimiser amplifies the rounding of the scaler before it",
+    ),
+    "neural_networks/plot_mlp_alpha": (
+        (*(f"classifiers[{i}].steps[1]" for i in range(5)), "clf.steps[1]", "Z"),
+        "a network's optimiser amplifies the rounding of the scaler before it",
     ),
     "preprocessing/plot_scaling_importance": (
         ("unscaled_clf.steps[1]",),
