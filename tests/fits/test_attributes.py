@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest, VarianceThreshold
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Lasso, LassoCV, LinearRegression, Ridge, RidgeCV
 from sklearn.naive_bayes import ComplementNB, GaussianNB, MultinomialNB
 from sklearn.preprocessing import (
@@ -172,6 +173,20 @@ X, Y, _ = data(Case(None, "number"))
 def test_bad_and_unusual_input(estimator, y, weights, device1):
     arguments = {} if weights is None else {"sample_weight": weights}
     assert_fits_alike(estimator, X, y, arguments, device1)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_ridge_cv_keeps_tiny_singular_values(cv, device1):
+    want = RidgeCV([1.0], cv=cv).fit(X * 1e-20, Y)
+    got = RidgeCV([1.0], cv=cv)
+    fit_beside(got, batches(X * 1e-20, device1), Y)
+    np.testing.assert_allclose(got.coef_, want.coef_, rtol=1e-6)
+
+
+def test_nystroem_keeps_no_rounded_integers():
+    rows = batches((X * 1e8).astype("int64"), need("strict-no_float64"))
+    with pytest.raises(PrecisionError, match="integers"):
+        fit_beside(Nystroem(n_components=5), rows)
 
 
 def test_nan_that_is_assumed_away_is_left_to_scikit_learn(device1):

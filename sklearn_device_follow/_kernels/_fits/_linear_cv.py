@@ -144,9 +144,12 @@ def _refit(estimator: Any, problem: Problem, factor: Factor, solver: str) -> Non
 
     alpha, centred = estimator.alpha_, estimator.fit_intercept
     factor.require_decided(problem.X, np.min(alpha), centred=centred)
-    ridge = Ridge(alpha, fit_intercept=centred, solver=solver)
-    solve(ridge, *problem.rows(estimator, factor))
-    estimator.coef_, estimator.intercept_ = ridge.coef_, ridge.intercept_
+    X, y = problem.rows(estimator, factor)
+    # Ridge's SVD drops singular values under 1e-15, which RidgeCV keeps.
+    unit = float(np.clip(np.abs(X).max(), 1e-100, 1))
+    ridge = Ridge(alpha / unit**2, fit_intercept=centred, solver=solver)
+    solve(ridge, X / unit, y)
+    estimator.coef_, estimator.intercept_ = ridge.coef_ / unit, ridge.intercept_
     problem.finish(estimator, factor, half=estimator.cv is None)
 
 
