@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.dtypes.data import KINDS, is_held, on_device
+from tests.dtypes.expected import known_difference
 from tests.dtypes.subjects import SUBJECTS, AfterMove
 from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 
@@ -176,8 +177,10 @@ def faults(results, expected, others, kind, place):
 
 
 @pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
-def test_answer_is_numpys(subject, kind, device, record_property, caplog):
+def test_answer_is_numpys(subject, kind, device, record_property, caplog, request):
     place = need(device)
+    if reason := known_difference(f"{subject}-{kind}-{device}"):
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     data, fitted, expected, others = reference(subject, kind)
     if isinstance(fitted, Exception):
         pytest.skip("NumPy cannot fit this model to these data")
