@@ -11,7 +11,12 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._composition._entry import WRAPPED
+from sklearn_device_follow._estimators._followed import keep_followed
+from sklearn_device_follow._kernels._cache import _COPIES, copies_of
+from sklearn_device_follow._policy._kinds import _TRAITS, traits_of
 from sklearn_device_follow._reversible import SharedPatch, assigned, replaced
+from sklearn_device_follow._transfers._record import _IDENTITIES, identity_of
 from tests.helpers import assert_same, regression
 
 
@@ -96,3 +101,33 @@ def test_a_wrapper(device1):
     for _ in interrupted(lambda: wrapper.fit(given, y), files):
         assert_same(wrapper.predict(given), expected, device1)
         assert not sdf.get_config()["array_api_dispatch"]
+
+
+@pytest.mark.parametrize(
+    ("by_id", "note", "make"),
+    [
+        (WRAPPED, keep_followed, Ridge),
+        (_COPIES, copies_of, Ridge),
+        (_IDENTITIES, identity_of, Ridge),
+        (_TRAITS, traits_of, lambda: type("Own", (), {})),
+    ],
+    ids=["followed", "copies", "identity", "traits"],
+)
+def test_a_dead_object_leaves_nothing_to_the_next_that_gets_its_id(by_id, note, make):
+    def hook(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.endswith(files):
+            raise KeyboardInterrupt
+
+    files = "weakref.py", sys.modules[note.__module__].__file__
+    gc.collect()  # so that the interrupt meets the finalizers of this object alone
+    owner = make()
+    key = id(owner)
+    note(owner)
+    assert key in by_id
+    sys.setprofile(hook)
+    try:
+        del owner
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert key not in by_id

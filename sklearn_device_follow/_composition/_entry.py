@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from .._by_id import ById
 from .._config import is_switched_on
 from .._execution._call import Call, Method
 from .._execution._compute import compute
@@ -30,9 +31,9 @@ _HANDLERS: Mapping[Kind, Callable[[Call], Any]] = {
     Kind.MOVER: run_mover,
 }
 
-# The wrappers that exist, and the steps that they have fitted, by id. These are
-# followed with the switch off, and so is an estimator that holds one.
-WRAPPED: set[int] = set()
+# The wrappers that exist, and the steps that they have fitted. These are followed
+# with the switch off, and so is an estimator that holds one.
+WRAPPED: ById[None] = {}
 
 
 def is_wrapped(estimator: Any, _outer: tuple[int, ...] = ()) -> bool:

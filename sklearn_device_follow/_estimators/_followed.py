@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from .._by_id import keep_for
 from .._composition._entry import WRAPPED
 from .._execution._context import CONTEXT
 from .._patching._descriptors import MethodPatch
@@ -29,7 +30,7 @@ def keep_followed(estimator: Any) -> None:
         weakref.finalize(estimator, _release, holder).atexit = False
         for patch in SKLEARN, JOBLIB, _PICKLING:
             patch.hold(holder)
-        WRAPPED.add(holder)
+        keep_for(estimator, WRAPPED, None)
 
 
 def keep_parts_followed(estimator: Any) -> None:
@@ -39,7 +40,6 @@ def keep_parts_followed(estimator: Any) -> None:
 
 
 def _release(holder: int) -> None:
-    WRAPPED.discard(holder)
     for patch in SKLEARN, JOBLIB, _PICKLING:
         patch.release(holder, wait=False)
 

@@ -9,7 +9,6 @@ on a device we compare the columns' checksums.
 
 import math
 import threading
-import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -20,6 +19,7 @@ from .._arrays._dtypes import DTYPES
 from .._arrays._move import move
 from .._arrays._operations import Array, astype, dtype_of
 from .._arrays._placement import HOST, locate
+from .._by_id import ById, keep_for
 from .._sklearn_compat.neighbors import TRAINING_X
 
 _LARGE = 1 << 24  # bytes. A training set up to this size is compared whole.
@@ -30,9 +30,7 @@ _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing 
 class Copies:
     """The device copies of one estimator. Hold ``lock`` while using them."""
 
-    def __init__(self, estimator: Any) -> None:
-        key, registry = id(estimator), _COPIES
-        self._owner = weakref.ref(estimator, lambda _: registry.pop(key, None))
+    def __init__(self) -> None:
         self._snapshots: dict[str, tuple[Any, Any]] = {}
         self.lock = threading.RLock()
         self.values: dict[Hashable, Any] = {}
@@ -56,13 +54,13 @@ class Copies:
             seen[name] = _snapshot(sources[name])
 
 
-_COPIES: dict[int, Copies] = {}  # by id, since an estimator need not be hashable
+_COPIES: ById[Copies] = {}
 
 
 def copies_of(estimator: Any) -> Copies:
     """Return the copies of an estimator, which die with it."""
     found = _COPIES.get(id(estimator))
-    return found or _COPIES.setdefault(id(estimator), Copies(estimator))
+    return found[0] if found else keep_for(estimator, _COPIES, Copies())
 
 
 def forget(estimator: Any) -> None:
@@ -74,7 +72,7 @@ def forget_all() -> int:
     """Drop the device copies of every estimator, and return how many bytes."""
     dropped = list(_COPIES.values())
     _COPIES.clear()
-    return sum(copies.nbytes for copies in dropped)
+    return sum(copies.nbytes for copies, _ in dropped)
 
 
 def _sample(rows: Any) -> Any:

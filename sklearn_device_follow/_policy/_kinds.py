@@ -2,13 +2,13 @@
 
 import enum
 import inspect
-import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import get_tags
 
+from .._by_id import ById, keep_for
 from .._sklearn_compat import classes
 from .._sklearn_compat.classes import is_learnt, is_sklearns
 from .._sklearn_compat.patch_targets import function_in
@@ -41,18 +41,17 @@ class Traits(NamedTuple):
     is_plain: bool  # scikit-learn's own, and without sub-estimators
 
 
-_TRAITS: dict[int, Traits] = {}  # by id, which is quicker than by weak reference
+_TRAITS: ById[Traits] = {}  # which is quicker than a WeakKeyDictionary
 PLAIN_CLASSES: set[type] = set()  # those seen so far, for the quickest test
 
 
 def traits_of(cls: type) -> Traits:
     """Return the traits of an estimator class."""
-    traits = _TRAITS.get(id(cls))
-    if traits is None:
-        traits = _TRAITS[id(cls)] = _find_traits(cls)
-        if traits.is_plain:
-            PLAIN_CLASSES.add(cls)
-        weakref.finalize(cls, _TRAITS.pop, id(cls), None).atexit = False
+    if found := _TRAITS.get(id(cls)):
+        return found[0]
+    traits = keep_for(cls, _TRAITS, _find_traits(cls))
+    if traits.is_plain:
+        PLAIN_CLASSES.add(cls)
     return traits
 
 

@@ -2,10 +2,10 @@
 
 import os
 import uuid
-import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._by_id import ById, keep_for
 from ._callers import Caller
 
 
@@ -80,16 +80,14 @@ class Transfer:
         )
 
 
-_IDENTITIES: dict[int, tuple[weakref.ref[Any], str]] = {}
+_IDENTITIES: ById[str] = {}
 
 
 def identity_of(source: Any) -> str | None:
     """Return a token for this very object which, unlike its id, is never reused."""
-    key = id(source)
-    if key not in _IDENTITIES:
+    if id(source) not in _IDENTITIES:
         try:
-            reference = weakref.ref(source, lambda _: _IDENTITIES.pop(key, None))
+            keep_for(source, _IDENTITIES, uuid.uuid4().hex)
         except TypeError:  # lists and scalars
             return None
-        _IDENTITIES[key] = reference, uuid.uuid4().hex
-    return f"{os.getpid()}:{_IDENTITIES[key][1]}"
+    return f"{os.getpid()}:{_IDENTITIES[id(source)][0]}"
