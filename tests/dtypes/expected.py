@@ -7,9 +7,6 @@ DIFFERENCES = {
     r"(KMeans-fitted-float64|(MiniBatch)?KMeans-fitted-float32)-offset-.*": (
         "NumPy's distances cancel, and its predict contradicts labels_; ours do not"
     ),
-    r"LogisticRegression-(int64-mixed-(torch-cpu|sim-0)|float32-mixed-strict-.*)": (
-        "on unscaled columns, rounding decides where scikit-learn's L-BFGS stops"
-    ),
     r"Nystroem-fitted-float64-huge-.*": (
         "NumPy's rounding makes a row's kernel with itself 0, and ours is 1"
     ),

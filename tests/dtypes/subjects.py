@@ -109,14 +109,20 @@ class Estimator:
             data["sample_weight"] = 1 + np.arange(kind.n_rows) % 3
         return data
 
-    def fit(self, data, method="fit"):
+    def fit(self, data, kind, method="fit"):
+        estimator = build(self.name)
+        # On unscaled columns L-BFGS does not converge, and magnifies rounding: with the
+        # rows in another order, NumPy's own probabilities move by up to 0.7.
+        is_lbfgs = getattr(estimator, "solver", None) == "lbfgs"
+        if self.fits and is_lbfgs and kind.scale == "mixed":
+            estimator.set_params(**_STEPS)
         weights = {k: v for k, v in data.items() if k == "sample_weight"}
         arrays = [v for k, v in data.items() if k not in weights]
-        return getattr(build(self.name), method)(*arrays, **weights)
+        return getattr(estimator, method)(*arrays, **weights)
 
     def run(self, data, kind, fitted=None):
         """Return the results of each method, and the fitted attributes."""
-        model = self.fit(data) if fitted is None else fitted
+        model = self.fit(data, kind) if fitted is None else fitted
         first = data.get("X", data["y"])
         results = {}
         for method in METHODS:
@@ -134,31 +140,31 @@ class Estimator:
         if is_classifier(model) and not results:
             results["predict"] = model.predict(first)
         if self.fits:
-            results |= self._of_fits(model, data)
+            results |= self._of_fits(model, data, kind)
         # Repeated rows make a kernel singular, which in float32 gives only noise.
         is_singular = kind.dtype == "bool" and self.name.startswith("Nystroem")
         if self.fits and kind.scale == "plain" and "X" in data and not is_singular:
-            results |= self._with_float32(model, data)
+            results |= self._with_float32(model, data, kind)
         if self.name.startswith("LinearDiscriminant") and self.fits:
             for method in "transform", "fit_transform":  # the SVD picks the signs
                 results[method] = abs(results[method])
         return results
 
-    def _with_float32(self, model, data):
+    def _with_float32(self, model, data, kind):
         """Apply each of two models to the X of the other, which is float32."""
         names = "decision_function", "predict", "transform", "mahalanobis"
         method = next(name for name in names if hasattr(model, name))
         narrow = sdf.move_to(data["X"], host(data["X"]).astype("float32"))
-        other = self.fit({**data, "X": narrow})
+        other = self.fit({**data, "X": narrow}, kind)
         return {
             "of float32": getattr(model, method)(narrow),
             "fitted on float32": getattr(other, method)(data["X"]),
         }
 
-    def _of_fits(self, model, data):
+    def _of_fits(self, model, data, kind):
         results = _attributes(model)
         if hasattr(model, "fit_transform"):
-            results["fit_transform"] = self.fit(data, "fit_transform")
+            results["fit_transform"] = self.fit(data, kind, "fit_transform")
         if hasattr(model, "partial_fit"):
             again = build(self.name)
             more = {"classes": [0, 1, 2]} if is_classifier(again) else {}

@@ -103,7 +103,7 @@ def disturbed(data, digits):
 @functools.lru_cache(maxsize=1)
 def reference(subject, kind):
     data = subject.data(kind)
-    fitted = None if subject.fits else attempt(subject.fit, data)
+    fitted = None if subject.fits else attempt(subject.fit, data, kind)
     if isinstance(fitted, Exception):
         return Reference(data, fitted, fitted, [])
     results = attempt(subject.run, data, kind, fitted)
