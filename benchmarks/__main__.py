@@ -89,7 +89,6 @@ def plot(rows, path):
 
 def save(name, table, folder):
     if folder:
-        folder.mkdir(parents=True, exist_ok=True)
         with open(folder / f"{name}.csv", "w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(table)
 
@@ -122,6 +121,9 @@ def main():
     except ValueError as error:
         parser.error(str(error))
     print(machine(device), end="\n\n")
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+        (options.output / "machine.txt").write_text(machine(device) + "\n")
 
     groups = [
         work.small_moves(device),
@@ -146,7 +148,6 @@ def main():
     del groups, item
     if rows and options.output:
         save("speed", speed, options.output)
-        (options.output / "machine.txt").write_text(machine(device) + "\n")
         plot(rows, options.output / "speed.png")
 
     memory = [["work", "size", "time", "time at 10x", "peak MB", "peak MB at 10x"]]
