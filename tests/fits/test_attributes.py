@@ -184,9 +184,9 @@ def test_ridge_cv_keeps_tiny_singular_values(cv, device1):
 
 
 def test_nystroem_keeps_no_rounded_integers():
-    rows = batches((X * 1e8).astype("int64"), need("strict-no_float64"))
-    with pytest.raises(PrecisionError, match="integers"):
-        fit_beside(Nystroem(n_components=5), rows)
+    integers, model = (X * 1e8).astype("int64"), Nystroem(n_components=5)
+    fit_beside(model, batches(integers, need("strict-no_float64")))
+    np.testing.assert_array_equal(model.components_, integers[model.component_indices_])
 
 
 def test_nan_that_is_assumed_away_is_left_to_scikit_learn(device1):

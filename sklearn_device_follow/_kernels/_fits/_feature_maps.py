@@ -6,10 +6,10 @@ import numpy as np
 import sklearn
 from sklearn.utils import check_random_state
 
-from ..._arrays._dtypes import DTYPES, in_numpy
+from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from .._batches import Batches
-from .._precision import CENTRE, ROUNDING, PrecisionError, require_conditioning
+from .._precision import require_conditioning
 from .._summaries import column_moments, is_narrowed, require_finite, some_rows
 from ._solving import blank, fits, is_single, narrow, parameters, solve
 
@@ -59,9 +59,6 @@ def _nystroem(nystroem: Any, X: Batches, y: Any) -> None:
     shuffled = check_random_state(nystroem.random_state).permutation(X.shape[0])
     drawn = shuffled[: nystroem.n_components].astype(np.int64)
     rows = some_rows(X, drawn)
-    is_integer = DTYPES[X.dtype].kind != "f"
-    if is_narrowed(X) and is_integer and ROUNDING * np.abs(rows).max() >= 1:
-        raise PrecisionError("X holds integers that float32 would round", CENTRE)
     with parameters(nystroem, random_state=_Unshuffled(0)):
         solve(nystroem, rows.astype(in_numpy(X.dtype)))
     nystroem.component_indices_ = drawn

@@ -364,7 +364,8 @@ def some_rows(X: Batches, positions: Array) -> Array:
     """Return a few rows of X on the host."""
     order, found = np.argsort(positions), []
     for part in parts(X):
-        blocks = list(part.blocks(groups=[positions[order]]))
+        uncast = part._replace(dtype=str(dtype_of(part.values)))  # keeps large integers
+        blocks = list(uncast.blocks(groups=[positions[order]]))
         arrays = download([block.values for block in blocks])
         found += [a[: int(b.weight)] for a, b in zip(arrays, blocks, strict=True)]
         if sum(map(len, found)) == len(positions):
