@@ -78,6 +78,7 @@ class PrecisionError(ArithmeticError):
 
 
 ROUNDING = 2.0**-24  # of float32
+UNDERFLOW = 2.0**-126  # below this float32 loses digits, and a GPU may take it for zero
 TOLERANCE = 1e-3  # of the scale of a result
 # The columns' standard deviations are not computed, but taken as this share of a range.
 _DEVIATION = 0.25
@@ -132,8 +133,11 @@ def _extremes(array: Array) -> tuple[Array, Array, Array] | None:
         low, high = xp.min(array, axis=0), xp.max(array, axis=0)
     varies = (low < high) | (kind == "u")
     low, high = astype(low, "float32"), astype(high, "float32")
-    is_large = xp.maximum(-low, high) >= 1 / ROUNDING
-    return low, high, is_large & varies & (kind != "f" or dtype_of(array) == "float64")
+    size = xp.maximum(-low, high)
+    is_rounded = size >= 1 / ROUNDING
+    if kind == "f":
+        is_rounded = (is_rounded | (size < UNDERFLOW)) & (dtype_of(array) == "float64")
+    return low, high, is_rounded & varies
 
 
 def _flags(
@@ -152,9 +156,10 @@ def _flags(
     is_rounded = xp.any(rounded, axis=0)
     varies = (spread > 0) | is_rounded
     if sensitivity in (*_LINEAR, Sensitivity.SQUARES, Sensitivity.STEPS):
-        too_small, n_terms = xp.any((spread > 0) & (spread < _SMALLEST)), n_rows
+        is_small = xp.where(spread > 0, spread, size) < _SMALLEST
+        too_small, n_terms = xp.any(varies & is_small), n_rows
     else:
-        too_small = (largest > 0) & (largest < _SMALLEST)
+        too_small = ((largest > 0) | xp.any(is_rounded)) & (largest < _SMALLEST)
         n_terms = max(n_rows if size.ndim == 0 else 1, math.prod(size.shape))
     degree = 2 if sensitivity is Sensitivity.FOURTH_POWERS else degree_of(parameters)
     too_large = largest > _LARGEST ** (1 / degree) / math.sqrt(n_terms)

@@ -11,7 +11,7 @@ from .._arrays._move import move
 from .._arrays._operations import Array, has_values
 from .._arrays._placement import Placement, locate
 from ._cache import copies_of
-from ._precision import Dtypes, PrecisionError
+from ._precision import UNDERFLOW, Dtypes, PrecisionError
 from ._table import Preparation, covered_class
 
 _ABSENT = object()
@@ -100,5 +100,11 @@ def upload(
     rounded = value.astype(dtype, copy=False)
     if rounded is not value and np.any(np.isinf(rounded) & np.isfinite(value)):
         raise PrecisionError(f"{label} has values that overflow {dtype}")
+    if rounded is not value and dtype == "float32" and _underflows(value):
+        raise PrecisionError(f"the values of {label} are too small for {dtype}")
     sent.append(move(np.asarray(rounded), place, label, copy=True))
     return sent[-1]
+
+
+def _underflows(array: Array) -> bool:
+    return bool(array.dtype == float and 0 < np.abs(array).max(initial=0) < UNDERFLOW)

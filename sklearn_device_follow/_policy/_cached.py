@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from .._arrays._devices import dtype_mode
 from .._arrays._operations import has_graph, is_sparse_array, is_traced
 from .._arrays._placement import locate
@@ -13,6 +15,7 @@ from ._registry import declaration_for
 
 _MAX_DECISIONS = 1000
 _MAX_MEMORY = 1 << 20  # bytes. A larger call may need batches, and can afford to ask.
+_CHOICES = frozenset({str, bool, np.str_, np.bool})
 _DECISIONS: dict[Hashable, Decision] = {}
 
 
@@ -33,12 +36,14 @@ def cached_decision(
     if info is None or info["labels"] or type(weights) is not type(X):
         return None, None
     place = locate(X)
-    if locate(weights) is not place or state.get("copy") is False:
+    if locate(weights) is not place:
         return None, None
     if has_graph(X) or is_sparse_array(X) or is_traced(X):
         return None, None
     arrays = place, dtype_mode(place), X.dtype, X.shape, weights.dtype
-    key: Any = cls, method, arrays, declaration_for(cls, owner)
+    # A parameter such as `kernel` or `copy` can change the dtype or the route.
+    choices = tuple([v if type(v) in _CHOICES else type(v) for v in state.values()])
+    key: Any = cls, method, arrays, choices, declaration_for(cls, owner)
     return key, _DECISIONS.get(key)
 
 

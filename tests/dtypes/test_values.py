@@ -6,9 +6,17 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import (
+    Lars,
+    LogisticRegression,
+    PoissonRegressor,
+    Ridge,
+    RidgeCV,
+)
 from sklearn.metrics import accuracy_score, mean_absolute_error
 from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import LabelEncoder, Normalizer, StandardScaler, normalize
 
@@ -126,6 +134,34 @@ def test_timestamps_as_targets_are_not_rounded_silently(narrow):
     assert_close(got.coef_, want.coef_, tol=1e-3)
     with pytest.raises(sdf.DeviceTransferError, match="y is too far from zero"):
         PoissonRegressor().fit(X, TIMES[:, 0])
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-60, 0), (1e-42, 0), (1, 1e9)])
+@pytest.mark.parametrize("model", [Ridge(), RidgeCV(), Lars(), KNeighborsRegressor()])
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_targets_that_float32_loses(offloaded, model, scale, offset, narrow):
+    X, y, _ = regression()
+    y = y.astype(float) * scale + offset
+    settings = {"offload_to": narrow, "offload_min_bytes": 0} if offloaded else {}
+    moved = make_pipeline(
+        "passthrough" if offloaded else sdf.MoveTo(narrow), clone(model)
+    )
+    with sdf.config_context(host_fallback="allow", **settings):
+        predicted, score = moved.fit(X, y).predict(X), moved.score(X, y)
+    expected = clone(model).fit(X, y)
+    np.testing.assert_allclose(predicted, expected.predict(X), 0, 1e-3 * scale)
+    assert score == pytest.approx(expected.score(X, y), abs=1e-4)
+
+
+def test_a_decision_is_not_reused_for_other_parameters(wide):
+    X = regression()[0].astype("float32")
+    given = sdf.move_to(wide, X)
+    for kernel in "rbf", "laplacian":  # on NumPy, only the second gives float64
+        model = Nystroem(kernel, n_components=5, random_state=0)
+        expected = clone(model).fit(X).transform(X)
+        result = model.fit(given).transform(given)
+        assert dtype_of(result) == expected.dtype.name
+        np.testing.assert_allclose(host(result), expected, atol=1e-4)
 
 
 def test_large_integers_that_spread_widely_stay_on_the_device(narrow):
