@@ -24,11 +24,19 @@ SAMPLE = (
 # scikit-learn's own result changes as much if the last bit of its input does.
 DIFFERENCES = {
     "classification/plot_classification_probability": (
-        ("evaluation_results[3]['roc_auc']", "evaluation_results[6]['roc", "roc_auc"),
+        (
+            "evaluation_results[3]['roc_auc']",
+            "evaluation_results[6]['roc_auc']",
+            "roc_auc_test",
+        ),
         "ROC AUC ranks the probabilities of equal rows, which differ in the last bit",
     ),
     "compose/plot_digits_pipe": (
-        ("pca.components_", "pipe.steps[1][1].comp", "search.estimator.steps[1]"),
+        (
+            "pca.components_",
+            "pipe.steps[1][1].components_",
+            "search.estimator.steps[1][1].components_",
+        ),
         "the components of constant columns have no variance, so any basis is right",
     ),
     "linear_model/plot_sgdocsvm_vs_ocsvm": (
@@ -48,7 +56,13 @@ DIFFERENCES = {
         "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
     ),
     "neighbors/plot_nca_dim_reduction": (
-        ("nca.steps[1]", "dim_reduction_methods[2]", "model.steps[1]", "X_emb", "acc_"),
+        (
+            "nca.steps[1]",
+            "dim_reduction_methods[2]",
+            "model.steps[1]",
+            "X_embedded",
+            "acc_knn",
+        ),
         "NCA's optimiser amplifies the rounding of the scaler before it",
     ),
     "neural_networks/plot_mlp_alpha": (
