@@ -9,6 +9,7 @@ from typing import Any
 from .._arrays._devices import wait_for
 from .._arrays._placement import HOST, Placement
 from .._execution._call import Call
+from .._policy._decision import KEEPS_X
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, learnt_state
 from .._policy._routing import ON_HOST
@@ -64,6 +65,8 @@ def _wait(place: Placement | None, result: Any) -> None:
 def _pass_decision_up(call: Call, parent: Call) -> None:
     """Let a row show where the real work was done: on the host, if any of it was."""
     inner, outer = _shown(call), parent.inner_decision
+    if outer is not None and outer.reason == KEEPS_X.reason:  # which takes no time
+        outer = None
     if inner is not None and (outer is None or (inner.fallback and not outer.fallback)):
         parent.inner_decision = inner
 

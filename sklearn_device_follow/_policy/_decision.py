@@ -31,6 +31,8 @@ from ._routing import ON_HOST, SUPPORTED, choose_route, sklearns_own_route
 from ._support import function_obstacle, unfitted
 from ._third_party import code_of
 
+KEEPS_X = Decision(HOST, "its fit only keeps X")
+
 
 def decide(facts: Facts) -> Decision:
     """Decide how one call of an estimator's method runs."""
@@ -87,7 +89,7 @@ def _offloaded(facts: Facts, decision: Decision) -> Decision:
     if decision.place is HOST:
         return decision
     if facts.method == "fit" and sklearn_class(facts.estimator).__name__ in ONLY_KEEP_X:
-        return Decision(HOST, "its fit only keeps X")
+        return KEEPS_X
     if facts.overwrites:
         return Decision(HOST, "it may work in place, which needs X on the host")
     if decision.route is Route.PARTS and facts.method == "score":

@@ -44,7 +44,7 @@ def on(place, *steps):
 
 
 def uploads(log):
-    return sum(t.nbytes for t in log if t.name == "X" and t.target[0] != "numpy")
+    return sum(t.nbytes for t in log if t.name == "X" and t.target_namespace != "numpy")
 
 
 def predictions(*steps, target=y):

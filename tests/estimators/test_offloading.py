@@ -17,7 +17,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import silhouette_samples, silhouette_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
@@ -39,11 +39,11 @@ def forced(place):
 
 
 def uploads(log):
-    return sum(t.nbytes for t in log if t.name == "X" and t.target[0] != "numpy")
+    return sum(t.nbytes for t in log if t.name == "X" and t.target_namespace != "numpy")
 
 
 def downloads(log):
-    return sum(t.nbytes for t in log if t.target[0] == "numpy")
+    return sum(t.nbytes for t in log if t.target_namespace == "numpy")
 
 
 def kind(value):
@@ -122,6 +122,14 @@ def test_a_pipeline_crosses_once(place):
     assert kind(found) == kind(y)
     assert_same(found, expected.predict(X), HOST, tolerance(place))
     assert_same(model[-1].coef_, expected[-1].coef_, HOST, tolerance(place))
+
+
+def test_a_fit_that_only_keeps_X_does_not_hide_the_search_after_it(device1):
+    with forced(device1), sdf.profile() as report:
+        KNeighborsTransformer().fit_transform(X)
+    assert [(row.method, row.placement) for row in report] == [
+        ("fit_transform", device1)
+    ]
 
 
 def test_a_search_crosses_once(device1):
