@@ -17,7 +17,11 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import silhouette_samples, silhouette_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
+from sklearn.neighbors import (
+    KNeighborsRegressor,
+    KNeighborsTransformer,
+    NearestNeighbors,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
@@ -245,3 +249,19 @@ def test_a_large_X_goes_in_batches(share):
         with sdf.profile() as report:
             assert_same(model.fit(X, y).predict(X), expected, HOST)
     assert {row.placement for row in report} == {sim if share else HOST}
+
+
+@pytest.mark.parametrize("share", [0.25, 0.6, 1.5])
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_frame_keeps_its_names_when_a_later_step_runs_out_of_memory(share, copy):
+    frame = pd.DataFrame(X).add_prefix("column ")
+    model = make_pipeline(
+        StandardScaler(copy=copy), KNeighborsRegressor(algorithm="brute")
+    ).fit(frame.copy(), y)
+    expected = model.predict(frame.copy())
+    with (
+        sdf.config_context(offload_to=need("sim-0"), offload_min_bytes=0),
+        SimulatedAccelerator(memory_limit=share * X.nbytes),
+        warnings.catch_warnings(action="error"),
+    ):
+        assert_same(model.predict(frame), expected, HOST)

@@ -157,8 +157,9 @@ class _Attempt:
     def _hides_names(self) -> bool:
         """Tell whether the method gets an array in place of the caller's frame."""
         call = self.call
-        is_converted = self.values.get(call.X_key) is not call.X
-        return call.is_batch or (is_converted and bool(library_of(call.X)))
+        if library_of(call.X):
+            return self.values.get(call.X_key) is not call.X
+        return call.is_batch
 
     def _changes(self, estimator: Any) -> dict[str, Any]:
         """Return the attributes that must differ for the length of the call."""
