@@ -87,7 +87,7 @@ def send(step: Any, X: Any) -> Any:
     def move_to(place: Placement) -> Any:
         if not is_array_like:
             return move(X, place, "X", dtype, densify=step.densify)
-        return move(call.X_at(place, dtype), place, "X")
+        return _array_at(call, dtype, place)
 
     if handoff is None:
         result = run_if_room(type(step), place, data.nbytes, move_to)
@@ -97,6 +97,11 @@ def send(step: Any, X: Any) -> Any:
         state.hand_off(result, handoff)
         state.narrowed = is_narrowed or (state.narrowed and state.joins)
     return result
+
+
+def _array_at(call: Call, dtype: str | None, place: Placement) -> Any:
+    """Return the step's output in a place: an array, even if X is a frame."""
+    return move(call.X_at(place, dtype), place, "X")
 
 
 def _decide(step: Any, X: Data, place: Placement, dtype: str | None) -> Decision:
@@ -132,7 +137,7 @@ def _put_off(
                 X,
                 size,
                 streams=decision.streams,
-                X_at=partial(call.X_at, dtype=dtype),
+                X_at=partial(_array_at, call, dtype),
                 cache=None if summaries is None else summaries.setdefault(key, {}),
                 cast=dtype,
             )
@@ -141,7 +146,7 @@ def _put_off(
     y = call.values.get(call.y_key)
     if not (decision.streams or _starts_on_host(step, method, X, y, call.fits)):
         return None, None
-    waiting = move(call.X_at(HOST, dtype), HOST, "X")
+    waiting = _array_at(call, dtype, HOST)
     if not is_dense_numeric(waiting):
         return None, None
     if decision.streams:

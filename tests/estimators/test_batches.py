@@ -1,5 +1,7 @@
 """However little memory a device has, a call ends, with NumPy's answer."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,6 +95,17 @@ def test_every_limit_gives_numpys_answer(name, share, sim, following):
     with SimulatedAccelerator(memory_limit=share * X.nbytes):
         found = WORKFLOWS[name](sim)
     assert_same(found, WORKFLOWS[name](None), tol=1e-5)
+
+
+def test_no_frame_passes_the_move_when_batches_end_on_the_host(sim, following):
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    steps = StandardScaler(), PCA(4), KNeighborsRegressor(algorithm="brute")
+    with SimulatedAccelerator(memory_limit=X.nbytes / 4):
+        model = on(sim, *steps).fit(frame, y)
+        with warnings.catch_warnings(action="error"):
+            found = model.predict(frame)
+    assert_same(found, on(None, *steps).fit(X, y).predict(X), HOST)
+    assert not hasattr(model[1], "feature_names_in_")
 
 
 @pytest.mark.parametrize("spare", [0.3, 0, 0.001, 1, 3])
