@@ -7,9 +7,6 @@ DIFFERENCES = {
     r"(KMeans-fitted-float64|(MiniBatch)?KMeans-fitted-float32)-offset-.*": (
         "NumPy's distances cancel, and its predict contradicts labels_; ours do not"
     ),
-    r"Nystroem-fitted-float64-huge-.*": (
-        "NumPy's rounding makes a row's kernel with itself 0, and ours is 1"
-    ),
     r"PCA-whiten-int64-mixed-.*-no_float64": (
         "scikit-learn's score_samples is 0.23% off in float32"
     ),

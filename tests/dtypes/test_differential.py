@@ -91,10 +91,10 @@ def attempt(function, *args):
             return error
 
 
-def disturbed(data, digits):
+def disturbed(data, digits, rng):
     """Return the data in float64, with noise in the last few of so many digits."""
-    rng, found = np.random.default_rng(1), dict(data)
-    for name in data.keys() & {"X", "Y", "few", "y_true", "y_pred"}:
+    found = dict(data)
+    for name in sorted(data.keys() & {"X", "Y", "few", "y_true", "y_pred"}):
         noise = rng.uniform(-2, 2, data[name].shape) * 2.0**-digits
         found[name] = data[name] * (1 + noise)
     return found
@@ -107,7 +107,13 @@ def reference(subject, kind):
     if isinstance(fitted, Exception):
         return Reference(data, fitted, fitted, [])
     results = attempt(subject.run, data, kind, fitted)
-    others = [attempt(subject.run, disturbed(data, d), kind, fitted) for d in (99, 52)]
+    # With large values, rounding changes a Gaussian kernel wholly or not at all, so
+    # one draw of noise can miss it.
+    rng, draws = np.random.default_rng(1), 6 if kind.scale in ("wide", "huge") else 1
+    others = [
+        attempt(subject.run, disturbed(data, digits, rng), kind, fitted)
+        for digits in (99, *[52] * draws)
+    ]
     if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):
         pytest.skip("rounding makes a matrix singular on NumPy")
     return Reference(data, fitted, results, [r for r in others if type(r) is dict])
