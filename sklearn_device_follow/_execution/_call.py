@@ -19,6 +19,7 @@ from .._config import setting
 from .._policy._facts import Data, Decision
 from .._policy._gathering import describe
 from .._policy._kinds import is_third_party
+from .._policy._offload import is_array_subclass
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
 from ._context import CallContext, OutputDevice
@@ -153,7 +154,7 @@ class Call:
             data = Data(X.place, X.dtype, X.shape, batch_size=X.batch_size)
             return data._replace(arrived=False, offloaded=place is HOST)
         target = None
-        if may_offload and place is HOST:
+        if may_offload and place is HOST and not is_array_subclass(X):
             target = locate(X) if self.handoff else setting("offload_to")
         data = describe(X, target or place)
         if self._stands_for_float64():

@@ -11,6 +11,8 @@ import math
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from .._arrays._placement import HOST, Placement
 from .._config import OVERRIDES, setting
 from .._kernels._fits import find_fit
@@ -39,6 +41,11 @@ def min_bytes() -> float:
 def may_be_large(shape: Any) -> bool:
     """Tell whether an X of this shape, in any dtype, could be worth offloading."""
     return not isinstance(shape, tuple) or 8 * math.prod(shape) >= min_bytes()
+
+
+def is_array_subclass(X: Any) -> bool:
+    """Tell a masked array, a matrix or the like, which scikit-learn must see itself."""
+    return isinstance(X, np.ndarray) and type(X) not in (np.ndarray, np.memmap)
 
 
 def as_offloaded(X: Data) -> Data:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -17,6 +17,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import silhouette_samples, silhouette_score
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import (
     KNeighborsRegressor,
     KNeighborsTransformer,
@@ -265,3 +266,42 @@ def test_a_frame_keeps_its_names_when_a_later_step_runs_out_of_memory(share, cop
         warnings.catch_warnings(action="error"),
     ):
         assert_same(model.predict(frame), expected, HOST)
+
+
+@pytest.mark.parametrize("share", [0.25, 1000])
+@pytest.mark.parametrize("output", ["default", "pandas"])
+@pytest.mark.parametrize("step", [StandardScaler(), PCA(3), SelectKBest(k=2)], ids=repr)
+def test_an_inverse_transform_takes_no_feature_names(step, output, share):
+    frame = pd.DataFrame(X).add_prefix("column ")
+    model = clone(step).set_output(transform=output).fit(frame, y > 0)
+    transformed = model.transform(frame)
+    expected = model.inverse_transform(transformed)
+    with forced(need("sim-0")), SimulatedAccelerator(memory_limit=share * X.nbytes):
+        assert_same(model.inverse_transform(transformed), expected, HOST)
+
+
+def test_subclasses_of_numpys_array_are_left_to_scikit_learn():
+    masked = np.ma.masked_greater(X, 1)
+    expected = StandardScaler().fit(masked).mean_
+    with forced(need("strict-device1")), sdf.forbid_transfers():
+        np.testing.assert_array_equal(StandardScaler().fit(masked).mean_, expected)
+        with pytest.raises(TypeError, match="matrix is not supported"):
+            Ridge().fit(X.view(np.matrix), y)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1, 0.2, 0.3])
+@pytest.mark.parametrize("model", [StandardScaler(), GaussianNB()], ids=repr)
+def test_partial_fit_goes_on_after_running_out_of_memory(model, share):
+    def fitted():
+        other = clone(model)
+        classes = {"classes": [False, True]} if is_classifier(model) else {}
+        for rows in slice(0, 300), slice(300, None):
+            other.partial_fit(X[rows], y[rows] > 0, **classes)
+        return other
+
+    with (
+        sdf.config_context(offload_to=need("sim-0"), offload_min_bytes=0),
+        SimulatedAccelerator(memory_limit=share * X.nbytes),
+    ):
+        found = fitted()
+    assert_same(found.var_, fitted().var_, HOST)

@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from ..._arrays._frames import library_of
 from ..._arrays._placement import HOST, Placement
-from ..._policy._facts import Decision, Facts
+from ..._policy._facts import Decision, Facts, Route
 from ..._policy._fit_info import FIT_INFO, device_places
 from ..._policy._gathering import continues
 from ..._policy._kinds import learnt_state, state_of
@@ -29,7 +29,9 @@ def save_estimator(
     unknown = facts.third_party or not decision.known
     if not (fits or (unknown and snapshot.keeps_input)):
         return  # scikit-learn's predictions change nothing
-    updates = continues(facts.estimator, facts.method)
+    # A fit from a summary updates a copy of what was learnt.
+    is_copied = decision.route is Route.SUMMARY
+    updates = continues(facts.estimator, facts.method) and not is_copied
     size = 8 * math.prod(facts.X.shape) if facts.X else 0
     # Third-party code that has yet to work on this device is likely to fail there.
     in_full = updates and (not unknown or facts.fitted_device is None)
@@ -70,7 +72,8 @@ def feature_names(call: Call) -> Any:
         if is_frame:
             validate_data(scratch, call.X, skip_check_array=True)
         return getattr(scratch, NAMES, None)
-    if (is_frame or NAMES in state) and not call.is_batch:
+    has_features = call.method.name != "inverse_transform"
+    if (is_frame or NAMES in state) and has_features and not call.is_batch:
         validate_data(estimator, call.X, reset=False, skip_check_array=True)
     return state.get(NAMES)
 

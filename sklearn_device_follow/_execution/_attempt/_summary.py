@@ -13,6 +13,7 @@ from ..._kernels._fits import Fit, find_fit
 from ..._kernels._precision import PrecisionError, require_precision
 from ..._policy._facts import Decision, Facts
 from ..._policy._fit_info import FIT_INFO
+from ..._policy._gathering import continues
 from ..._policy._kinds import learnt_state, state_of, tags_of, with_state
 from ..._policy._support import parameters_of
 from ..._sklearn_compat.arithmetic import Sensitivity
@@ -50,6 +51,10 @@ def fit_from_summary(
     save_estimator(facts, decision, snapshot, fits=True)
     worker = with_state(estimator, vars(model_at(facts, HOST)))
     state = state_of(worker)
+    if continues(estimator, facts.method):  # scikit-learn updates arrays in place
+        for name, value in learnt_state(worker).items():
+            if isinstance(value, np.ndarray):
+                state[name] = value.copy(order="K")
     parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
     state.update(parameters)
     for name in FIT_INFO, NAMES, CALLBACK_CONTEXT:
