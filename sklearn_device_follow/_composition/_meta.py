@@ -180,8 +180,9 @@ def hand_on_rows(
         return run(call.X_at(HOST))
     if locate(call.X) is place:
         return run(call.X)
-    if call.is_too_large and foresee and streams_throughout(foresee((data,))):
-        with offloading_to(place):  # so each fit is sent its own fold, in batches
+    streams = call.is_too_large and foresee and streams_throughout(foresee((data,)))
+    if streams or (call.is_waiting and data.frame):
+        with offloading_to(place):  # so each part gets its own rows, and sends them
             return run(call.X)
     return run(run_if_room(user, place, data.nbytes, call.X_at))
 

@@ -20,7 +20,7 @@ from .._policy._decision import decide_move
 from .._policy._facts import Data, Decision
 from .._policy._fit_info import has_device_arrays
 from .._policy._gathering import describe
-from .._policy._kinds import Kind, state_of, step_calls, traits_of
+from .._policy._kinds import Kind, is_estimator, state_of, step_calls, traits_of
 from .._policy._memory import padded_rows
 from .._sklearn_compat.outputs import outputs_frames
 from ._plan import (
@@ -80,7 +80,9 @@ def send(step: Any, X: Any) -> Any:
     state, handoff, result = call.pipeline, None, None
     is_narrowed = narrows(step, data, place)
     is_array_like = not (data.sparse or isinstance(X, list | tuple))
-    if state is not None and is_array_like and place not in (HOST, locate(X)):
+    if place is HOST and locate(X) is HOST and not dtype and _wants_frame(call):
+        result = X
+    elif state is not None and is_array_like and place not in (HOST, locate(X)):
         moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
         result, handoff = _put_off(call, moved, dtype, decision)
 
@@ -89,7 +91,7 @@ def send(step: Any, X: Any) -> Any:
             return move(X, place, "X", dtype, densify=step.densify)
         return _array_at(call, dtype, place)
 
-    if handoff is None:
+    if result is None:
         result = run_if_room(type(step), place, data.nbytes, move_to)
         if is_narrowed and is_array_like and locate(result) is place:
             handoff = Handoff(place, original=X if locate(X) is HOST else None)
@@ -121,9 +123,9 @@ def _put_off(
     later = state.calls_after(call.estimator) if state and state.defers else None
     if not later or (dtype and dtype not in NUMPY):
         return None, None
-    _, step, method = later[0]
-    if library_of(call.X) and _wants_frame(step, method, call.fits) and not dtype:
+    if not dtype and _wants_frame(call):
         return call.X, Handoff(place)
+    _, step, method = later[0]
 
     # A search keeps the summaries of a fold, so only its first fit need read it.
     summaries = call.summaries() if call.fits else None
@@ -165,11 +167,17 @@ def _first_step(estimator: Any, method: str) -> tuple[Any, str]:
     return estimator, method
 
 
-def _wants_frame(step: Any, method: str, fits: bool) -> bool:
-    """Tell whether a step needs the names and the index of a frame."""
-    step, _ = _first_step(step, method)
-    has_names = not fits and "feature_names_in_" in state_of(step)
-    return has_names or outputs_frames(step)
+def _wants_frame(call: Call) -> bool:
+    """Tell whether the next step needs the names and the index of X."""
+    state = call.pipeline
+    later = state.calls_after(call.estimator) if state and state.defers else None
+    if not (later and library_of(call.X)):
+        return False
+    step, _ = _first_step(*later[0][1:])
+    has_names = not call.fits and "feature_names_in_" in state_of(step)
+    is_meta = traits_of(type(step)).kind is Kind.META
+    parts = filter(is_estimator, step.get_params().values()) if is_meta else ()
+    return has_names or any(map(outputs_frames, (step, *parts)))
 
 
 def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool:

@@ -67,6 +67,31 @@ def test_a_frame_keeps_its_columns_and_index(step, device1, following):
     pd.testing.assert_frame_equal(model.fit(frame).transform(frame), expected)
 
 
+BY_NAME = make_pipeline(make_column_transformer((PCA(1), ["b", "d"])), Ridge())
+
+
+@pytest.mark.parametrize("device", ["strict-device1", "numpy"])
+@pytest.mark.parametrize(
+    ("step", "method"),
+    [
+        (StandardScaler(), "transform"),
+        (VotingRegressor([("a", BY_NAME), ("b", Lasso(0.1))]), "transform"),
+        (StackingRegressor([("a", Ridge())], cv=2, passthrough=True), "transform"),
+        (GridSearchCV(PCA(), {"n_components": [1, 2]}, cv=2), "transform"),
+        (GridSearchCV(BY_NAME, {"ridge__alpha": [1, 9]}, cv=2), "predict"),
+        (TransformedTargetRegressor(BY_NAME), "predict"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_a_frame_reaches_the_parts_that_need_it(step, method, device, following):
+    place = HOST if device == "numpy" else need(device)
+    with sklearn.config_context(transform_output="pandas"):
+        expected = getattr(clone(step).fit(frame, y), method)(frame)
+        found = getattr(moved(place, step).fit(frame, y), method)(frame)
+    assert type(found) is type(expected)
+    pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected))
+
+
 def test_a_union_joins_the_rows_of_the_same_samples(device1, following):
     union = make_union(moved(device1, StandardScaler()), MinMaxScaler())
     found = union.set_output(transform="pandas").fit(frame).transform(frame)
