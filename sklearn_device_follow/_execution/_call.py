@@ -98,7 +98,7 @@ class Call:
                 self.shared += (X.shared,)
             X = self.values[self.X_key] = X.shared.array
         self.X: Any = X
-        self.is_batch = False  # X is some rows of the caller's, whose names are checked
+        self._whole: Call | None = None  # the call of which this is a batch
         self.handoff: Handoff | None = None
         # Where the caller has X, or None for a method that takes no data.
         self.origin: Placement | None = None
@@ -112,8 +112,15 @@ class Call:
     @property
     def output(self) -> OutputDevice:
         """Where this call's predictions must go."""
+        if self._whole is not None:
+            return self._whole.output
         asked = self.parent.output if self.parent else None
         return asked or self.origin
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether X is some rows of the caller's, whose names have been checked."""
+        return self._whole is not None
 
     @property
     def layout(self) -> Any:
@@ -202,7 +209,7 @@ class Call:
         """Return this call for some rows of its X, outside any pipeline."""
         other = copy.copy(self)
         other.X, other.values, other.origin = X, self.with_X(X), locate(X)
-        other.is_batch, other.handoff, other.pipeline = True, None, None
+        other._whole, other.handoff, other.pipeline = self, None, None
         other.shared = ()
         return other
 

@@ -75,7 +75,11 @@ def dtypes_for_kernel(
     cls = covered_class(type(estimator))
     assert cls is not None
     kernel = METHODS[cls.__name__][method]
-    return kernel_dtypes(kernel, estimator, in_numpy(given), place)
+    dtypes = kernel_dtypes(kernel, estimator, in_numpy(given), place)
+    if kernel.then is None:
+        return dtypes
+    last = dtypes_for_kernel(kernel.then(estimator), method, given, place)
+    return dtypes._replace(result_in_numpy=last.result_in_numpy)
 
 
 def run(

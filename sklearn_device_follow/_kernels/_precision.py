@@ -29,9 +29,11 @@ class Dtypes(NamedTuple):
     compute: str | None = None  # None leaves the data as they are
     result: str | None = None  # None leaves the result as it is
     narrowed: bool = False  # NumPy would use float64, and the device float32
-    # For a kernel: the dtypes that X and the arithmetic would have on NumPy.
+    # The dtypes that X, the arithmetic and the result have on NumPy. Only a kernel
+    # needs the first two.
     given: str | None = None
     in_numpy: str | None = None
+    result_in_numpy: str | None = None
 
 
 def dtypes_on(

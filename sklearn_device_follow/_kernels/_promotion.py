@@ -23,7 +23,7 @@ def kernel_dtypes(
     in_numpy = _name(kernel.dtype(estimator, dtype))
     result = _name(kernel.result(estimator, dtype)) if kernel.result else in_numpy
     compute = "float32" if in_numpy == "float16" else in_numpy  # it overflows easily
-    return Dtypes(*dtypes_on(place, compute, result)[:3], given, in_numpy)
+    return Dtypes(*dtypes_on(place, compute, result)[:3], given, in_numpy, result)
 
 
 @functools.cache

@@ -44,7 +44,8 @@ def dtypes_for(
     if kept is KeptDtypes.FLOAT_RESULTS and compute == "float16":
         compute, result = "float32", compute
     sums = arithmetic.sums_in_float64, arithmetic.only_on_numpy
-    return dtypes_on(place, compute, result, *sums)
+    dtypes = dtypes_on(place, compute, result, *sums)
+    return dtypes._replace(result_in_numpy=result or compute)
 
 
 def compute_dtype(dtype: str | None, place: Placement) -> str | None:
@@ -131,8 +132,8 @@ def with_function_dtypes(
 def output_dtype(facts: Facts, decision: Decision) -> str | None:
     """Return the dtype that the floats of a call's output would have in NumPy."""
     dtypes, given = decision.dtypes, facts.X.dtype if facts.X else None
-    if dtypes.in_numpy is not None:
-        return dtypes.result or dtypes.in_numpy
+    if dtypes.result_in_numpy is not None:
+        return dtypes.result_in_numpy
     if given == "float64" or (dtypes.narrowed and given not in ("float32", "float16")):
         return "float64"
     return dtypes.result or dtypes.compute or given

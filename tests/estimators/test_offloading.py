@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.feature_selection import SelectKBest
+from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import silhouette_samples, silhouette_score
 from sklearn.mixture import GaussianMixture
@@ -103,6 +103,13 @@ ROWS, LABELS = X[:64], y[:64] > 0
         lambda: GaussianMixture(2, random_state=0).fit(ROWS).predict(ROWS),
         lambda: KMeans(2, random_state=0).fit(ROWS).predict(ROWS),
         lambda: SelectKBest(k=2).fit_transform(ROWS.astype(int), LABELS),
+        lambda: GaussianNB().fit(ROWS, LABELS.astype("i8")).predict(ROWS[:50]),
+        lambda: NearestNeighbors().fit(ROWS.astype("f4")).kneighbors(ROWS.astype("f4")),
+        lambda: RFE(Ridge()).fit(ROWS, LABELS).predict(ROWS.astype(int)),
+        lambda: abs(PCA(2, svd_solver="randomized").fit_transform(ROWS.astype("f2"))),
+        lambda: (
+            LinearRegression().fit(ROWS.astype("f2"), LABELS, y[:64] ** 2).intercept_
+        ),
         lambda: silhouette_samples(ROWS, LABELS),
         lambda: silhouette_score(ROWS, LABELS),
     ],

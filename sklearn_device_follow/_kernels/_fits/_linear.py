@@ -94,6 +94,8 @@ def _least_squares(
             "singular_" if estimator.fit_intercept else "singular_ coef_",
             "f4",
         )
+    if X.dtype == "float16" and weights is not None:  # which NumPy keeps in float64
+        cast(estimator, "intercept_", "f8")
     if estimator.positive and not estimator.fit_intercept:
         estimator.coef_ = coef  # SciPy's nnls gives float64, and nothing casts it
 
