@@ -12,8 +12,8 @@ SAMPLE = (
     "cross_decomposition/plot_pcr_vs_pls",
     "decomposition/plot_pca_vs_lda",
     "feature_selection/plot_feature_selection_pipeline",
-    "linear_model/plot_lasso_lars_ic",
     "linear_model/plot_logistic_multinomial",
+    "linear_model/plot_ols_ridge",
     "linear_model/plot_polynomial_interpolation",
     "neighbors/plot_classification",
     "neighbors/plot_lof_outlier_detection",
@@ -23,6 +23,10 @@ SAMPLE = (
 # For each example: the variables that differ, by the start of their names, and why.
 # scikit-learn's own result changes as much if the last bit of its input does.
 DIFFERENCES = {
+    "callbacks/plot_scoring_monitor": (
+        ("grid_search.cv_results_", "cv_results", "all_tasks_log", "lbfgs_log"),
+        "L-BFGS on unscaled data amplifies the rounding of the centring before it",
+    ),
     "classification/plot_classification_probability": (
         (
             "evaluation_results[3]['roc_auc']",
@@ -39,6 +43,10 @@ DIFFERENCES = {
         ),
         "the components of constant columns have no variance, so any basis is right",
     ),
+    "linear_model/plot_lasso_lars_ic": (
+        ("lasso_lars_ic.steps[1][1].criterion_", "aic_criterion", "bic_criterion"),
+        "LassoLarsIC counts a dropped coefficient, unless rounding leaves it below eps",
+    ),
     "linear_model/plot_sgdocsvm_vs_ocsvm": (
         ("transform.normalization_", "clf_sgd.coef_", "pipe_sgd.steps"),
         "Nystroem inverts a kernel matrix that is singular to rounding",
@@ -46,6 +54,18 @@ DIFFERENCES = {
     "miscellaneous/plot_anomaly_comparison": (
         ("anomaly_algorithms[2][1].steps[0][1].normalization_",),
         "Nystroem inverts a kernel matrix that is singular to rounding",
+    ),
+    "model_selection/plot_grid_search_refit_callable": (
+        (
+            "grid.cv_results_",
+            "results_df",
+            "summary_df",
+            "train_scores",
+            "test_scores",
+            "mean_test_scores",
+            "std_test_scores",
+        ),
+        "L-BFGS on unscaled data amplifies the rounding of the PCA before it",
     ),
     "model_selection/plot_underfitting_overfitting": (
         ("linear_regression.", "pipeline.steps[1]", "scores"),
