@@ -72,8 +72,12 @@ DIFFERENCES = {
         "least squares on 15 powers of one column is singular to rounding",
     ),
     "neighbors/plot_digits_kde_sampling": (
-        ("grid.cv_results_",),
+        ("grid.cv_results_", "grid.best_score_"),
         "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
+    ),
+    "neighbors/plot_nca_classification": (
+        ("score",),
+        "the scaler's last bit decides between two neighbours that are equally far",
     ),
     "neighbors/plot_nca_dim_reduction": (
         (
