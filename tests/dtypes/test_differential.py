@@ -91,9 +91,9 @@ def attempt(function, *args):
             return error
 
 
-def disturbed(data, digits, rng):
+def disturbed(data, digits, seed):
     """Return the data in float64, with noise in the last few of so many digits."""
-    found = dict(data)
+    rng, found = np.random.default_rng(seed), dict(data)
     for name in sorted(data.keys() & {"X", "Y", "few", "y_true", "y_pred"}):
         noise = rng.uniform(-2, 2, data[name].shape) * 2.0**-digits
         found[name] = data[name] * (1 + noise)
@@ -109,11 +109,9 @@ def reference(subject, kind):
     results = attempt(subject.run, data, kind, fitted)
     # With large values, rounding changes a Gaussian kernel wholly or not at all, so
     # one draw of noise can miss it.
-    rng, draws = np.random.default_rng(1), 6 if kind.scale in ("wide", "huge") else 1
-    others = [
-        attempt(subject.run, disturbed(data, digits, rng), kind, fitted)
-        for digits in (99, *[52] * draws)
-    ]
+    seeds = range(1, 7) if kind.scale in ("wide", "huge") else [1]
+    noises = [(99, 1), *((52, seed) for seed in seeds)]
+    others = [attempt(subject.run, disturbed(data, *n), kind, fitted) for n in noises]
     if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):
         pytest.skip("rounding makes a matrix singular on NumPy")
     return Reference(data, fitted, results, [r for r in others if type(r) is dict])

@@ -24,7 +24,14 @@ SAMPLE = (
 # scikit-learn's own result changes as much if the last bit of its input does.
 DIFFERENCES = {
     "callbacks/plot_scoring_monitor": (
-        ("grid_search.cv_results_", "cv_results", "all_tasks_log", "lbfgs_log"),
+        (
+            "grid_search.cv_results_",
+            "cv_results",
+            "all_tasks_log",
+            "lbfgs_log",
+            "cv_lbfgs_log",
+            "group",
+        ),
         "L-BFGS on unscaled data amplifies the rounding of the centring before it",
     ),
     "classification/plot_classification_probability": (
