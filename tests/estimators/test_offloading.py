@@ -96,6 +96,7 @@ ROWS, LABELS = X[:64], y[:64] > 0
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Calling linalg.lstsq with .*float16")  # SciPy 1.18
 @pytest.mark.parametrize(
     "call",
     [
