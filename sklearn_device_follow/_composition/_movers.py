@@ -119,13 +119,12 @@ def _put_off(
 
     That is X in batches, or X on the host. The handoff is None if neither is better.
     """
-    state, place = call.pipeline, X.place
-    later = state.calls_after(call.estimator) if state and state.defers else None
-    if not later or (dtype and dtype not in NUMPY):
+    place, following = X.place, _next_call(call)
+    if following is None or (dtype and dtype not in NUMPY):
         return None, None
     if not dtype and _wants_frame(call):
         return call.X, Handoff(place)
-    _, step, method = later[0]
+    step, method = following
 
     # A search keeps the summaries of a fold, so only its first fit need read it.
     summaries = call.summaries() if call.fits else None
@@ -158,6 +157,13 @@ def _put_off(
     return waiting, Handoff(place, recompute=again if call.shared else None)
 
 
+def _next_call(call: Call) -> tuple[Any, str] | None:
+    """Return the pipeline's next step and its method, if the move can be left to it."""
+    state = call.pipeline
+    later = state.calls_after(call.estimator) if state and state.defers else None
+    return later[0][1:] if later else None
+
+
 def _first_step(estimator: Any, method: str) -> tuple[Any, str]:
     """Return the estimator that gets X first, looking into pipelines."""
     while traits_of(type(estimator)).kind is Kind.PIPELINE and estimator.memory is None:
@@ -169,15 +175,14 @@ def _first_step(estimator: Any, method: str) -> tuple[Any, str]:
 
 def _wants_frame(call: Call) -> bool:
     """Tell whether the next step needs the names and the index of X."""
-    state = call.pipeline
-    later = state.calls_after(call.estimator) if state and state.defers else None
-    if not (later and library_of(call.X)):
+    if not library_of(call.X) or (following := _next_call(call)) is None:
         return False
-    step, _ = _first_step(*later[0][1:])
-    has_names = not call.fits and "feature_names_in_" in state_of(step)
+    step, _ = _first_step(*following)
+    if not call.fits and "feature_names_in_" in state_of(step):
+        return True
     is_meta = traits_of(type(step)).kind is Kind.META
     parts = filter(is_estimator, step.get_params().values()) if is_meta else ()
-    return has_names or any(map(outputs_frames, (step, *parts)))
+    return any(map(outputs_frames, (step, *parts)))
 
 
 def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool:
