@@ -1,6 +1,7 @@
 """The public names and arguments of each release still work.
 
 A ``names-RELEASE.txt`` file has a line for each name, with its signature if it has one.
+It lists what that release's manual added. Of ``Backend``, the manual shows only a part.
 """
 
 import inspect
@@ -20,6 +21,7 @@ LINES = sorted(
         for line in path.read_text().splitlines()
     }
 )
+DEFAULTS = {"inf": math.inf, "UNCHANGED": sdf.set_config.__kwdefaults__["offload_to"]}
 
 
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line.partition("(")[0])
@@ -28,7 +30,7 @@ def test_a_released_call_still_binds(line):
     thing = operator.attrgetter(name)(sdf)
     if not parameters:
         return
-    released = eval(f"lambda {parameters[:-1]}: None", {"inf": math.inf})
+    released = eval(f"lambda {parameters[:-1]}: None", DEFAULTS)
     old, new = (inspect.signature(f).parameters for f in (released, thing))
     for position, (key, was) in enumerate(old.items()):
         assert (new[key].kind, new[key].default) == (was.kind, was.default)
