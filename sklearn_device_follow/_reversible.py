@@ -101,6 +101,11 @@ class SharedPatch:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_other_threads)
 
+    @property
+    def is_in_force(self) -> bool:
+        """Whether the change has been made."""
+        return self._undo is not None
+
     def hold(self, holder: object) -> None:
         """Put the change in force until ``holder`` is released."""
         with self._lock:

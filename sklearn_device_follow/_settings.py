@@ -24,7 +24,7 @@ from ._config import (
     settings,
     switches_on,
 )
-from ._execution._context import CONTEXT, ENVIRONMENT
+from ._execution._context import CONTEXT, DISPATCH_ALLOWED
 from ._patching._joblib import JOBLIB
 from ._patching._table import SKLEARN
 from ._reversible import assigned, undone_by
@@ -134,7 +134,8 @@ def set_config(
         if sklearn_config.get("array_api_dispatch"):
             # Never released: dispatch is per thread, and any thread may still have it
             # on.
-            ENVIRONMENT.hold(_HOLDER)
+            DISPATCH_ALLOWED.hold(_HOLDER)
+            JOBLIB.hold("dispatch")
         sklearn.set_config(**sklearn_config)
         _publish({**_LAYERS, _HOLDER: {**_LAYERS[_HOLDER], **ours}})
 
@@ -228,7 +229,7 @@ def config_context(
         if all_threads:
             stack.enter_context(_in_all_threads(ours))
         if sklearn_config.get("array_api_dispatch"):
-            stack.enter_context(ENVIRONMENT.held())
+            stack.enter_context(DISPATCH_ALLOWED.held())
         if sklearn_config:
             stack.enter_context(sklearn.config_context(**sklearn_config))
         stack.enter_context(JOBLIB.held())

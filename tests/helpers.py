@@ -121,3 +121,8 @@ def count_outcomes(terminalreporter, key, title):
         terminalreporter.section(title)
         for outcome, count in counts.most_common():
             terminalreporter.line(f"{count:6} {outcome}")
+
+
+def offloaded(device="torch-cpu", **config):
+    """Return a block in which each call on host data goes to a device if it can."""
+    return sdf.config_context(offload_to=need(device), offload_min_bytes=0, **config)

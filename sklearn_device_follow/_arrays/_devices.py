@@ -1,16 +1,16 @@
 """What the higher layers ask of a place. Its back end answers."""
 
-import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Set
 from contextlib import AbstractContextManager
-from functools import partial
 from types import ModuleType
 from typing import Any
 
 from ._backends import BY_NAME, Backend, backend_named
+from ._backends._base import SHARING_DEVICES
+from ._errors import is_sticky
 from ._placement import HOST, Placement
 
-__all__ = ["Backend"]
+__all__ = ["SHARING_DEVICES", "Backend"]
 
 
 def dtypes_at(place: Placement) -> Set[str]:
@@ -79,9 +79,23 @@ def compiles_shapes(place: Placement) -> bool:
 
 
 def free_memory(place: Placement) -> int | None:
-    """Return the bytes that can still be allocated, or None if that is unknown."""
-    free = place._backend.free_memory(place.device)
+    """Return the bytes that can still be allocated, or None if that is unknown.
+
+    Asking opens a context on a GPU, so ask only for a call that is to run there.
+    """
+    try:
+        free = place._backend.free_memory(place.device)
+    except Exception as error:  # Intel's integrated GPUs cannot tell, nor a full one
+        if is_sticky(error):
+            raise
+        return None
     return None if free is None else max(free, 0)
+
+
+def is_lost_in_fork(place: Placement) -> bool:
+    """Tell whether this process is a forked child that cannot compute in a place."""
+    backend = place._backend
+    return backend.is_inherited and not backend.survives_fork(place.device)
 
 
 def release_cached_memory() -> None:
@@ -89,31 +103,6 @@ def release_cached_memory() -> None:
     for backend in list(BY_NAME.values()):
         for place in list(backend.places.values()):
             backend.release_cached_memory(place.device)
-
-
-def share_devices() -> None:
-    """Keep a library that starts later from taking most of a GPU for this process."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-def prefetched(
-    place: Placement, batches: Iterable[Any], upload: Callable[[Any], Any]
-) -> Iterator[Any]:
-    """Yield ``upload(batch)`` for each batch, starting the next early if that helps.
-
-    ``upload`` returns an array, or a tuple, list or dict that holds arrays.
-    """
-    queue = place._backend.upload_queue(place.device)
-    if queue is None:
-        yield from map(upload, batches)
-        return
-    started = []
-    for batch in batches:
-        started.append(queue(partial(upload, batch)))
-        if len(started) == 2:
-            yield started.pop(0)()
-    if started:
-        yield started.pop()()
 
 
 def library_name(namespace: str | ModuleType) -> str:

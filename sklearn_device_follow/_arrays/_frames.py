@@ -29,6 +29,16 @@ def read(value: Any, library: str) -> Column | list[Column]:
     return _READERS[library](value)
 
 
+def rows_with_nulls(frame: Any) -> list[int]:
+    """Return the first row with a null in each column that has one.
+
+    A null changes the dtype of a frame's array, since integers have no NaN.
+    """
+    columns = read(frame, str(library_of(frame)))
+    masks = [column.missing for column in columns] if isinstance(columns, list) else []
+    return sorted({int(mask.argmax()) for mask in masks if mask is not None})
+
+
 def _pandas(value: Any) -> Column | list[Column]:
     if getattr(value, "ndim", 0) == 2:
         dtypes = set(value.dtypes)

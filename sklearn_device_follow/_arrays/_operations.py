@@ -100,9 +100,22 @@ def manhattan_distances(X: Array, Y: Array) -> Array | None:
     return locate(X)._backend.manhattan_distances(X, Y)
 
 
-def sum_by_label(values: Array, labels: Array, n_labels: int) -> Array:
-    """Add up the rows that have each label, in the same order at each call."""
-    return locate(values)._backend.sum_by_label(values, labels, n_labels)
+def sum_rows(values: Array) -> Array:
+    """Add up the rows of a matrix of floats."""
+    return locate(values)._backend.sum_rows(values)
+
+
+def mean_row(values: Array) -> Array:
+    """Return the mean of the rows of a matrix of floats."""
+    return sum_rows(values) / values.shape[0]
+
+
+def sum_by_label(values: Array, labels: Array, n_labels: int, step: int) -> Array:
+    """Add up the rows that have each label, in the same order at each call.
+
+    There is memory for a matrix of ``step`` labels and all the rows.
+    """
+    return locate(values)._backend.sum_by_label(values, labels, n_labels, step)
 
 
 def smallest(array: Array, k: int) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -62,6 +62,11 @@ class Placement:
 
     def __new__(cls, namespace: str | ModuleType, device: Any = None) -> "Placement":
         backend = backend_named(namespace)
+        if backend.is_inherited and isinstance(device, str):
+            # A forked child must not ask a GPU's driver, so it goes by the name.
+            for known in list(backend.places.values()):
+                if known._device_name in (device, f"{device}:0"):
+                    return cast(Placement, known)
         return place(backend, backend.resolve_device(device))
 
     @property

@@ -29,7 +29,8 @@ class SimulatedAccelerator:
     n_operators : int
         The operators run.
     n_syncs : int
-        The times that the host had to wait for a value, as in ``float(tensor)``.
+        The times that the host had to wait: for a value, as in ``float(tensor)``, or
+        for an upload that blocks.
 
     Examples
     --------

@@ -14,6 +14,7 @@ from sklearn import metrics
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -88,6 +89,12 @@ def _estimator(estimator: Any, y: Any, method: str, place: Placement) -> list[An
     return results
 
 
+def _long_product(place: Placement) -> list[Any]:
+    """Return a covariance whose product is as long as those that some GPUs spoil."""
+    X = np.random.default_rng(0).standard_normal((8 * 33_000, 16), dtype="float32")
+    return [EmpiricalCovariance().fit(move_to(place, X)).covariance_]
+
+
 def _metrics(place: Placement) -> list[Any]:
     values, codes = move_to(place, _TARGET + _X[:, 0], np.maximum(_CODES, 1))
     return [
@@ -154,6 +161,7 @@ CASES: dict[str, Case] = {
     "lists and sparse matrices": _containers,
     "labels": _labels,
     **{repr(row[0]): partial(_estimator, *row) for row in _ESTIMATORS},
+    "a matrix product over 33,000 rows": _long_product,
     "metrics": _metrics,
     "pipeline with MoveTo and weights": _pipeline,
     "grid search": _search,

@@ -34,6 +34,8 @@ def run(program: list[str], profiled: bool) -> int:
     _hide_frames_in_threads()
     # Never restored: threads, exit handlers and pickle need it after the last line.
     main = sys.modules["__main__"] = ModuleType("__main__")
+    if "__mp_main__" in sys.modules:  # by which a spawned child's results name it
+        sys.modules["__mp_main__"] = main
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
         _execute(program, main)

@@ -61,6 +61,8 @@ def applies(third_party: bool, estimator: Any) -> bool:
     """Tell whether to follow a call of an estimator's method. None is any estimator."""
     context = CONTEXT.get()
     if context is None:
+        if estimator is None and third_party:
+            return False  # a tool such as autoreload must get the class's own function
         if is_switched_on():
             return True
         if type(estimator) in PLAIN_CLASSES or not WRAPPED:
@@ -100,7 +102,7 @@ def _follow(
             Kind.COMPUTES,
         )
 
-    kind = kind_of(type(estimator), method.owner, method.name, method.third_party)
+    kind = kind_of(estimator, method.owner, method.name, method.third_party)
     call = Call(method, estimator, args, kwargs, parent)
     if kind is Kind.PIPELINE:  # its steps say who moves what
         return run(run_pipeline, call, kind)

@@ -23,6 +23,7 @@ from .._execution._outputs import move_result, move_transformed
 from .._execution._rows import Rows
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Decision
+from .._policy._fit_info import record_arrays
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of
 from .._policy._offload import offloading_to
 from .._policy._third_party import is_users_function
@@ -67,6 +68,8 @@ def run_meta(call: Call) -> Any:
                 as_rows=name != "score",
                 folds_intact=not (call.method.third_party or is_users_scorer(scoring)),
             )
+    if classes.fits_by_search(meta, name):
+        record_arrays(meta)
     if call.transforms:
         return move_transformed(call, result, Handoff(call.origin or HOST, call.layout))
     return move_result(call, result)
@@ -170,7 +173,7 @@ def hand_on_rows(
                 return call.run({**values, call.X_key: X} if data else values, context)
 
     if place is HOST or data is None:
-        return run(call.X)
+        return run(call.X_at(HOST))
     step = host_throughout(foresee((data,))) if foresee else None
     if decision := step.decision if step else rounding_fallback(call, data):
         call.decision = decision
@@ -197,8 +200,8 @@ def _plan_meta(meta: Any, method: str, X: Variants, around: Surroundings) -> Pla
         names = ()
         if (best := state.get("best_estimator_")) is not None:
             yield from plan(best, method, X, around)
-    elif traits.kind is not Kind.META:  # it is registered as one
-        names = list(state)
+    elif traits.kind is not Kind.META:  # by a declaration, or for this method alone
+        names = {"estimator": None, **state}
     grids = [state.get(key) for key in classes.GRID_PARAMETERS]
     for name in names:
         value = state.get(name)

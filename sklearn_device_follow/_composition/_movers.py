@@ -3,7 +3,12 @@
 from functools import partial
 from typing import Any
 
-from .._arrays._devices import compiles_shapes, free_memory, has_float64
+from .._arrays._devices import (
+    compiles_shapes,
+    free_memory,
+    has_float64,
+    is_lost_in_fork,
+)
 from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
 from .._arrays._move import move
@@ -56,6 +61,21 @@ def is_narrowing_followed(step: Any) -> bool:
     return call is not None and call.narrowed
 
 
+def selects_by_name_next(step: Any) -> bool:
+    """Tell whether the step after this one is a ``ColumnTransformer``."""
+    call = _call_of(step)
+    following = _next_call(call) if call else None
+    return following is not None and "transformers" in state_of(
+        _first_step(*following)[0]
+    )
+
+
+def is_frame_passed_on(step: Any) -> bool:
+    """Tell whether the next step gets this one's data frame, and not an array."""
+    call = _call_of(step)
+    return call is not None and step.dtype is None and _wants_frame(call)
+
+
 def _call_of(step: Any) -> Call | None:
     context = CONTEXT.get()
     return context.call if context and context.estimator is step else None
@@ -64,11 +84,12 @@ def _call_of(step: Any) -> Call | None:
 def send(step: Any, X: Any) -> Any:
     """Do a MoveTo step's move, or leave it to the next step."""
     call = _call_of(step)
-    if call is not None and call.X is not X:  # a subclass has changed it
+    if call is not None and call.X is not X:  # a subclass has changed it, say
         call = None
     data = (call.data() if call else None) or describe(X, locate(X))
     place, dtype = step._destination(data.place)
-    decision = _decide(step, data, place, dtype)
+    waits = call is not None and _waits_on_host(call, data, place, dtype)
+    decision = _decide(step, data, place, dtype, waits)
     if call is not None:
         call.decision = decision
     if decision.fallback:
@@ -84,7 +105,7 @@ def send(step: Any, X: Any) -> Any:
         result = X
     elif state is not None and is_array_like and place not in (HOST, locate(X)):
         moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
-        result, handoff = _put_off(call, moved, dtype, decision)
+        result, handoff = _put_off(call, moved, dtype, decision, waits)
 
     def move_to(place: Placement) -> Any:
         if not is_array_like:
@@ -106,25 +127,36 @@ def _array_at(call: Call, dtype: str | None, place: Placement) -> Any:
     return move(call.X_at(place, dtype), place, "X")
 
 
-def _decide(step: Any, X: Data, place: Placement, dtype: str | None) -> Decision:
+def _decide(
+    step: Any, X: Data, place: Placement, dtype: str | None, waits: bool = False
+) -> Decision:
     X = X._replace(dtype=dtype) if dtype else X
-    free = None if place is HOST else free_memory(place)
-    return decide_move(X, place, step.densify, free)
+    needs_room = not (waits or place is HOST or is_lost_in_fork(place))
+    return decide_move(
+        X, place, step.densify, free_memory(place) if needs_room else None
+    )
+
+
+def _waits_on_host(call: Call, X: Data, place: Placement, dtype: str | None) -> bool:
+    """Tell whether the next step would bring X straight back from the device."""
+    if place in (HOST, X.place) or X.sparse or not (following := _next_call(call)):
+        return False
+    X = X._replace(place=place, dtype=dtype or X.dtype, arrived=False)
+    return _starts_on_host(*following, X, call.values.get(call.y_key), call.fits)
 
 
 def _put_off(
-    call: Call, X: Data, dtype: str | None, decision: Decision
+    call: Call, X: Data, dtype: str | None, decision: Decision, waits: bool
 ) -> tuple[Any, Handoff | None]:
     """Return what to give the next step in place of the whole X on the device.
 
     That is X in batches, or X on the host. The handoff is None if neither is better.
     """
-    place, following = X.place, _next_call(call)
-    if following is None or (dtype and dtype not in NUMPY):
+    place = X.place
+    if _next_call(call) is None or (dtype and dtype not in NUMPY):
         return None, None
     if not dtype and _wants_frame(call):
         return call.X, Handoff(place)
-    step, method = following
 
     # A search keeps the summaries of a fold, so only its first fit need read it.
     summaries = call.summaries() if call.fits else None
@@ -144,8 +176,7 @@ def _put_off(
             )
             return lazy, Handoff(place)
 
-    y = call.values.get(call.y_key)
-    if not (decision.streams or _starts_on_host(step, method, X, y, call.fits)):
+    if not (decision.streams or waits):
         return None, None
     waiting = _array_at(call, dtype, HOST)
     if not is_dense_numeric(waiting):

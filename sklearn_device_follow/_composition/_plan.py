@@ -84,9 +84,9 @@ def planned_kind(estimator: Any, method: str) -> Kind:
     """Return an estimator's kind. A subclass is taken to call ``super()``."""
     cls = type(estimator)
     owner = owner_of(cls, method)
-    kind = kind_of(cls, owner, method, is_third_party(owner))
+    kind = kind_of(estimator, owner, method, is_third_party(owner))
     is_subclass = kind is Kind.COMPUTES and traits_of(cls).kind is not Kind.COMPUTES
-    return kind_of(cls, owner, method, False) if is_subclass else kind
+    return kind_of(estimator, owner, method, False) if is_subclass else kind
 
 
 def step_for(

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
 from .._arrays._devices import has_float64, library_name, same_library
@@ -13,7 +14,12 @@ from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._arrays._sparse import is_sparse
-from .._composition._movers import is_narrowing_followed, send
+from .._composition._movers import (
+    is_frame_passed_on,
+    is_narrowing_followed,
+    selects_by_name_next,
+    send,
+)
 from .._config import check_flag
 from .._policy._kinds import Kind, state_of
 from .._reversible import assigned
@@ -153,12 +159,23 @@ class MoveTo(
         if "n_features_in_" in state:
             is_plain = type(X) is np.ndarray and "feature_names_in_" not in state
             if not is_plain or X.shape[1:] != (state["n_features_in_"],):
-                validate_data(self, X, reset=False, skip_check_array=True)
+                X = self._checked(X)
         token = ESTIMATOR.set(type(self).__name__)
         try:
             return send(self, X)
         finally:
             ESTIMATOR.reset(token)
+
+    def _checked(self, X: Any) -> Any:
+        """Check the columns of X as the next step would, if it were given X itself."""
+        if library_of(X) and selects_by_name_next(self):
+            if is_frame_passed_on(self):
+                return X
+            names = list(getattr(self, "feature_names_in_", ()))
+            if names and set(names) <= set(getattr(X, "column_names", X.columns)):
+                X = _safe_indexing(X, names, axis=1)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        return X
 
     def inverse_transform(self, X: Any) -> Any:
         """Move X back to where it was in ``fit``, or to the host if unfitted.

@@ -17,7 +17,7 @@ from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_
 from .._arrays._placement import HOST, Placement, locate, locate_items
 from .._config import setting
 from .._policy._facts import Data, Decision
-from .._policy._gathering import describe
+from .._policy._gathering import as_read_by, describe
 from .._policy._kinds import is_third_party
 from .._policy._offload import is_array_subclass
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
@@ -169,6 +169,8 @@ class Call:
         sources = [s for s in self.shared if s.selection_of(X, self.fits) is not None]
         if self.pipeline and self.pipeline.last_fit[0] is self.estimator is not None:
             data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
+        if target is not None:
+            data = as_read_by(self.estimator, self.method.name, data, X)
         if target is not None and data.is_matrix:
             arrived = data.arrived or any(s.has_copy_at(target) for s in sources)
             return data._replace(offloaded=True, arrived=arrived)

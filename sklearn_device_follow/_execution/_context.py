@@ -2,10 +2,9 @@
 
 import itertools
 import logging
-import os
 import uuid
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from typing import Any, Literal, Self, TypeAlias
 
@@ -13,8 +12,9 @@ import numpy as np
 
 from .._arrays._placement import Placement
 from .._config import is_switched_on
-from .._reversible import SharedPatch, undone_by
-from .._sklearn_compat.runtime import SCIPY_FLAG, thread_config
+from .._reversible import SharedPatch, replaced
+from .._sklearn_compat.patch_targets import DISPATCH_CHECK, find
+from .._sklearn_compat.runtime import thread_config
 from .._transfers._observers import ESTIMATOR, OBSERVERS
 from ._handoffs import PipelineState
 from ._shared import SharedX
@@ -30,7 +30,7 @@ _JOB_IDS = itertools.count(uuid.uuid4().int)  # distinct from other processes' t
 class Job:
     """What lives as long as the outermost call."""
 
-    __slots__ = ("failures", "flag", "id", "log_level", "refusals")
+    __slots__ = ("allowance", "failures", "id", "log_level", "refusals")
 
     def __init__(self) -> None:
         self.id = next(_JOB_IDS)
@@ -41,19 +41,19 @@ class Job:
         self.refusals: list[str] = []
         # In another process, the level from which the submitter's logger wants records.
         self.log_level = logging.CRITICAL
-        self.flag: AbstractContextManager[None] | None = None
+        self.allowance: AbstractContextManager[None] | None = None
 
-    def set_flag(self) -> None:
-        """Set the environment variable that dispatch needs, until the job ends."""
-        if self.flag is None:
-            self.flag = ENVIRONMENT.held()
-            self.flag.__enter__()
+    def allow_dispatch(self) -> None:
+        """Let scikit-learn dispatch without its environment variable, for this job."""
+        if self.allowance is None:
+            self.allowance = DISPATCH_ALLOWED.held()
+            self.allowance.__enter__()
 
     def end(self) -> None:
-        """Put the environment back."""
-        flag, self.flag = self.flag, None
-        if flag is not None:
-            flag.__exit__(None, None, None)
+        """Put scikit-learn's check of the environment back."""
+        allowance, self.allowance = self.allowance, None
+        if allowance is not None:
+            allowance.__exit__(None, None, None)
 
 
 class CallContext:
@@ -134,7 +134,7 @@ class CallContext:
             users = current if self.users_dispatch is None else self.users_dispatch
             self.users_dispatch = None if wanted == users else users
             if wanted != current:
-                self.job.set_flag()
+                self.job.allow_dispatch()
                 self._before, config["array_api_dispatch"] = current, wanted
         self._token = CONTEXT.set(self)
         return self
@@ -178,7 +178,7 @@ def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
             ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS]
             for variable in ours:
                 variable.set(variables.run(variable.get))
-            ENVIRONMENT.unlock()
+            DISPATCH_ALLOWED.unlock()
             np.seterr(**variables.run(np.geterr))
             config.update(array_api_dispatch=dispatch, assume_finite=assume_finite)
         raise
@@ -192,19 +192,6 @@ def users_dispatch() -> bool:
     return bool(thread_config()["array_api_dispatch"])
 
 
-@contextmanager
-def _flag_set() -> Iterator[None]:
-    before = os.environ.get(SCIPY_FLAG)
-
-    def undo() -> None:
-        if before is None:
-            os.environ.pop(SCIPY_FLAG, None)
-        else:
-            os.environ[SCIPY_FLAG] = before
-
-    with undone_by(undo):
-        os.environ[SCIPY_FLAG] = "1"
-        yield
-
-
-ENVIRONMENT = SharedPatch(_flag_set)
+# With dispatch on, scikit-learn insists on SCIPY_ARRAY_API=1. Setting that would change
+# SciPy in each process that starts meanwhile, so we turn the check off instead.
+DISPATCH_ALLOWED = SharedPatch(lambda: replaced(*find(DISPATCH_CHECK), bool))

@@ -75,7 +75,7 @@ class _FunctionTask(Task):
             arrays = [v for v in values.values() if _is_array_like(v)]
             if len(set(map(locate, arrays))) > 1:
                 data = Data(HOST)
-        self.device = data.place
+        self.device, self._dtype = data.place, data.dtype
         given = [
             describe(value, HOST).dtype or "float64"
             for name, value in values.items()
@@ -106,7 +106,7 @@ class _FunctionTask(Task):
             if call.origin is not HOST:
                 return result
             result = move_output(result, HOST, "the result")  # it was offloaded
-            return result if dtype_of(call.X) == "float32" else widened(result)
+            return result if self._dtype == "float32" else widened(result)
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}
             if not decision.known and has_graph(X := values.get(call.X_key)):

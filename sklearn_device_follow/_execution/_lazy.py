@@ -1,14 +1,14 @@
 """An X that is uploaded, or computed by earlier steps, only as its rows are read."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from .._arrays._devices import compiles_shapes, made_current, prefetched
+from .._arrays._devices import compiles_shapes, made_current
 from .._arrays._errors import is_out_of_memory
 from .._arrays._move import move
 from .._arrays._operations import Array, is_array
@@ -31,19 +31,10 @@ class LazyX(Batches):
         Returns the whole on the host, without using the device.
     streams : bool
         Whether each batch is uploaded as it is read.
-    original : array, data frame or None
-        What the batches are copies of, unless they are computed or cast.
     """
 
     on_host: Callable[[], Any]
     streams: bool = False
-    original: Any = None
-
-    def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        if not self.streams:
-            return super().__iter__()
-        slices = self.slices()
-        return zip(slices, prefetched(self.place, slices, self.read), strict=True)
 
     def moved_to(self, place: Placement) -> "LazyX":
         """Return batches that go on to another device as they are read."""

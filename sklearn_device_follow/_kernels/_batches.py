@@ -31,6 +31,8 @@ class Batches:
     cache : dict
         Summaries of these rows, which a search keeps for all its candidates. A key
         must cover all else that its value depends on, such as ``y`` and the weights.
+    original : array, data frame or None
+        What the batches are copies of, unless they are computed or cast.
     """
 
     place: Placement
@@ -39,6 +41,7 @@ class Batches:
     batch_size: int
     read: Callable[[slice], Array]
     cache: dict[Hashable, Any] = field(default_factory=dict)
+    original: Any = None
 
     @classmethod
     def of(cls, X: Array, batch_size: int | None = None) -> "Batches":

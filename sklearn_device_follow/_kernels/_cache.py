@@ -2,28 +2,22 @@
 
 The copies live here, not on the estimator, so pickling and cloning never meet them.
 NumPy does not count writes to an array. To notice one, we keep the bytes that a copy
-was made from, and compare them on each use. Of a large training set we compare only a
-sample, since the whole can take longer than the search on a GPU. Of one that is
-on a device we compare the columns' checksums.
+was made from, and compare them on each use. Of training rows that are on a device, we
+keep and compare a weighted sum of each row, which shows any edit beyond its rounding.
 """
 
-import math
 import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import outside_trace
-from .._arrays._dtypes import DTYPES
-from .._arrays._move import move
-from .._arrays._operations import Array, astype, dtype_of
+from .._arrays._devices import is_immutable, nearest_dtype, outside_trace
+from .._arrays._operations import Array, astype, detach, dtype_of
 from .._arrays._placement import HOST, locate
 from .._by_id import ById, keep_for
 from .._sklearn_compat.neighbors import TRAINING_X
 
-_LARGE = 1 << 24  # bytes. A training set up to this size is compared whole.
-_SAMPLE = 1 << 14  # about as many entries of a larger one are compared
 _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.
 
 
@@ -32,6 +26,7 @@ class Copies:
 
     def __init__(self) -> None:
         self._snapshots: dict[str, tuple[Any, Any]] = {}
+        self._row_sums: Array | None = None
         self.lock = threading.RLock()
         self.values: dict[Hashable, Any] = {}
         self.nbytes = 0
@@ -40,18 +35,32 @@ class Copies:
         """Drop every copy if one of these attributes is not as it was last seen."""
         seen = self._snapshots
         rows = sources.get(TRAINING_X)
-        if isinstance(rows, np.ndarray) and rows.nbytes > _LARGE:
-            where = rows.ctypes.data, rows.shape
-            sources = {**sources, TRAINING_X: _sample(rows), "address": where}
-        elif locate(rows) is not HOST:
-            sources = {**sources, TRAINING_X: _checksums(rows), "address": id(rows)}
-        for name, value in sources.items():
-            if name in seen and not _matches(value, *seen[name]):
-                self.values.clear()
-                self.nbytes = 0
-                seen.clear()
+        is_edited = False
+        if locate(rows) is not HOST:
+            sources = {**sources, TRAINING_X: id(rows)}
+            is_edited = self._is_edited(rows)
+        if is_edited or not all(
+            _matches(value, *seen[name])
+            for name, value in sources.items()
+            if name in seen
+        ):
+            self.values.clear()
+            self.nbytes = 0
+            seen.clear()
         for name in sources.keys() - seen.keys():
             seen[name] = _snapshot(sources[name])
+
+    def _is_edited(self, rows: Array) -> bool:
+        """Tell whether rows on a device have changed since the last call of this."""
+        place = locate(rows)
+        if is_immutable(place):
+            return False
+        with outside_trace(place):
+            before, now = self._row_sums, _weighted_sums(rows)
+            self._row_sums = now
+            if before is None or locate(before) is not place:
+                return before is not None
+            return before.shape != now.shape or bool(place.xp.any(before != now))
 
 
 _COPIES: ById[Copies] = {}
@@ -75,24 +84,13 @@ def forget_all() -> int:
     return sum(copies.nbytes for copies, _ in dropped)
 
 
-def _sample(rows: Any) -> Any:
-    """Return evenly spaced entries of a matrix, from each of its columns in turn."""
-    step = max(1, rows.size // max(_SAMPLE, rows.shape[1]))
-    while math.gcd(step, rows.shape[1]) > 1:
-        step -= 1
-    return rows.flat[::step]
-
-
-def _checksums(rows: Array) -> Any:
-    """Return a weighted sum of each column of a matrix that is on a device."""
-    place = locate(rows)
-    with outside_trace(place):
-        rows = (
-            rows if DTYPES[str(dtype_of(rows))].kind == "f" else astype(rows, "float32")
-        )
-        options = {"dtype": rows.dtype, "device": place.device}
-        weights = place.xp.linspace(1, 2, rows.shape[0], **options)
-        return move(weights @ rows, HOST, "checksums of the training rows")
+def _weighted_sums(rows: Array) -> Array:
+    place, is_float = locate(rows), dtype_of(rows) in ("float32", "float64")
+    rows = astype(detach(rows), None if is_float else nearest_dtype(place, "float64"))
+    options = {"dtype": rows.dtype, "device": place.device}
+    # No two sets of these weights have the same sum, as those of a line would.
+    weights = place.xp.sin(place.xp.arange(rows.shape[1], **options) ** 2) + 2
+    return rows @ weights
 
 
 def _layout(array: Any) -> Hashable:

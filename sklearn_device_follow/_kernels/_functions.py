@@ -123,8 +123,9 @@ def _silhouettes(X: Array, labels: Any, metric: str = "euclidean") -> Any:
                 found += norms
                 found += squared_norms(xp, own)
                 found = found / 2 if kind == "cosine" else xp.sqrt(xp.abs(found))
+            found = xp.where(positions == rows, 0.0, found)
             sums = sum_by_label(
-                xp.where(positions == rows, 0.0, found), there, len(sizes)
+                found, there, len(sizes), rows_that_fit(X, 4 * len(codes))
             )
             others = xp.where(clusters == cluster, xp.inf, sums / counts)
             return (xp.stack([sums[cluster, :], xp.min(others, axis=0)], axis=1),)

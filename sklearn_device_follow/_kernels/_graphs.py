@@ -27,6 +27,7 @@ from ._families._neighbors import (
     INDEX,
     SEARCH_DTYPE,
     as_queries,
+    asked_metric,
     can_search,
     has_covered_search,
 )
@@ -34,7 +35,7 @@ from ._math import as_positions, tie_tolerance
 from ._precision import Dtypes
 from ._promotion import kernel_dtypes
 from ._run import cast_X, run_kernel
-from ._search import pairs_within
+from ._search import Graph, pairs_within
 from ._table import METHODS, covered_class, register
 from ._ties import as_in_whole_call, host_model, require_unrounded
 from ._upload import prepared
@@ -56,7 +57,7 @@ def run_with_search(
         return kneighbors(estimator, X, given, **arguments)
     model = without_names(estimator, covered_class(type(estimator)))
     search_by_methods(model, _stand_in(getattr(estimator, TRAINING_X), given))
-    serve_searches(model, estimator, X, given)
+    serve_searches(model, estimator, X, given, method == "radius_neighbors")
     with config_context(array_api_dispatch=False, assume_finite=True):
         queries = None if X is None else _stand_in(X, given)
         return getattr(model, method)(queries, **arguments)
@@ -66,7 +67,9 @@ def _stand_in(X: Array, dtype: str) -> Any:
     return np.broadcast_to(np.zeros((), dtype), tuple(X.shape))
 
 
-def serve_searches(model: Any, fitted: Any, X: Array | None, given: str) -> None:
+def serve_searches(
+    model: Any, fitted: Any, X: Array | None, given: str, is_order_seen: bool = False
+) -> None:
     """Make a model on the host get the neighbours of X in a fitted one."""
 
     def nearest(_: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +81,7 @@ def serve_searches(model: Any, fitted: Any, X: Array | None, given: str) -> None
         return distances.astype(dtype), indices.astype(np.intp)
 
     def within(_: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return radius_neighbors(fitted, X, given, *args, **kwargs)
+        return radius_neighbors(fitted, X, given, is_order_seen, *args, **kwargs)
 
     model.kneighbors, model.radius_neighbors = nearest, within
 
@@ -125,8 +128,8 @@ def kneighbors(
 
 def radius_graph(
     estimator: Any, X: Array | None, given: str, radius: Any, measures: bool
-) -> tuple[Any, Any, Any]:
-    """Return the row, training row and any distance of each pair within a radius."""
+) -> Graph:
+    """Return the pairs of a row and a training row that are within a radius."""
     if not (isinstance(radius, Real) and 0 <= float(radius) < math.inf):
         raise ValueError(f"The radius {radius!r} is not one finite number.")
     X, dtypes = _queries(estimator, X, given)
@@ -135,32 +138,31 @@ def radius_graph(
     is_cosine, manhattan = index.metric == "cosine", index.metric == "manhattan"
     limit = float(radius) * (2 if is_cosine else 1 if manhattan else float(radius))
     margin = 8 * tie_tolerance(queries) * max(limit, is_cosine)
-    rows, columns, distances, unsure = pairs_within(
+    graph, unsure = pairs_within(
         xp, queries, index.points, limit, margin, manhattan, measures
     )
     if measures:
-        distances = (
-            distances / 2 if is_cosine else distances ** (1 if manhattan else 0.5)
+        found = graph.distances
+        found = found / 2 if is_cosine else found ** (1 if manhattan else 0.5)
+        graph = graph._replace(
+            distances=found.astype(_distance_dtype(estimator, given))
         )
-        distances = distances.astype(_distance_dtype(estimator, given))
-    if not unsure.any():
-        return rows, columns, distances
+    if not len(unsure):
+        return graph
     # scikit-learn's rounding decides on the pairs that are as far apart as the radius.
     training = training_rows(estimator)
-    some, some_rows = np.unique(rows[unsure], return_inverse=True)
-    others, other_rows = np.unique(columns[unsure], return_inverse=True)
+    some, some_rows = np.unique(graph.rows_at(unsure), return_inverse=True)
+    others, other_rows = np.unique(graph.points[unsure], return_inverse=True)
     judged = _download_rows(X, some).astype(given)
-    require_unrounded(judged, unsure.mean(), dtypes)
+    require_unrounded(judged, len(unsure) / len(graph.points), dtypes)
     from sklearn.neighbors import NearestNeighbors
 
     algorithm = algorithm_for(estimator, tuple(training.shape), is_cosine)
     judge = NearestNeighbors(algorithm=algorithm, metric=estimator.effective_metric_)
     with config_context(array_api_dispatch=False):
         judge.fit(_download_rows(training, others))
-        graph = judge.radius_neighbors_graph(judged, radius)
-    kept = ~unsure
-    kept[unsure] = np.ravel(graph[some_rows, other_rows]) != 0
-    return rows[kept], columns[kept], distances[kept] if measures else None
+        verdict = judge.radius_neighbors_graph(judged, radius)
+    return graph.without(unsure[np.ravel(verdict[some_rows, other_rows]) == 0])
 
 
 def _download_rows(X: Array, rows: Any) -> Any:
@@ -172,22 +174,25 @@ def radius_neighbors(
     estimator: Any,
     X: Array | None,
     given: str,
+    is_order_seen: bool,
     radius: Any = None,
     return_distance: bool = True,
     sort_results: bool = False,
 ) -> Any:
-    """Return what scikit-learn's method of this name does, on the host."""
+    """Return what scikit-learn's method of this name does, on the host.
+
+    ``is_order_seen`` is false if the neighbours only vote, or fill a sparse matrix.
+    """
     if sort_results and not return_distance:
         raise ValueError("The neighbours cannot be sorted without their distances.")
     radius = estimator.radius if radius is None else radius
-    rows, columns, distances = radius_graph(
-        estimator, X, given, radius, return_distance
-    )
+    graph = radius_graph(estimator, X, given, radius, return_distance)
+    rows, columns, distances = graph.rows(), graph.points, graph.distances
     queries, dtypes = _queries(estimator, X, given)
     order = np.arange(len(rows))
     if sort_results:
         order = np.lexsort((distances, rows))
-    elif (visits := tree_order(estimator)) is not None:
+    elif is_order_seen and (visits := _tree_order(estimator)) is not None:
         order = np.lexsort((np.argsort(visits)[columns], rows))
     rows, columns = rows[order], columns[order]
     distances = distances[order] if return_distance else distances
@@ -208,6 +213,16 @@ def radius_neighbors(
     )
     indices = split(columns[kept])
     return (split(distances[kept]), indices) if return_distance else indices
+
+
+def _tree_order(estimator: Any) -> Any:
+    """Return the order of scikit-learn's tree, which a fit on a device left out."""
+    rows, is_cosine = (
+        getattr(estimator, TRAINING_X),
+        asked_metric(estimator) == "cosine",
+    )
+    has_tree = algorithm_for(estimator, tuple(rows.shape), is_cosine) != "brute"
+    return tree_order(host_model(estimator) if has_tree else estimator)
 
 
 def _ragged(counts: Any, values: Any) -> Any:

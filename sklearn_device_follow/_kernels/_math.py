@@ -205,7 +205,10 @@ def divide_by_norms(xp: Any, X: Array, norms: Array, tiny: float) -> Array:
 
 def log_expit(xp: Any, scores: Array) -> Array:
     """Return the logarithm of the logistic function."""
-    return -xp.logaddexp(xp.zeros_like(scores), -scores)
+    # logaddexp overflows on MPS before https://github.com/pytorch/pytorch/pull/166670
+    is_negative = scores < 0
+    smaller = xp.exp(xp.where(is_negative, scores, -scores))
+    return xp.where(is_negative, scores, 0.0) - xp.log1p(smaller)
 
 
 def logsumexp(xp: Any, scores: Array) -> Array:

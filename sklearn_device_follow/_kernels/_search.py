@@ -31,6 +31,7 @@ from ._precision import PrecisionError
 from ._validation import is_finite
 
 _SPARE_CANDIDATES = 8
+_ROWS_OF_FAST_PRODUCT = 256  # with fewer, a CPU waits for the points to be read
 # The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
 # library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
 _SELECTION = 44
@@ -116,7 +117,7 @@ def _by_bounds(
 
     selection = _SELECTION * math.sqrt(n_points * n_candidates)
     width = (4 if manhattan else 2) * n_points + selection
-    step = rows_that_fit(X, width + 5 * n_candidates * n_features)
+    step = _rows_to_search(X, width + 5 * n_candidates * n_features)
     distances, indices, unsure = in_chunks(search, step, X)
     if n_candidates == n_points or not xp.any(unsure):
         return distances, indices
@@ -130,6 +131,30 @@ def _by_bounds(
     )
 
 
+class Graph(NamedTuple):
+    """Pairs of a row and a point, in NumPy and in order."""
+
+    counts: Any  # of the pairs of each row
+    points: Any
+    distances: Any  # None unless they were asked for
+
+    def rows(self) -> Any:
+        """Return the row of each pair."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def rows_at(self, positions: Any) -> Any:
+        """Return the rows of some pairs."""
+        return np.searchsorted(np.cumsum(self.counts), positions, side="right")
+
+    def without(self, positions: Any) -> "Graph":
+        """Return the graph without some of its pairs."""
+        if not len(positions):
+            return self
+        lost = np.bincount(self.rows_at(positions), minlength=len(self.counts))
+        rest = (None if a is None else np.delete(a, positions) for a in self[1:])
+        return Graph(self.counts - lost, *rest)
+
+
 def pairs_within(
     xp: Any,
     X: Array,
@@ -138,43 +163,70 @@ def pairs_within(
     margin: float,
     manhattan: bool,
     measures: bool,
-) -> tuple[Any, Any, Any, Any]:
+) -> tuple[Graph, Any]:
     """Find the pairs of a row and a point that are at most a limit and a margin apart.
 
-    Return in NumPy, in order: the rows, the points, the distances if ``measures``, and
-    whether each distance is within the margin of the limit. Euclidean ones are squared.
+    Return them, with their distances if ``measures``, and the positions of those that
+    are within the margin of the limit. Euclidean distances are squared.
     """
-    bound, (n_points, n_features) = (
-        lower_bounds(xp, points, manhattan),
-        points.exact.high.shape,
-    )
+    bound = lower_bounds(xp, points, manhattan)
+    n_points, n_features = points.exact.high.shape
+    measures_all = measures or (manhattan and points.exact.low is not None)
 
-    def search(X: Array) -> list[Any]:
+    def search(X: Array) -> tuple[Graph, Any]:
         bounds, row_terms = bound(X)
-        is_candidate = bounds <= limit + 2 * margin - row_terms
+        bounds += row_terms
+        is_candidate = in_doubt = bounds <= limit + 2 * margin
+        if not measures_all:  # a distance exceeds its bound by this much at the most
+            excess = 8 * product_error(X) * (row_terms + limit)
+            in_doubt = is_candidate & (bounds >= limit - margin - excess)
         del bounds
-        rows, columns = xp.nonzero(is_candidate)
 
-        def measure(rows: Array, columns: Array) -> tuple[Array]:
-            own = take_rows(X, rows)
-            return (
-                to_chosen(xp, own, points.exact, columns[:, None], manhattan)[:, 0],
-            )
+        def measure(pairs: Array) -> tuple[Array]:
+            own, others = take_rows(X, pairs // n_points), (pairs % n_points)[:, None]
+            return (to_chosen(xp, own, points.exact, others, manhattan)[:, 0],)
 
-        (exact,) = in_chunks(measure, rows_that_fit(X, 5 * n_features), rows, columns)
-        is_in, is_sure = exact <= limit + margin, exact < limit - margin
-        graph = [xp.count_nonzero(is_candidate, axis=1), astype(columns, "int32")]
-        graph += [is_in, is_sure, exact][: 2 + measures]
-        return [move(part, HOST, "neighbours") for part in graph]
+        (pairs,) = xp.nonzero(xp.reshape(in_doubt, (-1,)))
+        step = rows_that_fit(X, 5 * n_features, streams=True)
+        exact = move(in_chunks(measure, step, pairs)[0], HOST, "neighbours")
+        found = doubtful = move(astype(pairs, "int32"), HOST, "neighbours")
+        if not measures_all:
+            found = _true_positions(xp, is_candidate)
+        row_starts = np.arange(X.shape[0] + 1) * n_points
+        counts = np.diff(np.searchsorted(found, row_starts))
+        columns = found - np.repeat(row_starts[:-1], counts)
+        positions, is_out = np.searchsorted(found, doubtful), exact > limit + margin
+        unsure = (positions - np.cumsum(is_out))[~is_out & (exact >= limit - margin)]
+        graph = Graph(counts, columns, exact if measures else None)
+        return graph.without(positions[is_out]), unsure
 
-    n_rows, step = X.shape[0], rows_that_fit(X, 8 * n_points)
+    n_rows = X.shape[0]
+    step = min(_rows_to_search(X, 6 * n_points), max(1, 2**30 // n_points))  # for int32
     chunks = [search(X[i : min(i + step, n_rows), :]) for i in range(0, n_rows, step)]
-    counts, columns, is_in, is_sure, *exact = map(
-        np.concatenate, zip(*chunks, strict=True)
+    graphs, unsure = zip(*chunks, strict=True)
+    counts, columns, distances = zip(*graphs, strict=True)
+    starts = np.cumsum([0, *map(len, columns[:-1])])
+    joined = np.concatenate(distances) if measures else None
+    return (
+        Graph(np.concatenate(counts), np.concatenate(columns), joined),
+        np.concatenate(
+            [start + own for start, own in zip(starts, unsure, strict=True)]
+        ),
     )
-    rows = np.repeat(np.arange(n_rows), counts)
-    distances = exact[0][is_in] if measures else None
-    return rows[is_in], columns[is_in].astype(np.intp), distances, ~is_sure[is_in]
+
+
+def _true_positions(xp: Any, mask: Array) -> Any:
+    """Return a mask's flat positions in NumPy, by whichever way moves fewer bytes."""
+    flat = xp.reshape(mask, (-1,))
+    if 4 * int(xp.count_nonzero(flat)) > flat.shape[0]:
+        return np.flatnonzero(move(flat, HOST, "neighbours"))
+    return move(astype(xp.nonzero(flat)[0], "int32"), HOST, "neighbours")
+
+
+def _rows_to_search(X: Array, width: float) -> int:
+    """Return how many queries to take at once. On a CPU, more gain no speed."""
+    cached = max(rows_that_fit(X, width, streams=True), _ROWS_OF_FAST_PRODUCT)
+    return min(rows_that_fit(X, width), cached)
 
 
 def _in_float64(

@@ -7,6 +7,7 @@ frame of ours on its stack, its warnings keep their location, and it looks uncha
 
 import functools
 import operator
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -72,6 +73,12 @@ class FunctionPatch:
         functools.update_wrapper(self, original)
         self._choices = original, replacement
         self._applies = applies
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle saves the globals of the wrapper that set_output gives a script's
+        # `transform`. They must load without us.
+        original = self._choices[0]
+        return pkgutil.resolve_name, (f"{original.__module__}:{original.__qualname__}",)
 
     # Python calls what this returns, after the property's own frame has ended.
     @property

@@ -245,17 +245,3 @@ def pipeline_tags() -> Patch:
 
 def _is_mover(step: Any) -> bool:
     return getattr(type(step), "_follow_kind", None) is Kind.MOVER
-
-
-def dispatch_check() -> Patch:
-    """Skip a check of the environment where we have set it up ourselves.
-
-    It takes a fifth of the time of a small call on a device.
-    """
-
-    def is_set_up() -> bool:
-        context = CONTEXT.get()
-        return context is not None and context.job.flag is not None
-
-    patch = FunctionPatch(targets.resolve(targets.DISPATCH_CHECK), bool, is_set_up)
-    return replaced(*targets.find(targets.DISPATCH_CHECK), patch)

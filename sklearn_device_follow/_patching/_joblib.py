@@ -13,14 +13,14 @@ from typing import Any
 
 import joblib
 
-from .._arrays._devices import share_devices
+from .._arrays._devices import SHARING_DEVICES
 from .._arrays._watch import observing
 from .._config import DEFAULTS, OVERRIDES, settings, switches_on
-from .._execution._context import CONTEXT, ENVIRONMENT, CallContext, Job
+from .._execution._context import CONTEXT, DISPATCH_ALLOWED, CallContext, Job
 from .._execution._fallback import LOGGER
 from .._policy._registry import DECLARATIONS
 from .._reversible import SharedPatch, replaced
-from .._sklearn_compat.runtime import SCIPY_FLAG, uses_processes
+from .._sklearn_compat.runtime import thread_config, uses_processes
 from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
 from .._transfers._observers import ESTIMATOR, OBSERVERS, Observer, open_observers
 from ._descriptors import MethodPatch
@@ -44,11 +44,15 @@ class _CallerState:
     thread: int
     settings: dict[str, Any]
     context: CallContext | None
-    needs_flag: bool
+    allows_dispatch: bool
     observers: list[Observer]  # an empty one for each open block
     estimator: str | None
     caller: Caller
     declarations: Any = None  # only for another process
+
+    @property
+    def needs_patches(self) -> bool:
+        return self.context is not None or switches_on(self.settings)
 
 
 @dataclass
@@ -82,7 +86,7 @@ def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
         threading.get_ident(),
         settings(),
         context,
-        os.environ.get(SCIPY_FLAG) == "1",
+        DISPATCH_ALLOWED.is_in_force,
         [_empty(replace(o, allow=o.allow and wrap(o.allow))) for o in observers],
         ESTIMATOR.get(),
         find_caller(),
@@ -107,7 +111,7 @@ class _Task:
         self.__name__ = getattr(function, "__name__", "task")  # for Dask's dashboard
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arriving_task, (), vars(self)
+        return _arriving_task, (self.state.needs_patches,), vars(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self.state
@@ -156,12 +160,13 @@ class _Task:
     def _hold_patches(self, stack: ExitStack) -> None:
         state = self.state
         stack.enter_context(JOBLIB.held())
-        if state.context is not None or switches_on(state.settings):
-            if state.process != _process():
-                SKLEARN.hold("worker")  # so that the next task need not patch again
+        if state.process != _process():
+            stack.enter_context(SHARING_DEVICES.held())
+            SHARING_DEVICES.release("arriving task")
+        if state.needs_patches:
             stack.enter_context(SKLEARN.held())
-        if state.needs_flag:
-            stack.enter_context(ENVIRONMENT.held())
+        if state.allows_dispatch:
+            stack.enter_context(DISPATCH_ALLOWED.held())
 
     def _enter_context(
         self, stack: ExitStack, outcome: _TaskResult, args: Any, kwargs: dict[str, Any]
@@ -188,9 +193,11 @@ class _Task:
         return args, kwargs
 
 
-def _arriving_task() -> _Task:
-    """Make a task in a worker, before the first of its arrays starts a library."""
-    share_devices()
+def _arriving_task(needs_patches: bool) -> _Task:
+    """Make a task in a worker, before its arrays and its classes are unpickled."""
+    SHARING_DEVICES.hold("arriving task")
+    if needs_patches:
+        SKLEARN.hold("worker")  # for good, so that the next task need not patch again
     return _Task.__new__(_Task)
 
 
@@ -238,8 +245,9 @@ def _tasks(
 
 def _has_state(parallel: Any) -> bool:
     """Tell whether workers would behave differently without the caller's state."""
-    watched = bool(open_observers())
-    return watched or CONTEXT.get() is not None or settings() != DEFAULTS
+    if open_observers() or CONTEXT.get() is not None or settings() != DEFAULTS:
+        return True
+    return DISPATCH_ALLOWED.is_in_force and bool(thread_config()["array_api_dispatch"])
 
 
 def _parallel() -> AbstractContextManager[None]:

@@ -54,7 +54,6 @@ SKLEARN_PATCHES: Table = {
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
     "the tags of pipelines": _function_patches.pipeline_tags,
-    targets.DISPATCH_CHECK: _function_patches.dispatch_check,
     "joblib's hashing": _hashing.device_arrays_by_value,
     # Last, since the others import modules that define estimators.
     "the methods of estimators": _methods.estimator_methods,

@@ -9,12 +9,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _kernels
-from .._arrays._devices import dtypes_at, has_float64, is_lazy, nearest_dtype
+from .._arrays._devices import (
+    dtypes_at,
+    free_memory,
+    has_float64,
+    is_lazy,
+    is_lost_in_fork,
+    nearest_dtype,
+)
 from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement
 from .._sklearn_compat import limits
-from .._sklearn_compat.classes import PREDICTIONS, TRANSFORMS, sklearn_class
+from .._sklearn_compat.classes import (
+    FITS,
+    PREDICTIONS,
+    TRANSFORMS,
+    is_selector,
+    sklearn_class,
+)
 from .._sklearn_compat.neighbors import ONLY_KEEP_X
+from .._sklearn_compat.outputs import outputs_frames
 from ._arithmetic import weights_of, with_dtypes, with_function_dtypes
 from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of
@@ -32,10 +46,16 @@ from ._support import function_obstacle, unfitted
 from ._third_party import code_of
 
 KEEPS_X = Decision(HOST, "its fit only keeps X")
+FORKED = fallback(
+    "this process is a fork of one that has used the device",
+    'Start the processes with "spawn", or with joblib.',
+)
 
 
 def decide(facts: Facts) -> Decision:
     """Decide how one call of an estimator's method runs."""
+    if is_lost_in_fork(facts.device):
+        return _on_host(facts, FORKED)
     decision = choose_route(facts)
     if facts.X and facts.X.offloaded:
         decision = _offloaded(facts, decision)
@@ -94,8 +114,16 @@ def _offloaded(facts: Facts, decision: Decision) -> Decision:
         return Decision(HOST, "it may work in place, which needs X on the host")
     if decision.route is Route.PARTS and facts.method == "score":
         return decision
+    if _selects_from_frame(facts):
+        return Decision(HOST, "it selects columns of a frame, which keep their dtypes")
     reason = why_not_worth_it(facts)
     return decision if reason is None else Decision(HOST, reason)
+
+
+def _selects_from_frame(facts: Facts) -> bool:
+    assert facts.X is not None
+    is_selection = facts.method not in FITS and is_selector(facts.estimator)
+    return is_selection and facts.X.frame and outputs_frames(facts.estimator)
 
 
 def _on_host(facts: Facts, decision: Decision) -> Decision:
@@ -147,7 +175,7 @@ def after_lack_of_memory(facts: Facts, decision: Decision) -> Decision:
         return fresh  # the first was cached, when there was more memory
     if smaller := with_smaller_batches(facts, decision):
         return smaller
-    reason = lack_of_memory(decision.peak_memory, facts.free_memory)
+    reason = lack_of_memory(decision.peak_memory, free_memory(decision.place))
     return _on_host(facts, fallback(*reason))
 
 
@@ -187,6 +215,8 @@ def _needs_numpy(facts: Facts) -> bool:
 
 def decide_move(X: Data, place: Placement, densify: bool, free: int | None) -> Decision:
     """Decide whether X can follow a ``MoveTo`` to its place, and whether whole."""
+    if is_lost_in_fork(place) and X.place is not place:
+        return FORKED
     if X.sparse and place is not HOST and not densify:
         return fallback(
             "X is sparse, and is never made dense silently",
@@ -224,6 +254,8 @@ def decide_function(
     if X.place is HOST:
         return ON_HOST
     supported = limits.METRICS_ON_DEVICE if is_metric else limits.FUNCTIONS_ON_DEVICE
+    if is_lost_in_fork(X.place):
+        return FORKED._replace(fallback=not (is_metric or X.offloaded))
     if X.is_complex:
         return Decision(HOST, "X is complex")
     narrowed = not has_float64(X.place)

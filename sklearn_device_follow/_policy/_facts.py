@@ -61,7 +61,6 @@ class Facts(NamedTuple):
     needs_codes: bool = False  # the device cannot compute with this fit's labels
     overwrites: bool = False  # copy=False
     failure: str | None = None  # why a call like it has just failed on the device
-    free_memory: int | None = None  # on the device, if its library can tell
     later_steps: tuple[Any, ...] = ()  # those that follow it in its pipeline
 
     @property

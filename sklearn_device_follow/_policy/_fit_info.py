@@ -58,6 +58,13 @@ def record_fit(
     }
 
 
+def record_arrays(estimator: Any) -> None:
+    """Record the device of the arrays that an estimator has taken from another."""
+    state_of(estimator).pop(FIT_INFO, None)
+    for place in device_places(estimator):
+        record_fit(estimator, place, None)
+
+
 def fit_info_of(estimator: Any) -> dict[str, Any] | None:
     """Return the estimator's fit info, unless it has none or it is stale."""
     info: dict[str, Any] | None = state_of(estimator).get(FIT_INFO)

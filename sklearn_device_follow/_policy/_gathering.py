@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
-from .._arrays._devices import free_memory, is_lazy
-from .._arrays._frames import library_of
+from .._arrays._devices import is_lazy
+from .._arrays._frames import library_of, rows_with_nulls
 from .._arrays._move import move
 from .._arrays._nesting import first_leaf
 from .._arrays._operations import dtype_of, example_shape, is_traced, layout_of
 from .._arrays._placement import HOST, Placement, locate
 from .._arrays._sparse import is_sparse
 from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
+from .._sklearn_compat.frames import frame_dtype
 from ..exceptions import DeviceTransferError
 from ._codes import needs_codes
 from ._facts import Data, Facts
@@ -44,14 +46,27 @@ def describe(X: Any, place: Placement) -> Data:
 
 
 def _frame_dtype(frame: Any) -> str | None:
-    """Return the dtype of a frame as one array, judging by its first row."""
+    """Return the dtype of the array that a move makes of a frame of numbers."""
     try:
         if locate(frame) is not HOST:
             return np.result_type(*np.ravel(frame.dtypes)).name
-        row: np.ndarray[Any, Any] = move(frame[:1], HOST, "X", warn=False)
+        if move(frame[:1], HOST, "X", warn=False).dtype.kind not in "biuf":
+            return None
+        return str(move(_telling_rows(frame), HOST, "X", warn=False).dtype.name)
     except (AttributeError, DeviceTransferError, LookupError, TypeError):
         return None
-    return row.dtype.name if row.dtype.kind in "biuf" else None
+
+
+def _telling_rows(frame: Any) -> Any:
+    """Return a few rows of a frame that give the same dtype as the whole."""
+    return _safe_indexing(frame, [0, *rows_with_nulls(frame)])
+
+
+def as_read_by(estimator: Any, method: str, X: Data, frame: Any) -> Data:
+    """Describe a host frame with the dtype that scikit-learn would give it."""
+    if not (X.frame and X.is_matrix):
+        return X
+    return X._replace(dtype=frame_dtype(estimator, method, _telling_rows(frame)))
 
 
 def continues(estimator: Any, method: str) -> bool:
@@ -108,6 +123,5 @@ def facts_of(
         codes,
         overwrites(estimator, arguments)
         and (third_party or method not in PREDICTIONS - FITS),
-        free_memory=None if device is HOST else free_memory(device),
         later_steps=later_steps,
     )

@@ -103,8 +103,9 @@ def is_third_party(owner: type) -> bool:
     return not (is_sklearns(owner) or "_follow_kind" in vars(owner))
 
 
-def kind_of(cls: type, owner: type, method: str, third_party: bool) -> Kind:
-    """Return the kind by which to run a method that ``cls`` has from ``owner``."""
+def kind_of(estimator: Any, owner: type, method: str, third_party: bool) -> Kind:
+    """Return the kind by which to run a method that an estimator has from ``owner``."""
+    cls = type(estimator)
     declared = declaration_for(cls, owner)
     if declared is not None:
         if declared.runs_on == "sub_estimators":
@@ -113,7 +114,7 @@ def kind_of(cls: type, owner: type, method: str, third_party: bool) -> Kind:
             return Kind.COMPUTES
     kind = traits_of(cls).kind
     if not third_party:
-        return kind
+        return Kind.META if classes.fits_by_search(estimator, method) else kind
     # What a subclass does with X before it calls super() is unknown. But a pipeline
     # that runs its steps by itself, as imbalanced-learn's does, is still a pipeline.
     if kind is Kind.PIPELINE:

@@ -5,7 +5,7 @@ import math
 import sklearn
 
 from .. import _kernels
-from .._arrays._devices import compiles_shapes
+from .._arrays._devices import compiles_shapes, free_memory
 from .._arrays._dtypes import DTYPES
 from .._sklearn_compat.classes import FITS, ROW_WISE, sklearn_class
 from .._sklearn_compat.neighbors import NEED_ALL_ROWS
@@ -45,9 +45,10 @@ def padded_rows(n_rows: int) -> int:
 
 def with_batches(facts: Facts, decision: Decision) -> Decision:
     """Add the batch size and the expected memory to a decision for a device."""
-    X, free = facts.X, facts.free_memory
+    X = facts.X
     if X is None or not X.is_matrix or decision.route is Route.PARTS:
         return decision
+    free = free_memory(decision.place)
     if X.place is not decision.place:
         X = X._replace(arrived=False)
     n_rows, row_bytes = X.shape[0], _row_bytes(facts, decision)

@@ -79,6 +79,7 @@ TARGET_CONSUMERS = ("final_estimator", "transformer")
 # The estimator that a meta-estimator makes when a parameter is None.
 DEFAULT_ESTIMATORS = {
     ("CalibratedClassifierCV", "estimator"): "svm.LinearSVC",
+    ("RidgeCV", "estimator"): "linear_model.Ridge",
     ("StackingClassifier", "final_estimator"): "linear_model.LogisticRegression",
     ("StackingRegressor", "final_estimator"): "linear_model.RidgeCV",
     ("TransformedTargetRegressor", "regressor"): "linear_model.LinearRegression",
@@ -119,6 +120,13 @@ def is_sklearns(thing: Any) -> bool:
 def is_learnt(name: str) -> bool:
     """Tell whether an attribute is made by a fit, as opposed to a parameter."""
     return name[0] == "_" or name[-1] == "_"
+
+
+def fits_by_search(estimator: Any, method: str) -> bool:
+    """Tell a fit that only runs a grid search, and copies its best model's arrays."""
+    if method != "fit" or sklearn_class(estimator).__name__ != "RidgeCV":
+        return False
+    return estimator.cv is not None
 
 
 def is_selector(estimator: Any) -> bool:

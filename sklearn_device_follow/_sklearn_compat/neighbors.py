@@ -104,6 +104,26 @@ def rows_for_same_ties(model: Any, n_rows: int) -> int:
     return int(few) + 1 if n_rows > few else 0
 
 
+def dbscan_labels(
+    neighborhoods: list[Any], min_samples: int, sample_weight: Any
+) -> tuple[Any, Any]:
+    """Return DBSCAN's labels and its core rows, given the neighbours of each row."""
+    from sklearn.cluster._dbscan_inner import dbscan_inner
+
+    n_rows = len(neighborhoods)
+    # A row of zeros is at a cosine distance of one from all rows but itself.
+    own = (n if len(n) else np.array([i]) for i, n in enumerate(neighborhoods))
+    neighbors = np.fromiter(own, object, n_rows)
+    if sample_weight is None:
+        sizes = [len(rows) for rows in neighbors]
+    else:
+        weights = _check_sample_weight(sample_weight, np.empty((n_rows, 0)))
+        sizes = [weights[rows].sum() for rows in neighbors]
+    is_core, labels = np.greater_equal(sizes, min_samples), np.full(n_rows, -1, np.intp)
+    dbscan_inner(is_core.view(np.uint8), neighbors, labels)
+    return labels, np.flatnonzero(is_core)
+
+
 def start_kmeans(kmeans: Any, stand_in: Any, sample_weight: Any) -> tuple[int, Any]:
     """Check the parameters against an X. Return the number of starts, and weights."""
     kmeans._check_params_vs_input(stand_in)

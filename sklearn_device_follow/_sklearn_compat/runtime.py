@@ -9,9 +9,6 @@ import sklearn._config
 
 from .classes import is_learnt
 
-# With dispatch on, scikit-learn checks this variable at each call, not at import.
-SCIPY_FLAG = "SCIPY_ARRAY_API"
-
 _VALIDATION_MODULES = (
     "sklearn.utils._param_validation",
     "sklearn.utils.multiclass",

@@ -162,3 +162,29 @@ def test_errors_that_no_retry_mends(text, kind):
     assert is_final(error) == (kind is not None)
     assert is_out_of_memory(error) == (kind == "memory")
     assert len(getattr(error, "__notes__", ())) == (kind == "sticky")
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((3, 33_000), (33_000, 2)),
+        ((33_000,), (33_000,)),
+        ((2, 3, 33_000), (2, 33_000, 2)),
+    ],
+)
+def test_a_long_product_is_split_for_mps(left, right, torch):
+    from sklearn_device_follow._arrays._backends._torch_arithmetic import ShortProducts
+
+    class Lengths(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if "matmul" in function.__name__:
+                lengths.append(args[0].shape[-1])
+            return function(*args, **(kwargs or {}))
+
+    lengths = []
+    a, b = (torch.rand(shape, dtype=torch.float64) for shape in (left, right))
+    with Lengths(), ShortProducts():
+        product = a @ b
+    torch.testing.assert_close(product, a @ b)
+    assert max(lengths) < 32_767
+    assert sum(lengths) == 33_000

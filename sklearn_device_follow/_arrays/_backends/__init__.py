@@ -7,6 +7,7 @@ which uses the standard alone, unless another package offers one as an entry poi
 import functools
 import importlib
 import importlib.metadata
+import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -36,6 +37,15 @@ _CONTAINER_LIBRARIES = {"cudf": "cupy", "cupyx": "cupy"}
 LATE_WATCH: ContextVar[Callable[[Backend], None] | None] = ContextVar(
     "sklearn_device_follow.late_watch", default=None
 )
+
+
+def _note_fork() -> None:
+    for backend in BY_NAME.values():
+        backend.is_inherited = bool(backend.places)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def backend_of(value: Any) -> Backend | None:

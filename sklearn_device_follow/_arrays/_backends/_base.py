@@ -1,24 +1,36 @@
 """What we ask of an array library, answered from the standard alone."""
 
 import math
+import os
 from collections.abc import Callable, Hashable, Iterator, Set
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._reversible import NOTHING, SharedPatch
+from ..._reversible import NOTHING, SharedPatch, undone_by
 from .._dtypes import DTYPES, STANDARD, dtype_name, dtype_on
 from .._errors import Refusal, is_final, summary
 from ._guard import CopyingGuard, WriteGuard
 
 Array: TypeAlias = Any
-# Starts a function that uploads arrays, and returns one that gives its result.
-UploadQueue: TypeAlias = Callable[[Callable[[], Any]], Callable[[], Any]]
 
 HOST_MEMORY = "host"
 _DLPACK_CPU = 1
 _BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
+
+
+@contextmanager
+def _without_preallocation() -> Iterator[None]:
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    is_users = name in os.environ
+    with undone_by(lambda: is_users or os.environ.pop(name, None)):
+        os.environ.setdefault(name, "false")
+        yield
+
+
+# While this is held, a JAX that starts does not take most of each GPU for its process.
+SHARING_DEVICES = SharedPatch(_without_preallocation)
 
 
 class Backend:
@@ -73,6 +85,7 @@ class Backend:
         self.name = name
         self.xp = xp
         self.places: dict[Any, Any] = {}
+        self.is_inherited = False  # this process is a fork of one that had started it
         self.watch = SharedPatch(self.watch_process)
         self._dtype_names: dict[Any, str] = {}
 
@@ -151,6 +164,10 @@ class Backend:
     def release_cached_memory(self, device: Any) -> None:
         """Give the memory that the library holds unused back to the device."""
 
+    def survives_fork(self, device: Any) -> bool:
+        """Tell whether a forked child can use a device that its parent has started."""
+        return False
+
     def simulate_devices(self, name: str) -> None:
         """Enable an off-host device that this library offers without a GPU."""
 
@@ -184,10 +201,6 @@ class Backend:
     def outside_trace(self) -> AbstractContextManager[Any]:
         """Return a block in which constants are real arrays, even during a trace."""
         return NOTHING
-
-    def upload_queue(self, device: Any) -> UploadQueue | None:
-        """Return a way to upload while the device computes, if there is one."""
-        return None
 
     def missing_operations(self, device: Any) -> frozenset[str]:
         """Name the functions of ``linalg`` that raise on a device, such as "eigh"."""
@@ -428,11 +441,20 @@ class Backend:
         """Return those between all rows, if that takes no array of differences."""
         return None
 
-    def sum_by_label(self, values: Array, labels: Array, n_labels: int) -> Array:
-        """Add up the rows that have each label, in the same order at each call."""
-        xp = self.xp
+    def sum_rows(self, values: Array) -> Array:
+        """Add up the rows of a matrix of floats."""
+        return self.xp.sum(values, axis=0)
+
+    def sum_by_label(
+        self, values: Array, labels: Array, n_labels: int, step: int
+    ) -> Array:
+        """Add up the rows that have each label, taking ``step`` labels at a time."""
+        xp, sums = self.xp, []
         each = xp.arange(n_labels, device=self.device_of(labels))[:, None]
-        return xp.astype(each == labels, values.dtype) @ values
+        for start in range(0, n_labels, step):
+            some = each[start : min(start + step, n_labels), :]
+            sums.append(xp.astype(some == labels, values.dtype) @ values)
+        return xp.concat(sums) if sums[1:] else sums[0]
 
     def smallest(self, array: Array, k: int) -> Array:
         """Return the columns of the k smallest values of each row, in any order.

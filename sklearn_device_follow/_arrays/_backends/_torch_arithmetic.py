@@ -1,6 +1,7 @@
 """Turn off the modes of torch that change results."""
 
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -13,6 +14,8 @@ from ..._reversible import NOTHING, SharedPatch, undone_by
 
 _MATMULS = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
 _EXACT = ("ieee", "none")
+_PRODUCTS = {"__matmul__", "bmm", "matmul", "mm"}
+_LONGEST_PRODUCT = 1 << 14
 _EXPLICIT_CASTS = {"double", "half", "bfloat16", "type", "from_dlpack"}
 
 
@@ -21,6 +24,8 @@ def exact_arithmetic(device: Any) -> AbstractContextManager[Any]:
     blocks: list[AbstractContextManager[Any]] = [_without_tf32(device.type)]
     if torch.get_default_dtype() is not torch.float32:
         blocks.append(_Float32ByDefault())
+    if device.type == "mps":
+        blocks.append(ShortProducts())
     for kind in _autocast_kinds(device):
         if torch.is_autocast_enabled(kind):
             blocks.append(torch.autocast(kind, enabled=False))
@@ -79,6 +84,25 @@ def _all_of(blocks: list[AbstractContextManager[Any]]) -> Iterator[None]:
         for block in blocks:
             stack.enter_context(block)
         yield
+
+
+class ShortProducts(torch.overrides.TorchFunctionMode):
+    """Adds up a long matrix product from short ones.
+
+    On Apple's M1 and M2, an inner dimension from 32,767 on can give wrong values. This
+    can go with https://github.com/pytorch/pytorch/issues/195163
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_product = getattr(function, "__name__", "") in _PRODUCTS and not kwargs
+        if not (is_product and args[0].ndim and args[0].shape[-1] > _LONGEST_PRODUCT):
+            return function(*args, **(kwargs or {}))
+        left = args[0].split(_LONGEST_PRODUCT, -1)
+        right = args[1].split(_LONGEST_PRODUCT, -min(args[1].ndim, 2))
+        parts = itertools.starmap(function, zip(left, right, strict=True))
+        return functools.reduce(torch.add, parts)
 
 
 class _Float32ByDefault(torch.overrides.TorchFunctionMode):

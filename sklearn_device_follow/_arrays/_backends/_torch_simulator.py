@@ -324,7 +324,7 @@ def _run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     else:
         device = _indexed(kwargs.get("device") or inputs[0].device)
     _check(op, name, args, tensors)
-    _count(operators=1, syncs=int(_waits(op, name, args, device)))
+    _count(operators=1, syncs=int(_waits(op, name, args, kwargs, device)))
     # A backward pass has a thread for each device, but torch counts only one of ours.
     torch._C._set_multithreading_enabled(False)
 
@@ -392,10 +392,16 @@ def _raise_if_lost() -> None:
             raise torch.AcceleratorError(block.sticky_error)
 
 
-def _waits(op: Any, name: str, args: tuple[Any, ...], device: Any) -> bool:
-    """Tell whether the host would have to wait for the device's values."""
+def _waits(
+    op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], device: Any
+) -> bool:
+    """Tell whether the host would wait for the device: for a value, or in an upload."""
     if name in _INDEXING:
-        return any(i is not None and i.dtype is torch.bool for i in args[1])
+        return any(
+            i is not None and (i.dtype is torch.bool or i.is_cpu) for i in args[1]
+        )
+    if name in _COPIES and args[name == "copy_"].is_cpu:
+        return not (kwargs.get("non_blocking") or any(args[2:]))
     return device.type != KIND or not _SYNCING.isdisjoint(op.tags)
 
 

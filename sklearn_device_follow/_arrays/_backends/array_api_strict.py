@@ -33,6 +33,9 @@ class Strict(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device == _CPU else device
 
+    def survives_fork(self, device: Any) -> bool:
+        return True
+
     def inspectable(self, array: Array) -> tuple[Any, Array]:
         return np, np.atleast_1d(np.from_dlpack(self.export(array)[0]))
 

@@ -96,8 +96,11 @@ class CuPy(Backend):
 
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
         with self.entered(device):
-            # Pinned memory would otherwise be read after we return.
-            return cupy.asarray(array, blocking=True)
+            # cupy.asarray would keep a pinned copy on the host, in its pool.
+            order = "F" if array.flags.fnc else "C"
+            result = cupy.empty(array.shape, array.dtype, order)
+            result.set(array)
+            return result
 
     def to_host(self, array: Array) -> tuple[Array, bool]:
         return array.get(order="A"), True
@@ -132,6 +135,11 @@ class CuPy(Backend):
         dense = cupy.zeros(shape, values.dtype)
         dense.reshape(-1)[positions.astype("int64")] = values
         return dense
+
+    def sum_rows(self, values: Array) -> Array:
+        # A reduction to few numbers gets very few thread blocks, and a product many:
+        # https://github.com/cupy/cupy/issues/6512
+        return cupy.ones(len(values), values.dtype) @ values
 
     @contextmanager
     def watch_process(self) -> Iterator[None]:

@@ -34,6 +34,9 @@ class Dask(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY
 
+    def survives_fork(self, device: Any) -> bool:
+        return True
+
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY
 

@@ -19,7 +19,7 @@ from ..._reversible import NOTHING
 from .._dtypes import NUMPY, STANDARD
 from .._errors import needs_copy
 from .._nesting import first_leaf
-from ._base import HOST_MEMORY, Array, Backend
+from ._base import HOST_MEMORY, SHARING_DEVICES, Array, Backend
 from ._watching import (
     ON_HOST,
     SCALAR_READS,
@@ -144,8 +144,8 @@ class Jax(Backend):
         return [f"cpu:{index}" for index in range(count)]
 
     def start_for_tests(self) -> None:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        jax.local_devices()
+        with SHARING_DEVICES.held():
+            jax.local_devices()
 
     def entered(self, device: Any) -> AbstractContextManager[Any]:
         if not isinstance(device, jax.Device) or device == self.default_device():

@@ -23,6 +23,9 @@ class NumPy(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY
 
+    def survives_fork(self, device: Any) -> bool:
+        return True
+
     def save_randomness(self) -> Callable[[], Any]:
         return partial(np.random.set_state, np.random.get_state())
 

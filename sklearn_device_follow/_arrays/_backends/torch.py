@@ -16,7 +16,7 @@ from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
 from . import _torch_linalg, _torch_memory, _torch_simulator, _torch_tracing
-from ._base import HOST_MEMORY, Array, Backend, UploadQueue
+from ._base import HOST_MEMORY, Array, Backend
 from ._guard import WriteGuard
 from ._torch_arithmetic import differentiable_writes, exact_arithmetic
 from ._torch_guard import TorchGuard
@@ -101,6 +101,11 @@ class Torch(Backend):
             with self.entered(device):
                 module.empty_cache()
 
+    def survives_fork(self, device: Any) -> bool:
+        # OpenMP would wait for ever for the threads that the parent had.
+        on_cpu = device.type in ("cpu", _torch_simulator.KIND)
+        return on_cpu and torch.get_num_threads() == 1
+
     def simulate_devices(self, name: str) -> None:
         if name.startswith(_torch_simulator.KIND):
             _torch_simulator.register()
@@ -137,11 +142,6 @@ class Torch(Backend):
 
     def outside_trace(self) -> AbstractContextManager[Any]:
         return _torch_tracing.outside_trace()
-
-    def upload_queue(self, device: Any) -> UploadQueue | None:
-        if device.type != "cuda":
-            return None
-        return functools.partial(_torch_memory.start_upload, device)
 
     def missing_operations(self, device: Any) -> frozenset[str]:
         # Not probed, since a test can change what the simulator lacks at any time.
@@ -224,7 +224,7 @@ class Torch(Backend):
             if device == _CPU:
                 return torch.from_numpy(array)
             if array.flags.writeable:
-                return _torch_memory.upload(torch.from_numpy(array), device)
+                return torch.from_numpy(array).to(device)
             return torch.tensor(array, device=device)  # from_numpy would warn
 
     def to_host(self, array: Array) -> tuple[Array, bool]:
@@ -318,11 +318,15 @@ class Torch(Backend):
         return torch.gather(array, 1, columns)
 
     def manhattan_distances(self, X: Array, Y: Array) -> Array | None:
-        return torch.cdist(X, Y, p=1)
+        # On MPS, cdist builds the whole array of differences. Drop the condition with
+        # https://github.com/pytorch/pytorch/pull/192289
+        return None if X.is_mps else torch.cdist(X, Y, p=1)
 
-    def sum_by_label(self, values: Array, labels: Array, n_labels: int) -> Array:
+    def sum_by_label(
+        self, values: Array, labels: Array, n_labels: int, step: int
+    ) -> Array:
         if not values.is_cpu:  # where the order of index_add's additions can vary
-            return super().sum_by_label(values, labels, n_labels)
+            return super().sum_by_label(values, labels, n_labels, step)
         sums = values.new_zeros((n_labels, *values.shape[1:]))
         return sums.index_add_(0, labels, values)
 

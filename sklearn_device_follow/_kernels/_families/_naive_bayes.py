@@ -1,7 +1,7 @@
 """Naive Bayes classifiers."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,12 @@ def _gaussians(model: Any, dtypes: Dtypes) -> _Gaussians:
     return _Gaussians(means, var**-0.5, constants, dtypes.narrowed)
 
 
-@register("GaussianNB", _METHODS, _gaussians, promoted(_GAUSSIAN))
+def _has_logarithms(model: Any, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether no prior or variance is zero, of which NumPy would warn."""
+    return all(np.all(getattr(model, name, 1)) for name in ("class_prior_", "var_"))
+
+
+@register("GaussianNB", _METHODS, _gaussians, promoted(_GAUSSIAN), when=_has_logarithms)
 def _gaussian(xp: Any, model: _Gaussians, X: Array, method: str) -> Any:
     def terms() -> Iterator[Array]:
         for i, difference in enumerate(differences(X, model.means)):

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._dtypes import DTYPES
-from ..._arrays._operations import Array, astype, dtype_of, take_rows
+from ..._arrays._operations import (
+    Array,
+    astype,
+    dtype_of,
+    example_shape,
+    take_in_rows,
+    take_rows,
+)
 from ..._arrays._placement import HOST, locate
 from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.neighbors import (
@@ -235,22 +242,46 @@ def _weights(xp: Any, model: _Index, distances: Array) -> Array:
 )
 def _vote(xp: Any, model: _Index, X: Array, method: str) -> Answer:
     distances, indices, ties = _search(xp, model, X, model.n_neighbors)
-    classes = xp.arange(model.n_classes, device=locate(X).device)
+    classes = xp.arange(model.n_classes, device=locate(X).device)[None, :]
+    has_many_classes = model.n_classes > model.n_neighbors
 
     def count(labels: Array, weights: Array, tied: Array) -> tuple[Array, Array]:
-        matches = labels[:, :, None] == classes
-        votes = xp.sum(xp.where(matches, weights[:, :, None], 0.0), axis=1)
         if method == "predict_proba":
+            votes = _votes(xp, labels, weights, classes)
             return votes / xp.sum(votes, axis=1, keepdims=True), tied
-        if not model.by_distance:  # the counts are exact, and the first class wins
-            return xp.argmax(votes, axis=1), tied
-        best = choose(xp, astype(votes, dtype_of(X)), xp.sum(weights, axis=1))
-        return best.result, tied | best.tied
+        # Only a class that one of the neighbours has can win.
+        rivals = xp.sort(labels, axis=1) if has_many_classes else classes
+        votes = _votes(xp, labels, weights, rivals)
+        if has_many_classes:
+            is_repeat = rivals == xp.concat([rivals[:, :1] - 1, rivals[:, :-1]], axis=1)
+            votes = xp.where(is_repeat, 0.0, votes)
+        if model.by_distance:
+            best = choose(xp, astype(votes, dtype_of(X)), xp.sum(weights, axis=1))
+            winners, tied = best.result, tied | best.tied
+        else:  # the counts are exact, and the first class wins
+            winners = xp.argmax(votes, axis=1)
+        if has_many_classes:
+            winners = take_in_rows(rivals, winners[:, None])[:, 0]
+        return winners, tied
 
     labels = take_rows(model.targets, indices)
     weights = _weights(xp, model, astype(distances, model.result))
-    step = rows_that_fit(weights, 2 * model.n_neighbors * model.n_classes)
+    width = 2 * model.n_neighbors * min(model.n_neighbors, model.n_classes)
+    width += 3 * model.n_classes * (method == "predict_proba")
+    step = rows_that_fit(weights, width, streams=True)
     return Answer(*in_chunks(count, step, labels, weights, ties[:, -1]))
+
+
+def _votes(xp: Any, labels: Array, weights: Array, classes: Array) -> Array:
+    """Add up the weights of each row's neighbours that are in each of some classes."""
+    n_neighbors = example_shape(labels)[1]
+    if example_shape(classes)[1] <= n_neighbors:
+        matches = labels[:, :, None] == classes[:, None, :]
+        return xp.sum(xp.where(matches, weights[:, :, None], 0.0), axis=1)
+    return sum(
+        xp.where(labels[:, i : i + 1] == classes, weights[:, i : i + 1], 0.0)
+        for i in range(n_neighbors)
+    )
 
 
 def _mean_dtype(model: Any, given: Any) -> Any:

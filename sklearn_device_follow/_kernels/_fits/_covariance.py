@@ -34,7 +34,7 @@ def ledoit_wolf_shrinkages(
         deviations *= deviations
         powers = block.xp.sum(deviations, axis=1) ** 2
         if block.weights is not None:
-            powers *= block.upload(block.weights, "sample_weight")
+            powers *= block.weights_there()
         return block.xp.sum(powers)
 
     shrinkages = []

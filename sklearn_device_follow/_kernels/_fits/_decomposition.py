@@ -9,6 +9,7 @@ from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from .._batches import Batches
 from .._families._decomposition import is_exact
+from .._precision import PrecisionError
 from .._summaries import (
     Accuracy,
     Block,
@@ -21,6 +22,7 @@ from .._summaries import (
 from ._linear import Problem
 from ._solving import fits, in_float64, narrow, parameters, solve, too_wide
 
+_MOST_TARGETS = 64  # of PLS, whose factor grows with their square
 _SPECTRUM = "components_ explained_variance_ explained_variance_ratio_ singular_values_"
 
 
@@ -86,7 +88,9 @@ def _truncated_svd(svd: Any, X: Batches, y: Any) -> None:
 def _partial_least_squares(pls: Any, X: Batches, y: Any) -> None:
     X = in_float64(X)
     problem = Problem.checked(pls, X, y, None)
-    factor = problem.factor(Accuracy.RESIDUALS)
+    if problem.targets.shape[1] > max(X.shape[1], _MOST_TARGETS):
+        raise PrecisionError("y has many more columns than X", "Use fewer targets.")
+    (factor,) = factors(X, problem.targets, joint=True)
     solve(pls, *problem.split(_unbiased_rows(factor)))
     x_mean, y_mean = np.split(factor.mean, [X.shape[1]])
     fitting.set_pls_means(pls, x_mean, y_mean)

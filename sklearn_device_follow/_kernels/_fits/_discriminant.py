@@ -14,7 +14,16 @@ from .._batches import Batches
 from .._precision import PrecisionError
 from .._summaries import Factor, Group, factors, some_rows, square_root
 from ._covariance import ledoit_wolf_shrinkages, shrunk
-from ._solving import check_y, fits, narrow, parameters, rows_by_class, solve, too_wide
+from ._solving import (
+    check_y,
+    fits,
+    is_single,
+    narrow,
+    parameters,
+    rows_by_class,
+    solve,
+    too_wide,
+)
 
 
 class _KnownCovariances:
@@ -81,6 +90,8 @@ def _linear(lda: Any, X: Batches, y: Any) -> None:
     classes, groups = unique_labels(y), rows_by_class(y)[1]
     if len(classes) == len(y):
         raise PrecisionError("each class has one row", "Use more rows.")
+    if min(map(len, groups)) == 1 and (lda.solver != "svd" or lda.store_covariance):
+        raise PrecisionError("a class of one row has no covariance", "Use more rows.")
     # With the classes' own shares as priors, their covariances are only added up.
     adds_up = lda.priors is None and lda.shrinkage != "auto"
     pooled = adds_up or (lda.solver == "svd" and not lda.store_covariance)
@@ -140,10 +151,14 @@ def _fit_by_svd(
     codes = np.repeat(np.arange(len(groups)), [len(rows) for rows in groups])
     head = some_rows(X, first) - means[codes[: len(first)]]
     like_data = _with_same_signs(head, within.root, n_rows) / deviation
-    _, values, right = linalg.svd(like_data / math.sqrt(n_rows), full_matrices=False)
+    # LAPACK's routines for float32 and for float64 choose different signs.
+    dtype = np.float32 if is_single(X) else np.float64
+    like_data = (like_data / math.sqrt(n_rows)).astype(dtype)
+    _, values, right = linalg.svd(like_data, full_matrices=False)
     kept = values > lda.tol
     whitening = right[kept].T / deviation[:, None] / values[kept]
-    between = np.sqrt(lda.priors_)[:, None] * (means - lda.xbar_) @ whitening
+    weights = np.sqrt(n_rows * lda.priors_ / max(len(means) - 1, 1))
+    between = (weights[:, None] * (means - lda.xbar_) @ whitening).astype(dtype)
     reference = whitening @ linalg.svd(between, full_matrices=False)[2].T
     _align(lda.scalings_, within.covariance() @ reference)
 

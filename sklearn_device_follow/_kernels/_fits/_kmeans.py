@@ -20,13 +20,14 @@ from ..._arrays._operations import (
     is_sharded,
     replicated,
     sum_by_label,
+    sum_rows,
     take_rows,
 )
 from ..._arrays._placement import HOST
 from ..._sklearn_compat.fitting import validate_parameters
 from ..._sklearn_compat.neighbors import kmeans_labels, set_tolerance, start_kmeans
 from .._batches import Batches
-from .._distances import require_range
+from .._distances import product_error, require_range
 from .._math import Selection, as_positions, rows_that_fit, tie_tolerance
 from .._precision import CENTRE, TOLERANCE, PrecisionError, dtypes_on
 from .._run import cast_X
@@ -35,8 +36,6 @@ from .._validation import validate_X
 from ._register import register_fit
 
 _EPS = float(np.finfo(np.float32).eps)
-_SHARE_OF_X = 0.3  # that the temporaries may take
-_FEW_NUMBERS, _MOST_CHUNKS = 1 << 16, 32  # for which they may take more
 
 
 class _Rows:
@@ -57,12 +56,15 @@ class _Rows:
 
     def _measure(self, kmeans: Any) -> None:
         xp, (n_rows, n_columns) = self.xp, self.X.shape
-        sums = xp.stack([xp.sum(chunk, axis=0) for _, chunk in self])
+        sums = xp.stack([sum_rows(chunk) for _, chunk in self])
         sums = move(sums, HOST, "sums of X").sum(axis=0, dtype=np.float64)
         if not np.isfinite(sums).all():
             for _, batch in self.X:
                 validate_X(kmeans, batch, reset=True)
         self.mean = (sums / n_rows).astype(self.dtype)
+        if self.dtype == "float32" and isinstance(self.X.original, np.ndarray):
+            # No device can repeat NumPy's rounding of this, on which the seeds depend.
+            self.mean = np.ascontiguousarray(self.X.original).mean(axis=0)
         self._move_origin(self.mean)
         norms = (xp.linalg.vector_norm(chunk, axis=1) for _, chunk in self)
         total = xp.sum(xp.stack([xp.sum(part**2) for part in norms]))
@@ -89,12 +91,9 @@ class _Rows:
         return rows if self._origin is None else rows - self._origin
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        n_rows, n_columns = self.X.shape
-        numbers = max(_SHARE_OF_X * n_rows * n_columns, _FEW_NUMBERS)
-        most = max(int(numbers / self._width), math.ceil(n_rows / _MOST_CHUNKS))
         for rows, batch in self.X:
             size = batch.shape[0]
-            step = min(most, rows_that_fit(batch, self._width, streams=True))
+            step = rows_that_fit(batch, self._width, streams=True)
             if step >= size or is_sharded(batch):
                 yield rows, self._shifted(batch)
                 continue
@@ -123,13 +122,57 @@ class _Rows:
         return self._shifted(self.xp.concat([X.read(slice(i, i + 1)) for i in starts]))
 
 
+class _Float32Draws:
+    """Draws rows in proportion to their squared distances, as NumPy does in float32.
+
+    The rounding of a running sum in float32 is large enough to decide which row is
+    drawn. So the host keeps the distances, and is sent those that a new centre changes.
+    """
+
+    def __init__(self, X: _Rows, weights: Any) -> None:
+        self.X, self.weights = X, weights
+        self.closest = np.full(len(weights), np.inf, np.float32)
+        # scikit-learn centres X in float32, and then measures in float64.
+        self._rest = X.upload(X.mean - X.origin)
+        self._wide = nearest_dtype(X.place, "float64")
+
+    def add_center(self, center: Array, may_be_nearer: Array) -> None:
+        """Measure the distances to a new centre, for the rows that a mask picks."""
+        X = self.X
+        center = astype(center - self._rest, self._wide)
+        for rows, chunk in X:
+            chosen = Selection(move(may_be_nearer[rows], X.place, "a choice of rows"))
+            if not chosen.count:
+                continue
+            offsets = astype(chosen.take(replicated(chunk)) - self._rest, self._wide)
+            offsets -= center
+            squares = astype(X.xp.vecdot(offsets, offsets), "float32")
+            where = rows.start + move(astype(chosen.rows, "int32"), HOST, "distances")
+            squares = move(squares, HOST, "distances")
+            self.closest[where] = np.minimum(self.closest[where], squares)
+
+    def draw(self, uniform: Any, trial: int | None) -> Any:
+        """Return rows for some uniform numbers. ``trial`` gave the last centre."""
+        if trial is None:
+            total = self.closest[None] @ self.weights
+        else:  # BLAS rounds the product of a row according to its place in the matrix
+            trials = np.zeros((self.X.n_trials, len(self.closest)), np.float32)
+            trials[trial] = self.closest
+            total = (trials @ self.weights[:, None])[trial]
+        sums = np.cumsum(self.weights * self.closest)
+        return np.searchsorted(sums[:-1], uniform * total)
+
+
 def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
-    """Choose rows by greedy k-means++, without waiting for the device."""
+    """Choose rows by greedy k-means++. For float64 the host does not wait."""
     store, n_rows = X.store, len(weights)
     xp, wide = store.xp, nearest_dtype(store, "float64")
     first = random_state.choice(n_rows, p=weights / weights.sum())
-    draws = random_state.uniform(size=(n_clusters - 1, X.n_trials))
-    draws = move(draws.astype(wide), store, "random numbers")
+    uniform = random_state.uniform(size=(n_clusters - 1, X.n_trials))
+    on_host = _Float32Draws(X, weights) if X.dtype == "float32" else None
+    draws: Array = (
+        None if on_host else move(uniform.astype(wide), store, "random numbers")
+    )
     weights = X.upload(weights, store)
     norms = xp.concat([X.stored(X.xp.linalg.vector_norm(c, axis=1) ** 2) for _, c in X])
 
@@ -138,17 +181,26 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
         for rows, chunk in X:
             yield rows, xp.abs(X.stored(doubled @ chunk.T + own_norms) + norms[rows])
 
-    centers = [X.at(np.array([first]))]
+    centers, best = [X.at(np.array([first]))], None
     closest = xp.concat([part[0, :] for _, part in squared_distances(centers[0])])
+    may_be_nearer = xp.ones_like(closest, dtype=xp.bool)
     for i in range(n_clusters - 1):
-        totals = xp.cumulative_sum(astype(closest * weights, wide))
-        picks = xp.searchsorted(totals[:-1], draws[i, :] * totals[-1])
+        if on_host:
+            on_host.add_center(centers[-1], may_be_nearer)
+            picks = on_host.draw(uniform[i], None if best is None else int(best[0]))
+        else:
+            totals = xp.cumulative_sum(astype(closest * weights, wide))
+            picks = xp.searchsorted(totals[:-1], draws[i, :] * totals[-1])
         trials, parts, potentials = X.at(picks), [], 0.0
         for rows, part in squared_distances(trials):
-            parts.append(xp.minimum(part, closest[rows]))
-            potentials = potentials + parts[-1] @ weights[rows]
+            parts.append(part)
+            potentials = potentials + xp.minimum(part, closest[rows]) @ weights[rows]
         best = xp.reshape(xp.argmin(potentials), (1,))
-        closest = xp.concat([take_rows(part, best)[0, :] for part in parts])
+        to_best = xp.concat([take_rows(part, best)[0, :] for part in parts])
+        if on_host:
+            error = 8 * product_error(trials) * (norms + closest)
+            may_be_nearer = to_best <= closest + error
+        closest = xp.minimum(closest, to_best)
         centers.append(take_rows(trials, move(best, X.place, "the best centre")))
     return X.xp.concat(centers)
 
@@ -218,8 +270,8 @@ def _lloyd(
             else:
                 own = move(stored[rows], X.place, "sample_weight")
                 chunk = chunk * own[:, None]
-            sums = sums + sum_by_label(chunk, labels, n_clusters)
-            sizes = sizes + sum_by_label(own, labels, n_clusters)
+            sums = sums + sum_by_label(chunk, labels, n_clusters, n_clusters)
+            sizes = sizes + sum_by_label(own, labels, n_clusters, n_clusters)
         totals = xp.concat([sums, xp.expand_dims(sizes, axis=1)], axis=1)
         totals = move(totals, HOST, "sums of the clusters").astype(X.dtype)
         if not totals[:, -1].all():

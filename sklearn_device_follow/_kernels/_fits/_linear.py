@@ -190,8 +190,8 @@ def _solve_greedily(
             rows[:, column] = rows[:, equal[0]]
     solve(estimator, rows, y)
     for is_picked in np.unique(np.atleast_2d(estimator.coef_) != 0, axis=0):
-        mask = np.pad(is_picked, (0, len(factor.mean) - len(is_picked)))
-        picked = Factor(factor.weight, factor.mean * mask, factor.root * mask)
+        mean, root = factor.mean[: X.shape[1]], factor.root[:, : X.shape[1]]
+        picked = Factor(factor.weight, mean * is_picked, root * is_picked)
         picked.require_decided(X, centred=estimator.fit_intercept)
 
 

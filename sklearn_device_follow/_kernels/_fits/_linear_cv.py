@@ -5,7 +5,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from ..._arrays._operations import Array
 from ..._sklearn_compat.classes import is_sklearns
@@ -23,7 +22,6 @@ from ._solving import WEIGHTS, blank, fits, in_float64, parameters, solve, too_w
 
 # The weight of rows that a fold is fitted on, and that must not count in the last fit.
 _NEGLIGIBLE = 1e-60
-_SQUARED_ERRORS = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 
 
 def _splitter_obstacle(cv: Any) -> str | None:
@@ -97,21 +95,15 @@ def _elastic_net_cv(
 
 
 def _ridge_cv_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
-    if estimator.cv is None:
-        needs_rows = estimator.scoring is not None or estimator.store_cv_results
-    else:
-        needs_rows = (
-            is_classifier(estimator) or estimator.scoring not in _SQUARED_ERRORS
-        )
-    if needs_rows:
+    is_plain = estimator.scoring is None and not estimator.store_cv_results
+    if estimator.cv is not None or not is_plain:
         return "its scoring needs a prediction for each row"
-    return _splitter_obstacle(estimator.cv) or too_wide(estimator, shape)
+    return too_wide(estimator, shape)
 
 
 @fits("RidgeCV", accepts=WEIGHTS, obstacle=_ridge_cv_obstacle)
 def _ridge_cv(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
-    problem = Problem.checked(estimator, X, y, sample_weight)
-    (_leave_one_out if estimator.cv is None else _search_folds)(estimator, problem)
+    _leave_one_out(estimator, Problem.checked(estimator, X, y, sample_weight))
 
 
 @fits("RidgeClassifierCV", accepts=WEIGHTS, obstacle=_ridge_cv_obstacle)
@@ -121,24 +113,7 @@ def _ridge_classifier_cv(
     _leave_one_out(estimator, classification_problem(estimator, X, y, sample_weight))
 
 
-def _search_folds(estimator: Any, problem: Problem) -> None:
-    whole, sets = _fold_factors(problem, estimator.cv)
-    centred = estimator.fit_intercept
-    origin, pieces = whole.mean if centred else 0.0, []
-    for train, test in zip(sets[::2], sets[1::2], strict=True):
-        pieces += [
-            train.mean - origin + train.rows()
-            if centred
-            else train.about_zero().rows(),
-            test.mean - origin + test.rows(test.n_rows),
-        ]
-    small_X, small_y, folds = _stacked(problem, pieces)
-    with parameters(estimator, cv=folds):
-        solve(estimator, small_X, small_y)
-    _refit(estimator, problem, whole, "cholesky")
-
-
-def _refit(estimator: Any, problem: Problem, factor: Factor, solver: str) -> None:
+def _refit(estimator: Any, problem: Problem, factor: Factor) -> None:
     """Solve for the penalty that has been chosen."""
     from sklearn.linear_model import Ridge
 
@@ -147,10 +122,10 @@ def _refit(estimator: Any, problem: Problem, factor: Factor, solver: str) -> Non
     X, y = problem.rows(estimator, factor)
     # Ridge's SVD drops singular values under 1e-15, which RidgeCV keeps.
     unit = float(np.clip(np.abs(X).max(), 1e-100, 1))
-    ridge = Ridge(alpha / unit**2, fit_intercept=centred, solver=solver)
+    ridge = Ridge(alpha / unit**2, fit_intercept=centred, solver="svd")
     solve(ridge, X / unit, y)
     estimator.coef_, estimator.intercept_ = ridge.coef_ / unit, ridge.intercept_
-    problem.finish(estimator, factor, half=estimator.cv is None)
+    problem.finish(estimator, factor, half=True)
 
 
 def _leave_one_out(estimator: Any, problem: Problem) -> None:
@@ -172,7 +147,7 @@ def _leave_one_out(estimator: Any, problem: Problem) -> None:
         keeps_axis = by_target and problem.y.ndim == 2
         estimator.best_score_ = scores[best] if keeps_axis else scores[best].mean()
     estimator.n_features_in_ = k
-    _refit(estimator, problem, factor, "svd")
+    _refit(estimator, problem, factor)
 
 
 def _squared_errors_left_out(

@@ -4,8 +4,6 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-from sklearn import config_context
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._move import move
@@ -13,7 +11,12 @@ from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
 from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.classes import sklearn_class
 from ..._sklearn_compat.fitting import validate_parameters
-from ..._sklearn_compat.neighbors import ONLY_KEEP_X, algorithm_for, keep_rows
+from ..._sklearn_compat.neighbors import (
+    ONLY_KEEP_X,
+    algorithm_for,
+    dbscan_labels,
+    keep_rows,
+)
 from .._batches import Batches
 from .._families._neighbors import asked_metric, why_tree_is_faster
 from .._graphs import kneighbors, radius_graph, serve_searches
@@ -85,21 +88,16 @@ def _keep(model: Any, X: Batches, y: Any = None) -> None:
 
 @register_fit("DBSCAN", accepts=["sample_weight"], obstacle=_obstacle)
 def _dbscan(model: Any, X: Batches, y: Any = None, sample_weight: Any = None) -> None:
-    from sklearn.cluster import DBSCAN
     from sklearn.neighbors import NearestNeighbors
 
-    (rows, _), given, n_rows = _rows_of(model, X), in_numpy(X.dtype), X.shape[0]
+    (rows, _), given = _rows_of(model, X), in_numpy(X.dtype)
     names = "algorithm", "leaf_size", "metric", "p"
     search = NearestNeighbors(**{name: getattr(model, name) for name in names})
     _fit_search(search, rows, given)
-    first, second, _ = radius_graph(search, None, given, model.eps, measures=False)
-    starts = np.searchsorted(first, np.arange(n_rows + 1))
-    edges = np.zeros(len(second), np.float32), second, starts
-    solver = DBSCAN(min_samples=model.min_samples, metric="precomputed")
-    with config_context(skip_parameter_validation=True):
-        solver.fit(scipy.sparse.csr_array(edges, (n_rows, n_rows)), None, sample_weight)
-    model.labels_ = solver.labels_
-    model.core_sample_indices_ = core = solver.core_sample_indices_
+    graph = radius_graph(search, None, given, model.eps, measures=False)
+    neighborhoods = np.split(graph.points, np.cumsum(graph.counts)[:-1])
+    model.labels_, core = dbscan_labels(neighborhoods, model.min_samples, sample_weight)
+    model.core_sample_indices_ = core
     model.components_ = np.empty((0, X.shape[1]))
     if len(core):
         model.components_ = take_rows(

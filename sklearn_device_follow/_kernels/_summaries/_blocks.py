@@ -17,6 +17,7 @@ from ..._arrays._operations import (
     detach,
     dtype_of,
     is_sharded,
+    mean_row,
     row_shards,
     shape_of,
 )
@@ -32,6 +33,7 @@ _T = TypeVar("_T")
 # A pass holds three copies of a block at most, which is under half of the batch. The
 # number of blocks, and so of operators, does not grow with the rows.
 _BLOCKS = 8
+_MOST_BLOCKS = 64  # if the targets are much larger than X
 _SMALLEST_BLOCK = 1 << 13  # bytes
 _SMALLEST_COMPILED_BLOCK = 1 << 20  # where each shape costs a compilation
 _SMALL_UPLOAD = 1 << 14  # bytes
@@ -93,6 +95,7 @@ class Block(NamedTuple):
     values: Array
     weights: Array | None = None  # in NumPy
     shares: Callable[[], Array | None] = lambda: None  # the span's, on the device
+    weights_there: Callable[[], Array | None] = lambda: None
 
     @property
     def xp(self) -> Any:
@@ -127,11 +130,10 @@ def centre(
     and keeps the digits of a column that is far from the origin. The weights are in
     NumPy, and their shares are beside the values.
     """
-    xp = locate(values).xp
     heaviest = 0 if weights is None else int(np.argmax(weights))
     origin = values[heaviest, :] * 1  # a view would keep the whole block alive
     deviations = values - origin
-    offset = xp.mean(deviations, axis=0) if shares is None else shares @ deviations
+    offset = mean_row(deviations) if shares is None else shares @ deviations
     deviations -= offset
     return deviations, origin, offset
 
@@ -153,7 +155,8 @@ class Part(NamedTuple):
         compiles = compiles_shapes(locate(self.values))
         smallest = _SMALLEST_COMPILED_BLOCK if compiles else _SMALLEST_BLOCK
         row_bytes = (int(self.values.shape[1]) + width) * DTYPES[self.dtype].size
-        return math.ceil(max(self.nbytes / _BLOCKS, smallest) / row_bytes)
+        size = max(self.nbytes / _BLOCKS, smallest) / row_bytes
+        return math.ceil(max(size, len_of(self.values) / _MOST_BLOCKS))
 
     def blocks(
         self,
@@ -193,23 +196,27 @@ class Part(NamedTuple):
     ) -> Callable[[int], Array | None]:
         """Return a function that gives one of some NumPy arrays, on the device.
 
-        They cross together and once, unless they would take much room beside X.
+        Neighbours in the list cross together, as many as take the room of a block.
         """
         place, dtype = locate(self.values), dtype or self.dtype
-        given = [array for array in arrays if array is not None]
-        nbytes = sum(array.size for array in given) * DTYPES[dtype].size
-        is_small = nbytes <= max(self.nbytes / (4 * _BLOCKS), _SMALL_UPLOAD)
-        ends = np.cumsum([0 if a is None else len(a) for a in arrays]).tolist()
-        joined = functools.cache(
-            lambda: move(np.concatenate(given, dtype=dtype), place, name)
-        )
+        sizes = [0 if array is None else array.size for array in arrays]
+        room = max(self.nbytes / _BLOCKS, _SMALL_UPLOAD) / DTYPES[dtype].size
+        uploads = np.cumsum([0, *sizes[:-1]]) // room  # the one that has each array
+        ends = np.cumsum([0, *(0 if a is None else len(a) for a in arrays)]).tolist()
+
+        @functools.lru_cache(1)
+        def joined(upload: float) -> tuple[Array, int]:
+            members = np.flatnonzero(uploads == upload).tolist()
+            given = [arrays[i] for i in members if arrays[i] is not None]
+            return move(np.concatenate(given, dtype=dtype), place, name), ends[
+                members[0]
+            ]
 
         def upload(index: int) -> Array | None:
-            if (array := arrays[index]) is None:
+            if arrays[index] is None:
                 return None
-            if is_small:
-                return joined()[ends[index] - len(array) : ends[index], ...]
-            return move(np.asarray(array, dtype), place, name)
+            values, start = joined(uploads[index])
+            return values[ends[index] - start : ends[index + 1] - start, ...]
 
         return upload
 
@@ -234,6 +241,7 @@ class Blocks:
         ]
         self._positions = part.uploader(positions, "y", "int32")
         self._shares = part.uploader([span.shares for span in spans], "sample_weight")
+        self._weights = part.uploader([span.weights for span in spans], "sample_weight")
 
     def __iter__(self) -> Iterator[Block]:
         return map(self._block, range(len(self.spans)))
@@ -245,7 +253,8 @@ class Blocks:
         else:
             values = locate(values).xp.take(values, self._positions(index), axis=0)
         shares = functools.partial(self._shares, index)
-        return Block(group, rows, astype(values, dtype), weights, shares)
+        there = functools.partial(self._weights, index)
+        return Block(group, rows, astype(values, dtype), weights, shares, there)
 
 
 def len_of(array: Array) -> int:

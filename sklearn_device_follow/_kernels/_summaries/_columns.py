@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays._operations import Array, astype, dtype_of
+from ..._arrays._operations import Array, astype, dtype_of, mean_row, sum_rows
 from .._batches import Batches
 from ._blocks import (
     Block,
@@ -131,17 +131,17 @@ def _complete_rows(block: Block, y: Array) -> Array:
     deviations, origin, offset = centre(block.values, block.weights, shares)
     products = [] if y is None else [block.upload(y, "y") @ deviations]
     deviations *= deviations
-    variance = xp.mean(deviations, axis=0) if shares is None else shares @ deviations
+    variance = mean_row(deviations) if shares is None else shares @ deviations
     return xp.stack([origin, offset, variance, *products])
 
 
 def _present_values(block: Block, missing: float) -> Array:
     xp, values, shares = block.xp, block.values, block.shares()
     dtype, is_absent = dtype_of(values), is_missing(block, missing)
-    n_missing = xp.sum(astype(is_absent, dtype), axis=0)
+    n_missing = sum_rows(astype(is_absent, dtype))
 
     def total(array: Array) -> Array:
-        return xp.mean(array, axis=0) if shares is None else shares @ array
+        return mean_row(array) if shares is None else shares @ array
 
     absent, present = total(astype(is_absent, dtype)), total(astype(~is_absent, dtype))
     lost = absent / xp.where(absent > 0, absent + present, 1.0)  # exact at 0 and 1
@@ -166,9 +166,9 @@ def column_sums(
     def reduce(block: Block) -> Array:
         xp, values = block.xp, block.values
         if block.weights is None:
-            sums = xp.sum(values, axis=0)
+            sums = sum_rows(values)
         else:
-            sums = block.upload(block.weights, "sample_weight") @ values
+            sums = block.weights_there() @ values
         return xp.stack([sums, xp.min(values, axis=0)])
 
     found = [np.array(group) for group in reduce_blocks(X, reduce, weights, groups)]

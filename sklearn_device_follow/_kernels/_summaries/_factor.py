@@ -1,4 +1,7 @@
-"""The mean of ``[X y]``, and a square factor of its centred Gram matrix.
+"""A triangular factor of X, with the targets projected onto it.
+
+A *factor* is a small matrix R for which ``R.T @ R`` is the Gram matrix ``X.T @ X``.
+Least squares on R gives the coefficients of least squares on X.
 
 The device only multiplies matrices, which every device does quickly. A Gram matrix
 squares the condition number. Where that is seen to cost digits, the batch is rotated
@@ -7,6 +10,7 @@ done twice, the factor is then as accurate as that of a Householder QR.
 """
 
 import enum
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ..._arrays._operations import Array
+from ..._arrays._operations import Array, sum_rows
 from ..._arrays._placement import locate
 from ..._sklearn_compat.fitting import threads_for
 from .._batches import Batches
@@ -36,6 +40,7 @@ from ._blocks import (
 
 # Up to these condition numbers, a Gram matrix keeps nine digits, or four in float32.
 _SAFE_CONDITION = {"float64": 1e7, "float32": 1e3}
+_EPS = float(np.finfo(np.float64).eps)
 NO_SMALLER = "its summary is no smaller than X"
 
 
@@ -48,11 +53,16 @@ class Accuracy(enum.Enum):
 
 
 class Factor(NamedTuple):
-    """Some weighted rows of ``[X y]``, as far as their first two moments go."""
+    """Some weighted rows of ``[X y]``, as far as their means and products go.
+
+    ``root.T @ root`` has the weighted sums of products of the deviations from the mean.
+    Those of two different targets are not kept, so that its size is linear in them.
+    """
 
     weight: float
     mean: Array
-    root: Array  # root.T @ root is the weighted sum of the deviations' outer products
+    root: Array
+    n_targets: int = 0
 
     @classmethod
     def merge(cls, pieces: Sequence["Factor"]) -> "Factor":
@@ -63,7 +73,8 @@ class Factor(NamedTuple):
         mean = origin + weights / (weight or 1) @ (means - origin)
         between = np.sqrt(weights)[:, None] * (means - mean)
         root = np.vstack([*(piece.root for piece in pieces), between])
-        return cls(weight, mean, triangular(root))
+        n_targets = pieces[0].n_targets
+        return cls(weight, mean, triangular(root, n_targets), n_targets)
 
     def covariance(self) -> Array:
         """Return the covariance matrix, with no correction for bias."""
@@ -72,19 +83,20 @@ class Factor(NamedTuple):
     def about_zero(self) -> "Factor":
         """Return the factor of the deviations from zero, for a fit with no centring."""
         root = np.vstack([self.root, math.sqrt(self.weight) * self.mean])
-        return Factor(self.weight, np.zeros_like(self.mean), triangular(root))
+        root = triangular(root, self.n_targets)
+        return self._replace(mean=np.zeros_like(self.mean), root=root)
 
     @property
     def n_rows(self) -> int:
         """The number of ``rows``."""
-        return 2 * len(self.mean)
+        return 2 * (len(self.mean) - max(self.n_targets - 1, 0))
 
     def rows(self, weight: float | None = None) -> Array:
         """Return a few centred rows whose Gram matrix is ``weight`` covariances.
 
         By default it is the data's. With ``n_rows``, they have the data's covariance.
         """
-        half = np.zeros((len(self.mean),) * 2)
+        half = np.zeros((self.n_rows // 2, len(self.mean)))
         share = 1.0 if weight is None else weight / self.weight
         half[: len(self.root)] = self.root * math.sqrt(share / 2)
         return np.vstack([half, -half])
@@ -114,10 +126,18 @@ class Factor(NamedTuple):
             )
 
 
-def triangular(rows: Array) -> Array:
-    """Return the same Gram matrix from no more rows than columns."""
+def triangular(rows: Array, n_targets: int = 0) -> Array:
+    """Return a factor's root: a row for each column of X, and one for the targets."""
+    k = rows.shape[1] - n_targets
+    if len(rows) <= k + bool(n_targets):
+        return rows
     with threads_for(rows.size):
-        return np.linalg.qr(rows, "r") if len(rows) > rows.shape[1] else rows
+        if n_targets <= 1:
+            return np.linalg.qr(rows, "r")
+        basis, root = np.linalg.qr(rows[:, :k])
+        explained = basis.T @ rows[:, k:]
+        residuals = np.linalg.norm(rows[:, k:] - basis @ explained, axis=0)
+    return np.block([[root, explained], [np.zeros(k), residuals]])
 
 
 @cached
@@ -128,21 +148,23 @@ def factors(
     groups: Sequence[Group] = (None,),
     accuracy: Accuracy = Accuracy.COLUMNS,
     pooled: bool = False,
+    joint: bool = False,
 ) -> list[Factor]:
     """Return the factor of each group of rows. ``y`` has a column for each target.
 
     If they are ``pooled``, only the sum of the groups' Gram matrices is right. One
-    matrix then leaves the device, and not one for each group.
+    matrix then leaves the device, and not one for each group. With ``joint``, the
+    targets count as further columns of X, so that their own products are kept too.
     """
     y = np.empty((X.shape[0], 0)) if y is None else y
-    k, width = X.shape[1], X.shape[1] + y.shape[1]
-    if X.shape[0] <= width * (1 if pooled else len(groups)):
-        raise PrecisionError(NO_SMALLER, "Use more rows.")
+    k, width, n_targets = X.shape[1], X.shape[1] + y.shape[1], y.shape[1] * (not joint)
     empty = np.empty((0, width))
-    merged = [Factor(0.0, np.zeros(width), empty) for _ in groups]
+    merged = [Factor(0.0, np.zeros(width), empty, n_targets) for _ in groups]
+    if X.shape[0] <= merged[0].n_rows // 2 * (1 if pooled else len(groups)):
+        raise PrecisionError(NO_SMALLER, "Use more rows.")
     for part in parts(X):
-        sweep = _Sweep(part, y, weights, groups, pooled)
-        roots = sweep.roots(width if accuracy is Accuracy.RESIDUALS else k, accuracy)
+        sweep = _Sweep(part, y, weights, groups, pooled, joint)
+        roots = sweep.roots(accuracy)
         for group, means in sweep.means.items():
             pieces = [Factor(weight, mean, empty) for weight, mean in means]
             pieces[0] = pieces[0]._replace(root=roots.pop(sweep.slot(group), empty))
@@ -158,10 +180,41 @@ def factors(
 
 
 class _Basis(NamedTuple):
-    """A change of the columns' coordinates, and its inverse."""
+    """Other coordinates: X becomes ``X @ forward``, and y becomes ``y - X @ coef``."""
 
     forward: Array
     inverse: Array
+    coef: Array
+
+
+class _Products(NamedTuple):
+    """The sums of products of the deviations, in NumPy or on the device."""
+
+    gram: Array  # X.T @ X
+    cross: Array  # X.T @ y
+    squares: Array  # the diagonal of y.T @ y
+
+    def root(self, basis: _Basis | None) -> Array:
+        """Return the factor's root, in the data's own coordinates."""
+        root, explained = _root_and_projection(self.gram, self.cross)
+        residuals = np.sqrt(np.maximum(self.squares - np.sum(explained**2, axis=0), 0))
+        if basis is not None:
+            root = root @ basis.inverse
+            explained = explained + root @ basis.coef
+        if not len(residuals):
+            return root
+        return np.block([[root, explained], [np.zeros(root.shape[1]), residuals]])
+
+    def is_safe(self, accuracy: Accuracy, dtype: str) -> bool:
+        """Tell whether sums in this dtype have kept the digits that a solver needs."""
+        if accuracy is Accuracy.GRAM and dtype == "float64":
+            return True
+        if not _is_well_conditioned(self.gram, dtype):
+            return False
+        if accuracy is not Accuracy.RESIDUALS or not len(self.squares):
+            return True
+        residuals = self.root(None)[-1, len(self.gram) :]
+        return bool(np.all(residuals**2 * _SAFE_CONDITION[dtype] >= 4 * self.squares))
 
 
 class _Sweep:
@@ -174,8 +227,9 @@ class _Sweep:
         weights: Array | None,
         groups: Sequence[Group],
         pooled: bool,
+        joint: bool,
     ) -> None:
-        self.part, self.y, self.pooled = part, y, pooled
+        self.part, self.y, self.pooled, self.joint = part, y, pooled, joint
         self.means: dict[int, list[tuple[float, Array]]] = {}
         # The device sees weights and targets of about one, whatever their units.
         rows = slice(part.start, part.start + part.values.shape[0])
@@ -198,81 +252,88 @@ class _Sweep:
         """Return which of the Gram matrices a group adds to."""
         return 0 if self.pooled else group
 
-    def roots(self, n_checked: int, accuracy: Accuracy) -> dict[int, Array]:
-        """Return each Gram matrix's square root, accurate in the first columns."""
+    def roots(self, accuracy: Accuracy) -> dict[int, Array]:
+        """Return the root of the factor for each of the Gram matrices."""
         dtype, k = self.part.dtype, self.part.values.shape[1]
         bases: dict[int, _Basis] = {}
-        grams, offsets = self._grams(bases)
-        squares = sum(np.diag(gram) for gram in grams.values())
-        limits = np.finfo(dtype)
+        found, offsets = self._products(bases)
+        squares, limits = sum(np.diag(p.gram) for p in found.values()), np.finfo(dtype)
         is_tiny = (offsets != 0) & (squares < limits.tiny / limits.eps**2)
-        if is_tiny.any() or not all_finite(list(grams.values())):
-            scales = _power_of_two(offsets)
-            bases = dict.fromkeys(grams, _Basis(np.diag(1 / scales), np.diag(scales)))
-            grams, _ = self._grams(bases)
-        if not all_finite(list(grams.values())):
+        if is_tiny.any() or not all(map(all_finite, found.values())):
+            scales, coef = (
+                _power_of_two(offsets),
+                np.zeros_like(next(iter(found.values())).cross),
+            )
+            basis = _Basis(np.diag(1 / scales), np.diag(scales), coef)
+            bases = dict.fromkeys(found, basis)
+            found, _ = self._products(bases)
+        if not all(map(all_finite, found.values())):
             raise overflow()
-        if (accuracy is not Accuracy.GRAM or dtype == "float32") and not all(
-            _is_safe(gram[:n_checked, :n_checked], dtype) for gram in grams.values()
-        ):
-            bases = {slot: _eigenbasis(grams[slot], bases.get(slot)) for slot in grams}
-            grams, _ = self._grams(bases)
+        if not all(products.is_safe(accuracy, dtype) for products in found.values()):
+            bases = {s: _eigenbasis(found[s], bases.get(s), dtype) for s in found}
+            found, _ = self._products(bases)
         units = math.sqrt(self.unit) * np.concatenate([np.ones(k), self.y_units])
-        roots = {slot: square_root(gram) for slot, gram in grams.items()}
-        for slot, basis in bases.items():
-            roots[slot] = roots[slot] @ basis.inverse
-        return {slot: root * units for slot, root in roots.items()}
+        return {slot: found[slot].root(bases.get(slot)) * units for slot in found}
 
-    def _grams(self, bases: dict[int, _Basis]) -> tuple[dict[int, Array], Array]:
-        """Return the Gram matrices, and the size of a deviation in each column."""
+    def _products(self, bases: dict[int, _Basis]) -> tuple[dict[int, _Products], Array]:
+        """Return the sums of products, and the size of a deviation in each column."""
         k, n_targets = self.part.values.shape[1], self.y.shape[1]
-        sums: dict[int, Array] = {}
-        forward: dict[int, Array] = {}
+        width = k + n_targets * self.joint
+        sums: dict[int, list[Array]] = {}
+        uploaded: dict[int, Array] = {}
         centres, facts = [], []
         for index, block in enumerate(self.blocks):
             slot = self.slot(block.group)
-            if slot in bases and slot not in forward:
-                forward = {slot: block.upload(bases[slot].forward)}
-            gram, terms = self._gram(block, self.upload_y(index), forward.get(slot))
-            if slot in sums:
-                gram += sums[slot]
-            sums[slot] = gram
+            if slot in bases and slot not in uploaded:
+                basis = bases[slot]
+                uploaded = {slot: block.upload(np.hstack([basis.forward, basis.coef]))}
+            terms, products = self._of_block(
+                block, self.upload_y(index), uploaded.get(slot)
+            )
+            for position, before in enumerate(sums.get(slot, ())):
+                products[position] += before
+            sums[slot] = products
             centres.append(terms)
             facts.append((block.group, block.weight, self.y_means[index]))
-        slots = list(sums)
-        arrays = download([*centres, *(_folded(sums.pop(slot)) for slot in slots)])
-        centres, triangles = arrays[: len(centres)], arrays[len(centres) :]
-        grams = [_unfolded(triangle, k + n_targets) for triangle in triangles]
+        for products in sums.values():
+            products[0] = _folded(products[0])
+        arrays = iter(download([*centres, *itertools.chain(*sums.values())]))
+        centres = list(itertools.islice(arrays, len(centres)))
         if not all_finite(centres):
             self.part.require_finite()
             raise overflow()
-        self.means, offsets = {}, np.zeros(k + n_targets)
+        found = {}
+        for slot, products in sums.items():
+            gram, *of_y = itertools.islice(arrays, len(products))
+            of_y = of_y or [np.empty((width, 0)), np.empty(0)]
+            found[slot] = _Products(_unfolded(gram, width), *of_y)
+        self.means, offsets = {}, np.zeros(width)
         for (group, weight, y_mean), (origin, offset) in zip(
             facts, centres, strict=True
         ):
             mean = np.concatenate([origin + offset, y_mean])
             self.means.setdefault(group, []).append((weight, mean))
             offsets[:k] = np.maximum(offsets[:k], np.abs(offset))
-        return dict(zip(slots, grams, strict=True)), offsets
+        return found, offsets
 
-    def _gram(
-        self, block: Block, y: Array | None, forward: Array | None
-    ) -> tuple[Array, Array]:
-        """Return a block's Gram matrix, and the terms of the mean of its X."""
-        xp, k, shares = block.xp, block.values.shape[1], block.shares()
+    def _of_block(
+        self, block: Block, y: Array | None, change: Array | None
+    ) -> tuple[Array, list[Array]]:
+        """Return the terms of a block's mean of X, and its sums of products.
+
+        ``change`` has the ``forward`` and the ``coef`` of a basis side by side.
+        """
+        xp, shares = block.xp, block.shares()
         X, origin, offset = centre(block.values, block.weights, shares)
         if shares is not None:
             X *= xp.sqrt(shares[:, None] * (block.weight / self.unit))
-        if forward is not None:
-            X = X @ forward[:k, :]
-            if y is not None:
-                X += y @ forward[k:, :]
-        gram = X.T @ X
-        if forward is None and y is not None:  # joining X and y would copy X
-            cross = y.T @ X
-            above, below = [gram, cross.T], [cross, y.T @ y]
-            gram = xp.concat([xp.concat(above, axis=1), xp.concat(below, axis=1)])
-        return gram, xp.stack([origin, offset])
+        if self.joint:
+            X, y = xp.concat([X, y], axis=1), None
+        if change is not None:
+            y = None if y is None else y - X @ change[:, X.shape[1] :]
+            X = X @ change[:, : X.shape[1]]
+        of_y = [] if y is None else [X.T @ y, sum_rows(y * y)]
+        return xp.stack([origin, offset]), [X.T @ X, *of_y]
 
 
 def _folded(gram: Array) -> Array:
@@ -304,7 +365,7 @@ def _correlations(gram: Array) -> tuple[Array, Array, Array]:
     return kept, norms, gram[np.ix_(kept, kept)] / norms / norms[:, None]
 
 
-def _is_safe(gram: Array, dtype: str) -> bool:
+def _is_well_conditioned(gram: Array, dtype: str) -> bool:
     """Tell whether a Gram matrix that was summed in a dtype has kept enough digits."""
     kept, _, matrix = _correlations(gram)
     if not kept.size:
@@ -317,27 +378,40 @@ def _is_safe(gram: Array, dtype: str) -> bool:
     return bool(reciprocal * _SAFE_CONDITION[dtype] > 1)
 
 
-def _eigenbasis(gram: Array, before: _Basis | None) -> _Basis:
-    """Return the coordinates in which the columns are nearly orthogonal."""
-    kept, norms, matrix = _correlations(gram)
-    vectors = np.linalg.eigh(matrix)[1]
-    forward, inverse = np.eye(len(gram)), np.eye(len(gram))
+def _eigenbasis(products: _Products, before: _Basis | None, dtype: str) -> _Basis:
+    """Return the coordinates in which X is nearly orthogonal, and y is its residual."""
+    kept, norms, matrix = _correlations(products.gram)
+    values, vectors = np.linalg.eigh(matrix)
+    forward, inverse = np.eye(len(products.gram)), np.eye(len(products.gram))
     forward[np.ix_(kept, kept)] = vectors / norms[:, None]
     inverse[np.ix_(kept, kept)] = vectors.T * norms
+    is_known = values > 100 * np.finfo(dtype).eps * values.max(initial=0)
+    directions = forward[:, kept[is_known]]
+    coef = directions / values[is_known] @ (directions.T @ products.cross)
     if before is None:
-        return _Basis(forward, inverse)
-    return _Basis(before.forward @ forward, inverse @ before.inverse)
+        return _Basis(forward, inverse, coef)
+    outer = before.forward
+    return _Basis(outer @ forward, inverse @ before.inverse, outer @ coef)
 
 
 def square_root(gram: Array) -> Array:
     """Return rows that have this Gram matrix. A column of zeros stays exactly zero."""
+    return _root_and_projection(gram, np.empty((len(gram), 0)))[0]
+
+
+def _root_and_projection(gram: Array, cross: Array) -> tuple[Array, Array]:
+    """Return R and Z, where ``R.T @ R`` is ``gram`` and ``R.T @ Z`` is ``cross``."""
     kept, norms, matrix = _correlations(gram)
+    cross = cross[kept] / norms[:, None]
     try:
         with threads_for(matrix.size):
             scaled = np.linalg.cholesky(matrix).T
+            projection = linalg.solve_triangular(scaled, cross, "T", check_finite=False)
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(matrix)
-        scaled = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
+        roots = np.sqrt(np.where(values > _EPS * values[-1], values, 0))[:, None]
+        scaled = roots * vectors.T
+        projection = vectors.T @ cross / np.where(roots == 0, np.inf, roots)
     root = np.zeros((len(kept), len(gram)))
     root[:, kept] = scaled * norms
-    return root
+    return root, projection
