@@ -1,6 +1,8 @@
 import collections
+import gc
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ import sklearn
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The arrays here are tiny, so JAX would spend most of its time optimising.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # Where `pip install intel-opencl-rt` puts the driver that gives dpnp a device.
 if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
@@ -18,6 +22,7 @@ from sklearn_device_follow.testing import available_devices
 from tests.helpers import MAIN_DEVICES, need
 
 pytest_plugins = ["pytester"]
+FEW_CASES = 12  # a test with no more runs them all
 
 settings.register_profile(
     "seeded",
@@ -92,22 +97,54 @@ def follow(request):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a sample of the tests")
     parser.addoption(
-        "--quick", action="store_true", help="run a sample that takes under a minute"
+        "--full", action="store_true", help="run every combination of parameters"
     )
 
 
 def pytest_collection_modifyitems(config, items):
-    """For --quick, keep one case of each test that is not marked as slow."""
-    if not config.getoption("--quick"):
+    """Leave out combinations of parameters, unless --full asks for them all."""
+    if config.getoption("--full"):
         return
-    cases = collections.defaultdict(list)
+    tests = collections.defaultdict(list)
     for item in items:
-        if not (item.get_closest_marker("slow") or _starts_a_process(item)):
-            cases[item.nodeid.partition("[")[0]].append(item)
-    kept = {found[0] for found in cases.values()}
+        tests[item.nodeid.partition("[")[0]].append(item)
+    choose = _quick_case if config.getoption("--quick") else _covering_cases
+    kept = {item for cases in tests.values() for item in choose(cases)}
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+def pytest_collection_finish(session):
+    gc.freeze()  # or each collection of garbage would visit every test and library
+
+
+def _quick_case(cases):
+    """Return the first case of a test, unless the test is slow."""
+    is_slow = cases[0].get_closest_marker("slow") or _starts_a_process(cases[0])
+    return [] if is_slow else cases[:1]
+
+
+def _covering_cases(cases):
+    """Return cases in which each value of each of a test's parameters appears.
+
+    So each estimator meets some device, and each device some estimator. The marker
+    ``covers`` gives a function of the parameters whose values must all appear too.
+    """
+    if len(cases) <= FEW_CASES:
+        return cases
+    marker, seen, kept = cases[0].get_closest_marker("covers"), set(), []
+    for item in sorted(cases, key=lambda item: zlib.crc32(item.name.encode())):
+        given = item.callspec.params
+        values = {
+            (k, v if isinstance(v, str | int) else id(v)) for k, v in given.items()
+        }
+        values |= {marker.kwargs["key"](**given)} if marker else set()
+        if not values <= seen or item.get_closest_marker("xfail"):
+            seen |= values
+            kept.append(item)
+    return kept
 
 
 def _starts_a_process(item):

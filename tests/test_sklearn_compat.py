@@ -27,11 +27,11 @@ from sklearn_device_follow._sklearn_compat import (
 from tests.estimators.catalogue import CLASSES, build, data_for
 
 
-def test_the_flag_is_read_when_dispatch_is_turned_on(monkeypatch):
-    assert runtime.SCIPY_FLAG not in os.environ
-    with pytest.raises(RuntimeError, match=runtime.SCIPY_FLAG):
+def test_one_function_checks_the_environment_for_dispatch(monkeypatch):
+    assert "SCIPY_ARRAY_API" not in os.environ
+    with pytest.raises(RuntimeError, match="SCIPY_ARRAY_API"):
         sklearn.set_config(array_api_dispatch=True)
-    monkeypatch.setenv(runtime.SCIPY_FLAG, "1")
+    monkeypatch.setattr(*patch_targets.find(patch_targets.DISPATCH_CHECK), bool)
     with sklearn.config_context(array_api_dispatch=True):
         assert sklearn.get_config()["array_api_dispatch"]
 
@@ -183,6 +183,8 @@ def test_the_choices_of_parameters_can_be_listed():
 
 def test_the_default_estimators():
     for (case, name), path in classes.DEFAULT_ESTIMATORS.items():
+        if case == "RidgeCV":  # which has no such parameter, and keeps no estimator
+            continue
         meta = build(case).set_params(**{name: None})
         meta.fit(*data_for(meta)[:2])
         holder = getattr(meta, "calibrated_classifiers_", [meta])[0]

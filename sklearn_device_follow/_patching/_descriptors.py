@@ -36,6 +36,7 @@ class MethodPatch:
         self.__isabstractmethod__ = getattr(original, "__isabstractmethod__", False)
         self._build = build
         self._replacement: Any = None
+        self._code: Any = None
         self._applies = applies
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -44,7 +45,7 @@ class MethodPatch:
             return method or self.__wrapped__.__get__(instance, owner)
         if not self._applies(instance):
             return self.__wrapped__.__get__(instance, owner)
-        return (self._replacement or self._built()).__get__(instance, owner)
+        return self._built().__get__(instance, owner)
 
     def bind(self, instance: Any) -> Any:
         """Return the replacement as a method of an instance, if it applies."""
@@ -53,7 +54,9 @@ class MethodPatch:
         return self._built().__get__(instance, type(instance))
 
     def _built(self) -> Any:
-        self._replacement = self._replacement or self._build()
+        code = getattr(self.__wrapped__, "__code__", None)  # which a reload replaces
+        if self._replacement is None or code is not self._code:
+            self._replacement, self._code = self._build(), code
         return self._replacement
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -57,8 +57,7 @@ def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
         def following_X(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             return intercept(method, self, args, kwargs)
 
-        if not method.third_party:  # whose signature a reload may change
-            following_X.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        following_X.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         return with_function(attribute, following_X)
 
     return MethodPatch(attribute, build, functools.partial(applies, method.third_party))

@@ -37,6 +37,12 @@ def is_writable_array(source):
     return sdf.placement_of(source).namespace != "jax"
 
 
+def route(name, target):
+    """Return what decides the route of a move: the source's library, and the target."""
+    return name.partition("-")[0] if "-" in name else "host", target
+
+
+@pytest.mark.covers(key=route)
 @pytest.mark.parametrize("name", SOURCES)
 def test_values_place_and_memory(name, target):
     build, expected = SOURCES[name]

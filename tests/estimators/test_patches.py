@@ -99,7 +99,6 @@ def test_an_abstract_method_stays_abstract(switch):
         *patch_targets.FOLD_MAKERS,
         *patch_targets.INSPECTORS,
         patch_targets.FRAME_MAKER,
-        patch_targets.DISPATCH_CHECK,
     ],
 )
 def test_a_patch_whose_target_is_gone_fails_alone(path, monkeypatch):

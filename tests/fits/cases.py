@@ -107,7 +107,6 @@ CASES = [
         lm.BayesianRidge(compute_score=True),
         lm.BayesianRidge(fit_intercept=False),
         lm.RidgeCV(),
-        lm.RidgeCV(cv=3),
         cross_decomposition.PLSRegression(3),
         feature_selection.SelectKBest(f_regression, k=2),
     ),
@@ -131,7 +130,6 @@ CASES = [
         lm.MultiTaskElasticNetCV(alphas=4, cv=KFold(3, shuffle=True, random_state=0)),
         lm.LassoLars(0.05),
         lm.RidgeCV((0.1, 10, 1000), alpha_per_target=True, fit_intercept=False),
-        lm.RidgeCV(cv=3, scoring="neg_mean_squared_error", fit_intercept=False),
         cross_decomposition.PLSRegression(2, scale=False),
     ),
     *_cases(

@@ -18,6 +18,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+import sklearn_device_follow as sdf
 from sklearn_device_follow._kernels._fits import find_fit
 from sklearn_device_follow._kernels._fits._register import FITS
 from sklearn_device_follow._kernels._precision import PrecisionError
@@ -29,7 +30,7 @@ from tests.fits.compare import (
     fit_beside,
     outcome,
 )
-from tests.helpers import GPUS, has_dtype, need
+from tests.helpers import GPUS, has_dtype, host, need
 
 KINDS = [
     *("plain", "weights", "constant", "duplicate", "offset", "negative", "nan", "inf"),
@@ -176,11 +177,10 @@ def test_bad_and_unusual_input(estimator, y, weights, device1):
 
 
 @pytest.mark.parametrize("cv", [None, 3])
-def test_ridge_cv_keeps_tiny_singular_values(cv, device1):
+def test_ridge_cv_keeps_tiny_singular_values(cv, device1, switch):
     want = RidgeCV([1.0], cv=cv).fit(X * 1e-20, Y)
-    got = RidgeCV([1.0], cv=cv)
-    fit_beside(got, batches(X * 1e-20, device1), Y)
-    np.testing.assert_allclose(got.coef_, want.coef_, rtol=1e-6)
+    got = RidgeCV([1.0], cv=cv).fit(sdf.move_to(device1, X * 1e-20), Y)
+    np.testing.assert_allclose(host(got.coef_), want.coef_, rtol=1e-6)
 
 
 def test_nystroem_keeps_no_rounded_integers():

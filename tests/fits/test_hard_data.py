@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator
-from tests.helpers import host, need, offloaded
+from tests.helpers import assert_same, host, need, offloaded
 from tests.kernels.test_properties import outcome
 
 
@@ -45,6 +45,16 @@ def test_ridge_cv_has_no_score_for_folds_of_one_row():
     theirs, ours = both(RidgeCV([0.1, 10], cv=folds), X, X.sum(axis=1))
     assert np.isnan([ours.best_score_, theirs.best_score_]).all()
     assert ours.alpha_ == theirs.alpha_
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
+def test_ridge_cv_with_folds_fits_on_the_device(scoring, place, switch):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.normal(size=(90, 3)), rng.normal(size=(90, 2)), rng.random(90)
+    model = RidgeCV([0.1, 100], cv=3, scoring=scoring)
+    theirs, there = clone(model).fit(X, y, weights), sdf.move_to(place, X)
+    assert model.fit(there, y, weights).alpha_ == theirs.alpha_
+    assert_same(model.predict(there), theirs.predict(X), place, 1e-4)
 
 
 def test_ridge_cv_routes_metadata():

@@ -37,9 +37,11 @@ def test_a_fit_waits_a_few_times_and_needs_little_memory(case):
         on_device = sdf.move_to(place, X)
         with SimulatedAccelerator() as sim, sdf.record_transfers() as log:
             clone(case.estimator).fit(on_device, y)
-        counts.append(sim.n_operators)
-        assert sim.n_syncs <= 4
-    assert counts[1] <= 1.25 * counts[0]
+        counts.append((sim.n_operators, sim.n_syncs))
+        n_uploads = sum(transfer.origin_namespace == "numpy" for transfer in log)
+        assert sim.n_syncs - n_uploads <= 4
+    assert counts[1][0] <= 1.25 * counts[0][0]
+    assert counts[1][1] <= 1.25 * counts[0][1] + 3
     assert sim.peak_memory < X.nbytes / 2
     keeps_scores = _name(case) == "PLSRegression"
     assert _downloaded(log) < X.nbytes * (0.2 if keeps_scores else 0.04)

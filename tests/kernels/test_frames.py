@@ -70,7 +70,7 @@ USES = "predict", "decision_function", "transform", "score_samples", "kneighbors
 
 def draw(name, n_rows, n_nulls=0):
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    columns = {key: rng.integers(0, 90, n_rows).tolist() for key in "abcd"}
+    columns = {key: rng.integers(0, 9, n_rows).tolist() for key in "abcd"}
     for _ in range(n_nulls):
         columns[str(rng.choice(list("abcd")))][rng.integers(1, n_rows)] = None
     return columns
@@ -134,8 +134,8 @@ def test_each_model_reads_a_frame_as_scikit_learn_does(name, kind):
     if kind == "any other":
         kind = list(FRAMES)[1 + zlib.crc32(name.encode()) % (len(FRAMES) - 1)]
     columns = draw(name, 4 if "KernelCenterer" in name else 60)
-    y = (np.array(columns["a"]) + columns["b"] > 90) + (np.array(columns["c"]) > 60) * 1
-    y = y + 1.0 + np.array(columns["d"]) / 90 if is_regressor(model) else y
+    y = (np.array(columns["a"]) + columns["b"] > 8) + (np.array(columns["c"]) > 5) * 1
+    y = y + 1.0 + np.array(columns["d"]) / 9 if is_regressor(model) else y
     y = np.c_[y, -y] if "MultiTask" in name else y
     X = FRAMES[kind](columns)
     assert_same_offloaded(model, X, y, X)

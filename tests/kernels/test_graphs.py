@@ -145,8 +145,6 @@ def test_radius_search(kind, metric, fits_there, device1):
             assert_same(indices, expected[1])
         assert_same(np.concatenate(distances), np.concatenate(expected[0]), tol=tol)
         expected = want.radius_neighbors(theirs, return_distance=False)
-        if fits_there and "narrow" in kind:  # no tree has been built to order them
-            expected = [np.sort(row) for row in expected]
         assert_same(
             list(got.radius_neighbors(mine, return_distance=False)), list(expected)
         )

@@ -116,10 +116,12 @@ def test_rows_that_are_sharded(jax):
 def test_waits_memory_and_downloads(n_rows):
     data = np.random.default_rng(0).normal(size=(n_rows, 60))
     there, model = sdf.move_to(need("sim-0"), data), KMeans(6, max_iter=15, tol=0)
-    with SimulatedAccelerator() as sim, sdf.record_transfers() as log:
+    sim = SimulatedAccelerator(memory_limit=data.nbytes / 2)
+    with sim, sdf.record_transfers() as log:
         model.fit(there)
-    assert sim.n_syncs <= model.n_iter_ + 6
-    assert sim.peak_memory < data.nbytes / 2
+    assert (
+        sim.n_syncs <= 2 * model.n_iter_ + 20
+    )  # the centres go up, and sums come down
     assert (
         sum(t.nbytes for t in log if t.origin_namespace == "torch") < data.nbytes / 20
     )

@@ -219,8 +219,9 @@ def test_the_decision_holds_the_dtype(dtype, device, compute, is_checked):
     assert (decision.precision_check is not None) == is_checked
 
 
-def test_batches_are_halved_down_to_one_row_and_then_fall_back():
-    call = facts(Ridge(), X={"arrived": False}, free_memory=2000)
+def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
+    call = facts(Ridge(), X={"arrived": False})
+    monkeypatch.setattr(call.X.place._backend, "free_memory", lambda device: 2000)
     decision, sizes = decide(call), []
     while decision.place is not HOST:
         assert decision.streams

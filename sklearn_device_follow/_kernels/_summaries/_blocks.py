@@ -34,6 +34,7 @@ _T = TypeVar("_T")
 # number of blocks, and so of operators, does not grow with the rows.
 _BLOCKS = 8
 _MOST_BLOCKS = 64  # if the targets are much larger than X
+_MOST_CONSTANTS = 8  # that the blocks of a pass keep on the device
 _SMALLEST_BLOCK = 1 << 13  # bytes
 _SMALLEST_COMPILED_BLOCK = 1 << 20  # where each shape costs a compilation
 _SMALL_UPLOAD = 1 << 14  # bytes
@@ -96,6 +97,7 @@ class Block(NamedTuple):
     weights: Array | None = None  # in NumPy
     shares: Callable[[], Array | None] = lambda: None  # the span's, on the device
     weights_there: Callable[[], Array | None] = lambda: None
+    constants: dict[Hashable, Array] | None = None  # uploads that other blocks share
 
     @property
     def xp(self) -> Any:
@@ -110,7 +112,13 @@ class Block(NamedTuple):
     def upload(self, array: Array, name: str = "the model") -> Array:
         """Return a NumPy array beside the values, with their dtype."""
         array = np.asarray(array, dtype_of(self.values))
-        return move(array, locate(self.values), name)
+        if self.constants is None or name != "the model":
+            return move(array, locate(self.values), name)
+        if (key := _key_of(array)) not in self.constants:
+            if len(self.constants) == _MOST_CONSTANTS:
+                self.constants.clear()
+            self.constants[key] = move(array, locate(self.values), name)
+        return self.constants[key]
 
     def minus(self, mean: Array) -> Array:
         """Subtract a NumPy row, with the digits that the device's floats would drop."""
@@ -235,6 +243,7 @@ class Blocks:
 
     def __init__(self, part: Part, spans: list[Span]) -> None:
         self.part, self.spans = part, spans
+        self._constants: dict[Hashable, Array] = {}
         positions = [
             None if isinstance(span.rows, slice) else span.rows - part.start
             for span in spans
@@ -254,7 +263,9 @@ class Blocks:
             values = locate(values).xp.take(values, self._positions(index), axis=0)
         shares = functools.partial(self._shares, index)
         there = functools.partial(self._weights, index)
-        return Block(group, rows, astype(values, dtype), weights, shares, there)
+        return Block(
+            group, rows, astype(values, dtype), weights, shares, there, self._constants
+        )
 
 
 def len_of(array: Array) -> int:
