@@ -1,15 +1,16 @@
 """What the higher layers do to an array beyond the standard. Its back end does it."""
 
 import sys
-from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ._backends import Array, backend_of, backends_in_use, is_model
-from ._backends._guard import JointGuard, WriteGuard
-from ._placement import HOST, locate
+import numpy as np
 
-__all__ = ["Array", "WriteGuard", "is_model"]
+from ._backends import Array, backend_of, is_model
+from ._dtypes import DTYPES
+from ._placement import locate
+
+__all__ = ["Array", "is_model"]
 
 
 def is_array(value: Any) -> bool:
@@ -150,28 +151,26 @@ def differentiable_writes(array: Array) -> AbstractContextManager[Any]:
     return locate(array)._backend.differentiable_writes()
 
 
-def guard_writes(arrays: Iterable[Array], copy: bool = True) -> WriteGuard:
-    """Return a block whose writes to these arrays its ``restore()`` can undo.
-
-    Without ``copy``, or without memory for one, ``restore()`` only tells whether the
-    arrays are sure to be unchanged.
-    """
-    groups: dict[Any, list[Array]] = {}
-    for array in arrays:
-        groups.setdefault(backend_of(array), []).append(array)
-    return JointGuard([b.guard_writes(group, copy) for b, group in groups.items()])
+def is_mutable(value: Any) -> bool:
+    """Tell whether a value is a dense array of real numbers that can be written to."""
+    backend = backend_of(value)
+    if backend is None or backend.immutable or backend.lazy or backend.is_sparse(value):
+        return False
+    dtype = DTYPES.get(backend.dtype_name(value.dtype))
+    return dtype is not None and dtype.kind != "c" and backend.has_values(value)
 
 
-def save_randomness(every_library: bool) -> Callable[[], None]:
-    """Return a function that resets NumPy's global generator, or every library's."""
-    backends = backends_in_use() if every_library else [HOST._backend]
-    resets = [backend.save_randomness() for backend in backends]
-
-    def undo() -> None:
-        for reset in resets:
-            reset()
-
-    return undo
+def row_checksums(array: Array) -> Array:
+    """Return a weighted sum of each row, which shows any edit beyond its rounding."""
+    place, array = locate(array), detach(array)
+    if dtype_of(array) not in ("float32", "float64"):
+        array = astype(array, place._backend.nearest_dtype(place.device, "float64"))
+    if array.ndim < 2:
+        return copy_of(array)
+    with place._backend.entered(place.device), np.errstate(all="ignore"):
+        steps = place.xp.arange(array.shape[-1], dtype=array.dtype, device=place.device)
+        # Weights that rose evenly would give many rows of small integers the same sum.
+        return array @ (place.xp.sin(steps**2) + 2)
 
 
 def is_sharded(array: Array) -> bool:

@@ -24,9 +24,8 @@ from .._execution._rows import Rows
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Decision
 from .._policy._fit_info import record_arrays
-from .._policy._kinds import Kind, is_estimator, state_of, traits_of
+from .._policy._kinds import Kind, is_estimator, is_users_function, state_of, traits_of
 from .._policy._offload import offloading_to
-from .._policy._third_party import is_users_function
 from .._reversible import NOTHING, undone_by
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import resolve

@@ -15,7 +15,6 @@ from .._policy._facts import Data, Decision, Facts, Route
 from .._policy._gathering import facts_of
 from .._policy._kinds import (
     Kind,
-    calls_super,
     is_third_party,
     kind_of,
     owner_of,
@@ -179,9 +178,9 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
             use = with_batches(facts("transform", owner), use)
             decision = max(decision, use, key=lambda d: d.peak_memory or 0)
     elif is_third_party(owner) and traits_of(cls).sklearn_base and not decision.known:
-        # What it overrides may well need the host.
+        # It is taken to call the method that it overrides, which may need the host.
         base = next((b for b in cls.__mro__ if _defines(b, method)), None)
-        if base is not None and calls_super(owner, method):
+        if base is not None:
             later.append(decide(facts(method, base)))
     on_host = (d for d in later if d.place is HOST and d.route is Route.METHOD)
     return next(on_host, decision)

@@ -11,7 +11,7 @@ from .._arrays._devices import dtypes_at, exact_arithmetic, has_float64, made_cu
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import move
-from .._arrays._operations import Array, astype, is_array, save_randomness
+from .._arrays._operations import Array, astype, is_array
 from .._arrays._placement import HOST, Placement, locate
 from .._config import setting
 from .._execution._attempt._batching import next_decision
@@ -66,10 +66,10 @@ def run_union(call: Call) -> Any:
     elif _may_overwrite(union):  # and so cannot be run again
         return _run_branches(call, _X_at(call, place))
     else:
-        reset = save_randomness(every_library=False)
+        random_state = np.random.get_state()
 
         def run_at(where: Placement) -> Any:
-            reset()
+            np.random.set_state(random_state)
             return _run_branches(call, _X_at(call, where))
 
         result = run_if_room(type(union), place, 2 * data.nbytes, run_at)

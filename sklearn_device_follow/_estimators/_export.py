@@ -1,5 +1,6 @@
 """Export a model as plain scikit-learn."""
 
+import inspect
 import itertools
 import types
 from collections.abc import Iterable, Mapping
@@ -137,7 +138,8 @@ def _refuse_ours(value: Any, owner: str) -> None:
                 f"{_PACKAGE}.{thing.__name__}. Move X with a plain MoveTo step, or "
                 "pickle the model in a FollowXTransformer."
             )
-    if is_function and "move_to" in value.__code__.co_names:
+    used = inspect.getclosurevars(value) if is_function else None
+    if used and "move_to" in {*used.globals, *used.nonlocals, *used.unbound}:
         raise ValueError(
             f"{owner} cannot be exported. Its function {value.__name__} calls move_to. "
             "Move X with a MoveTo step instead."

@@ -24,7 +24,6 @@ from .._config import check_flag
 from .._policy._kinds import Kind, state_of
 from .._reversible import assigned
 from .._transfers._observers import ESTIMATOR
-from ._unfollowed import warn_if_unfollowed
 
 _NOT_FOREIGN = ("builtins", "numpy")
 
@@ -103,7 +102,7 @@ class MoveTo(
         self : MoveTo
             This step.
         """
-        place, _ = self._destination(locate(X))
+        self._destination(locate(X))  # which checks the parameters
         validate_data(self, X, skip_check_array=True)
         self._source = portable(locate(X))
         for name in "_sparse", "_frame", "_narrowed":
@@ -112,7 +111,6 @@ class MoveTo(
             self._sparse = True
         elif library_of(X):
             self._frame = "float64"
-        warn_if_unfollowed(place)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:

@@ -14,24 +14,23 @@ from .._policy._decision import (
     after_failure,
     after_lack_of_memory,
     decide,
-    last_resorts,
+    with_dispatch,
 )
 from .._policy._facts import Decision, Facts, Route
 from .._policy._gathering import facts_of
 from .._policy._kinds import Kind, traits_of
 from .._policy._support import parameters_of
-from .._policy._third_party import code_of
 from .._sklearn_compat.runtime import is_glm_score
 from ._attempt import attempt
 from ._attempt._direct import run_directly
 from ._attempt._kernel import recomputation
+from ._backup import Backup
 from ._call import Call
 from ._executor import Task, execute
 from ._gradients import detach_fitted
 from ._handoffs import Handoff
 from ._outputs import move_result, move_transformed, widened, with_numpys_integers
 from ._parts import run_parts, score_glm, with_gradient
-from ._snapshot import Snapshot
 
 
 def compute(call: Call) -> Any:
@@ -65,7 +64,7 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         call.pipeline.hand_off(call.X, None)  # with copy=False, it is the output too
         call.pipeline.narrowed |= narrowed
     # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
-    via_numpy = not decision.dispatch and code_of(type(call.estimator)).validates
+    via_numpy = not decision.dispatch and hasattr(call.estimator, "n_features_in_")
     if call.origin is HOST and place is HOST:  # a function of the user's may move X
         if call.pipeline is not None and not call.pipeline.joins:
             call.pipeline.narrowed = False  # host data has its real dtype
@@ -134,11 +133,11 @@ class MethodTask(Task):
     def is_traced(self) -> bool:  # type: ignore[override]
         return is_traced(self.call.X)
 
-    def run(self, decision: Decision, snapshot: Snapshot) -> Any:
+    def run(self, decision: Decision, backup: Backup) -> Any:
         call = self.call
         if decision.route is Route.DIRECT:
             return run_directly(call, decision.place)
-        result = attempt(call, self.facts, decision, snapshot)
+        result = attempt(call, self.facts, decision, backup)
         if call.shared and locate(call.X) is decision.place:
             is_function = traits_of(self.subject).kind is Kind.FUNCTION
             if self.facts.overwrites or call.method.third_party or is_function:
@@ -152,8 +151,8 @@ class MethodTask(Task):
     def after_lack_of_memory(self, decision: Decision) -> Decision:
         return after_lack_of_memory(self.facts, decision)
 
-    def last_resorts(self) -> list[Decision]:
-        return last_resorts(self.facts, self.decision)
+    def next_on_device(self, failed: Decision) -> Decision | None:
+        return with_dispatch(self.facts, failed)
 
     def remember_failure(self, reason: str) -> None:
         if self.call.parent is not None:

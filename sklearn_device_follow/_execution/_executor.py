@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 from sklearn.exceptions import NotFittedError
 
 from .. import _kernels
-from .._arrays._devices import free_memory, has_float64
+from .._arrays._devices import free_memory
 from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
 from .._arrays._placement import HOST, Placement
 from .._config import setting
@@ -18,8 +18,8 @@ from .._sklearn_compat.runtime import is_bad_input
 from .._transfers._observers import is_violation, withdraw
 from ..exceptions import DeviceTransferError, ForbiddenTransferError
 from . import _fallback
+from ._backup import Backup
 from ._shared import SharedX, release
-from ._snapshot import Snapshot
 
 # Marks an error that the host has given, so that no enclosing call tries the host.
 _FROM_HOST = "_device_follow_from_host"
@@ -36,10 +36,9 @@ class Task:
     is_traced = False  # X has no values, so the host cannot have it
     has_freed_memory = False
     shared: tuple[SharedX, ...] = ()
-    afterwards: list[Callable[[], Any]]  # what to do when all attempts are over
 
-    def run(self, decision: Decision, snapshot: Snapshot) -> Any:
-        """Run it once, having saved in ``snapshot`` what the attempt may change."""
+    def run(self, decision: Decision, backup: Backup) -> Any:
+        """Run it once, having kept in ``backup`` what the attempt may change."""
         raise NotImplementedError
 
     def after_failure(self, reason: str, remedy: str) -> Decision:
@@ -54,43 +53,38 @@ class Task:
         free = free_memory(decision.place)
         return self.after_failure(*lack_of_memory(decision.peak_memory, free))
 
-    def last_resorts(self) -> list[Decision]:
-        """Return other ways to run on the device, for when the host is no option."""
-        return []
+    def next_on_device(self, failed: Decision) -> Decision | None:
+        """Return another way to run on the device, for which dispatch is turned on."""
+        return None
 
     def remember_failure(self, reason: str) -> None:
         """Note that the device failed and the host then worked."""
 
 
 class _Failure(NamedTuple):
-    """An attempt that raised, and that has been undone."""
+    """An attempt that raised, and after which all is as the caller had it."""
 
     error: Exception
 
 
 def execute(task: Task) -> tuple[Any, Decision]:
     """Return a task's result, and the decision that gave it."""
-    task.afterwards = []
-    try:
-        decision, cause = task.decision, None
-        while decision.place is not HOST:
-            result = _attempt(task, decision, None)
-            if type(result) is not _Failure:
-                return result, decision
-            cause = result.error
-            decision = _after_failure(task, decision, cause)
-        if setting("host_fallback") != "raise":
-            _drop_frames(cause)
-        return _on_host(task, decision, cause)
-    finally:
-        while task.afterwards:
-            task.afterwards.pop()()
+    decision, cause = task.decision, None
+    while decision.place is not HOST:
+        result = _attempt(task, decision, setting("host_fallback") != "raise")
+        if type(result) is not _Failure:
+            return result, decision
+        cause = result.error
+        decision = _after_failure(task, decision, cause)
+    if setting("host_fallback") != "raise":
+        _drop_frames(cause)
+    return _on_host(task, decision, cause)
 
 
 def _after_failure(task: Task, decision: Decision, error: Exception) -> Decision:
     if is_out_of_memory(error):
         return task.after_lack_of_memory(decision)
-    if (other := _instead_of_summary(task, decision, error)) is not None:
+    if (other := _instead_of_our_fit(task, decision, error)) is not None:
         withdraw(error)
         return other
     if isinstance(error, PrecisionError):
@@ -98,22 +92,16 @@ def _after_failure(task: Task, decision: Decision, error: Exception) -> Decision
     return task.after_failure(summary(error), "")
 
 
-def _instead_of_summary(
+def _instead_of_our_fit(
     task: Task, decision: Decision, error: BaseException
 ) -> Decision | None:
     """Return scikit-learn's own fit on the device, if that may work where ours has not.
 
-    It sends no summary for ``forbid_transfers`` to stop. But without float64, it would
-    lose the digits that the summary has found too few.
+    It sends the host no summary for ``forbid_transfers`` to stop.
     """
-    if decision.route is not Route.SUMMARY:
-        return None
-    is_stopped = is_violation(error)
-    if is_stopped or (
-        isinstance(error, PrecisionError) and has_float64(decision.place)
-    ):
-        return next(iter(task.last_resorts()), None)
-    return None
+    may_work = is_violation(error) or isinstance(error, PrecisionError)
+    is_ours = decision.route is Route.SUMMARY
+    return task.next_on_device(decision) if is_ours and may_work else None
 
 
 def _on_host(
@@ -122,24 +110,22 @@ def _on_host(
     """Run a task on the host, if the user allows that."""
     if task.is_traced:
         _fallback.refuse_tracing(task.subject, task.method, decision, cause)
-    # These two depend on this X, so other folds of a search still try the device.
-    is_due_to_X = cause and (
-        isinstance(cause, PrecisionError) or is_out_of_memory(cause)
-    )
     policy = setting("host_fallback") if decision.fallback else "allow"
     if policy == "raise":
-        found = _first_that_works(task, [] if is_due_to_X else task.last_resorts())
-        return found or _fallback.refuse(task.subject, task.device, decision, cause)
-
-    failed = cause is not None and not is_due_to_X
-    # Code that fails on NumPy as well may only have been unable to take the labels.
-    resorts = [d for d in task.last_resorts() if d.codes] if failed else []
-    result = _attempt(task, decision, bool(resorts))
+        _fallback.refuse(task.subject, task.device, decision, cause)
+    # These two depend on this X, so other folds of a search still try the device.
+    failed = cause and not (
+        isinstance(cause, PrecisionError) or is_out_of_memory(cause)
+    )
+    # Code that fails both ways may have been written for dispatch.
+    may_need_dispatch = failed and not task.decision.dispatch
+    last = task.next_on_device(task.decision) if may_need_dispatch else None
+    result = _attempt(task, decision, last is not None)
     if type(result) is _Failure:
-        wrong_type = isinstance(result.error, TypeError | AttributeError)
-        if wrong_type and (found := _first_that_works(task, resorts)):
-            return found
-        _raise_from_host(result.error)
+        assert last is not None
+        if type(with_dispatch := _attempt(task, last, False)) is _Failure:
+            _raise_from_host(result.error)
+        return with_dispatch, last
     if failed:
         task.remember_failure(decision.reason)
     if policy == "warn":  # only now, so that a call that fails on the host gives none
@@ -147,53 +133,34 @@ def _on_host(
     return result, decision
 
 
-def _first_that_works(
-    task: Task, decisions: list[Decision]
-) -> tuple[Any, Decision] | None:
-    for decision in decisions:
-        result = _attempt(task, decision, decision is not decisions[-1])
-        if type(result) is not _Failure:
-            return result, decision
-    return None
-
-
-def _attempt(task: Task, decision: Decision, more: bool | None) -> Any:
-    """Run a task once. If it fails in a way that another attempt might not, undo it.
-
-    ``more`` says whether another attempt could follow. None leaves that to be seen.
-    """
+def _attempt(task: Task, decision: Decision, may_retry: bool) -> Any:
+    """Run a task once. Return a ``_Failure`` if another attempt might do better."""
     _fallback.log(task.subject, task.method, decision)
     on_host = decision.place is HOST
-    if more is None:
-        more = setting("host_fallback") != "raise" or (
-            not decision.known and bool(task.last_resorts())
-        )
-    keeps_input = more or (bool(task.shared) and not on_host)
-    snapshot = Snapshot(keeps_input, may_copy=not task.has_freed_memory)
+    backup = Backup(may_retry or (bool(task.shared) and not on_host))
     try:
-        return task.run(decision, snapshot)
+        return task.run(decision, backup)
     except BaseException as error:
         note_device_loss(error)
-        held = snapshot.nbytes
-        exact = snapshot.restore(task.afterwards)
+        is_restored = backup.restore()
         if not isinstance(error, Exception):
             raise
-        if exact and is_violation(error) and _instead_of_summary(task, decision, error):
+        if is_violation(error) and _instead_of_our_fit(task, decision, error):
             return _Failure(error)
         if _is_settled(error):
             raise
-        if is_out_of_memory(error) and (on_host or (more and not exact)):
+        if is_out_of_memory(error) and (on_host or (may_retry and not is_restored)):
             _fallback.keep_from_scores(task.subject, error)
-        if on_host and (is_out_of_memory(error) or not (more and exact)):
+        if on_host and (is_out_of_memory(error) or not (may_retry and is_restored)):
             _raise_from_host(error)
-        if more and not exact:
+        if may_retry and not is_restored:
             raise _not_retried(task, error) from error
         if not is_out_of_memory(error):
             return _Failure(error)
         _drop_frames(error)
-        if not (exact and _free_memory(task, held)):
+        if not (is_restored and _free_memory(task)):
             return _Failure(error)
-    return _attempt(task, decision, more)
+    return _attempt(task, decision, may_retry)
 
 
 def _drop_frames(error: BaseException | None) -> None:
@@ -203,12 +170,12 @@ def _drop_frames(error: BaseException | None) -> None:
         error = error.__cause__ or error.__context__
 
 
-def _free_memory(task: Task, held: int) -> bool:
+def _free_memory(task: Task) -> bool:
     """Give up what we keep for reuse, once. Tell whether a retry then has more room."""
     if task.has_freed_memory:
         return False
     task.has_freed_memory = True
-    held += _kernels.forget_all()
+    held = _kernels.forget_all()
     return release(task.shared) or held > _NEGLIGIBLE
 
 
@@ -232,8 +199,8 @@ def _not_retried(task: Task, cause: Exception) -> DeviceTransferError:
     name = task.subject.__name__
     error = DeviceTransferError(
         f"{name}.{task.method} failed on {task.device} ({summary(cause)}). It was not "
-        "run again on the host, since the attempt may have changed X or the estimator, "
-        "and no copy of them was kept. Start again, having declared where it runs: "
+        "run again on the host, since the attempt may have changed X, an iterator or "
+        "the estimator. Start again, having declared where it runs: "
         f'register_estimator({name}, runs_on="host"). Or move X to the host first.'
     )
     vars(error)[_FROM_HOST] = True
@@ -244,7 +211,7 @@ class _HostTask(Task):
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
 
-    def run(self, decision: Decision, snapshot: Snapshot) -> Any:
+    def run(self, decision: Decision, backup: Backup) -> Any:
         return self._function()
 
 

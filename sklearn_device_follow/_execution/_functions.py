@@ -17,21 +17,21 @@ from .._arrays._move import bring
 from .._arrays._operations import astype, copy_of, dtype_of, has_graph, is_traced
 from .._arrays._placement import HOST, Placement, locate
 from .._kernels import find_function
-from .._kernels._precision import require_precision
+from .._kernels._validation import refuse_complex
 from .._policy._decision import decide_function
 from .._policy._facts import Data, Decision, Route, fallback
 from .._policy._gathering import describe
 from .._policy._offload import OFFLOADED_FUNCTIONS
 from .._sklearn_compat.arithmetic import DATA_ARGUMENTS, averages_in_default_float
-from ._attempt._casts import finished, refuse_complex
+from ._attempt._casts import with_numpys_dtype
 from ._attempt._kernel import kernel_modes
+from ._backup import Backup
 from ._call import Call
 from ._context import users_dispatch
 from ._executor import Task, execute
 from ._gradients import passing_gradients
 from ._nested import hosted
 from ._outputs import move_output, widened
-from ._snapshot import Snapshot
 
 
 def run_metric(call: Call) -> Any:
@@ -93,7 +93,7 @@ class _FunctionTask(Task):
     def after_failure(self, reason: str, remedy: str) -> Decision:
         return Decision(HOST, reason) if self._is_metric else fallback(reason, remedy)
 
-    def run(self, decision: Decision, snapshot: Snapshot) -> Any:
+    def run(self, decision: Decision, backup: Backup) -> Any:
         call, place = self.call, decision.place
         if place is HOST:
             context = call.context(suspended=True, dispatch="user")
@@ -112,27 +112,24 @@ class _FunctionTask(Task):
             if not decision.known and has_graph(X := values.get(call.X_key)):
                 values[call.X_key] = copy_of(X)  # the graph needs its values
             self._cast(values, decision)
-            if snapshot.keeps_input and not decision.known:
-                snapshot.add_arrays(values.values())
+            if backup.may_retry and not decision.known:
+                backup.watch(values.values())
             with (
-                snapshot.watching(),
                 np.errstate(all="ignore"),
                 passing_gradients(values.values()),
             ):
                 result = call.run(values, call.context(suspended=True, dispatch=True))
-            return finished(result, decision)
+            return with_numpys_dtype(result, decision)
 
     def _cast(self, values: dict[str, Any], decision: Decision) -> None:
-        """Cast the arguments, having checked that the device's floats will do."""
+        """Cast the arguments to the dtype in which NumPy would compute."""
         place = decision.place
         given = [
             k for k in values if k in DATA_ARGUMENTS and locate(values[k]) is place
         ]
-        refuse_complex(dtype_of(values[key]) for key in given)
+        for key in given:
+            refuse_complex(dtype_of(values[key]))
         data = [key for key in given if key != "sample_weight"]
-        if decision.precision_check is not None and data:
-            group = [values[key] for key in data], decision.precision_check
-            require_precision({data[0]: group}, values)
         if averages_in_default_float(self.method) and data:
             values["sample_weight"] = _widest_weights(values, values[data[0]], place)
         # scikit-learn zeroes the diagonal if Y is X, so one array must stay one.

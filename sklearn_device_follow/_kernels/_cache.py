@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import is_immutable, nearest_dtype, outside_trace
-from .._arrays._operations import Array, astype, detach, dtype_of
+from .._arrays._devices import is_immutable, outside_trace
+from .._arrays._operations import Array, row_checksums
 from .._arrays._placement import HOST, locate
 from .._by_id import ById, keep_for
 from .._sklearn_compat.neighbors import TRAINING_X
@@ -56,7 +56,7 @@ class Copies:
         if is_immutable(place):
             return False
         with outside_trace(place):
-            before, now = self._row_sums, _weighted_sums(rows)
+            before, now = self._row_sums, row_checksums(rows)
             self._row_sums = now
             if before is None or locate(before) is not place:
                 return before is not None
@@ -82,15 +82,6 @@ def forget_all() -> int:
     dropped = list(_COPIES.values())
     _COPIES.clear()
     return sum(copies.nbytes for copies, _ in dropped)
-
-
-def _weighted_sums(rows: Array) -> Array:
-    place, is_float = locate(rows), dtype_of(rows) in ("float32", "float64")
-    rows = astype(detach(rows), None if is_float else nearest_dtype(place, "float64"))
-    options = {"dtype": rows.dtype, "device": place.device}
-    # No two sets of these weights have the same sum, as those of a line would.
-    weights = place.xp.sin(place.xp.arange(rows.shape[1], **options) ** 2) + 2
-    return rows @ weights
 
 
 def _layout(array: Any) -> Hashable:

@@ -49,6 +49,8 @@ def find_function(
     kind = METRICS.get(metric) if isinstance(metric, str) else None
     if name.startswith("silhouette_") and kind and arguments.keys() <= _SILHOUETTE:
         return _silhouette_score if name == "silhouette_score" else _silhouettes
+    if narrowed and name == "rbf_kernel":
+        return _rbf_kernel
     is_distance = name in ("euclidean_distances", "pairwise_distances")
     is_plain = kind == "euclidean" and arguments.keys() <= _DISTANCES
     return _euclidean_distances if narrowed and is_distance and is_plain else None
@@ -69,6 +71,11 @@ def _euclidean_distances(
     Y = X if Y is None else _valid(move(Y, locate(X), "Y"))[0]
     squares = squared_distances(xp, X, prepare_points(Y, dtypes))
     return squares if squared else sqrt(xp, squares)
+
+
+def _rbf_kernel(X: Array, Y: Any = None, gamma: float | None = None) -> Array:
+    squares = _euclidean_distances(X, Y, squared=True)
+    return locate(X).xp.exp(-(1 / X.shape[1] if gamma is None else gamma) * squares)
 
 
 def _silhouette_score(

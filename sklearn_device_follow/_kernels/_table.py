@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._arrays._operations import Array
-from .._sklearn_compat.classes import is_sklearns
-from .._sklearn_compat.fitted import attributes_used
+from .._sklearn_compat.classes import CALLS, ENTRY_POINTS, is_sklearns
 from .._sklearn_compat.parameters import unknown_parameter
 from ._precision import Dtypes
 
@@ -190,8 +189,8 @@ def overrides(estimator: Any, cls: type, names: Set[str]) -> bool:
 
 def is_customized(estimator: Any, cls: type, method: str) -> bool:
     """Tell whether scikit-learn's version of a method would reach other code."""
-    attributes, methods = _dependencies(cls, method)
-    if not vars(estimator).keys().isdisjoint(methods):
+    helpers = _helpers(cls, method)
+    if not helpers.isdisjoint(vars(estimator)):
         return True
     if type(estimator) is cls:
         return False
@@ -199,7 +198,8 @@ def is_customized(estimator: Any, cls: type, method: str) -> bool:
     for position, base in enumerate(order):
         if base in cls.__mro__:
             continue
-        if not vars(base).keys().isdisjoint(attributes):
+        is_fitted_name = (n[-1] == "_" != n[0] for n in vars(base))  # such as coef_
+        if not helpers.isdisjoint(vars(base)) or any(is_fitted_name):
             return True
         # A user's override that comes before `cls` has already run, and called us.
         has_run = position < order.index(cls) and not is_sklearns(base)
@@ -209,10 +209,11 @@ def is_customized(estimator: Any, cls: type, method: str) -> bool:
 
 
 @functools.cache
-def _dependencies(cls: type, method: str) -> tuple[Set[str], Set[str]]:
-    """Return the other attributes that a method uses, and which are methods."""
-    names = attributes_used(cls, method) - {method}
-    return names, {name for name in names if callable(getattr(cls, name, None))}
+def _helpers(cls: type, method: str) -> Set[str]:
+    """Name the methods of a class that one of them may call."""
+    names = {n for n in dir(cls) if n[:2] != "__" and callable(getattr(cls, n, None))}
+    unused = {n for n in names if n in ENTRY_POINTS or n.endswith("_request")}
+    return names - (unused - CALLS.get(method, set())) - {method}
 
 
 def is_on_host(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The second half of the decision: the dtypes of a call, and the checks they need.
+"""The second half of the decision: the dtypes of a call.
 
 Left to itself on a device, scikit-learn would compute integers in the library's default
 float, and stay in half precision. So we cast to the dtype that it would use on NumPy.
@@ -16,12 +16,10 @@ from .._arrays._operations import dtype_of
 from .._arrays._placement import Placement
 from .._kernels._precision import Dtypes, dtypes_on
 from .._sklearn_compat import arithmetic as known
-from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes, Sensitivity
-from .._sklearn_compat.classes import FITS, TRANSFORMS
+from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes
+from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
 from ._facts import Decision, Facts, Route
 from ._kinds import Kind, state_of, traits_of
-
-LONG_INTEGERS = ("int32", "int64", "uint32", "uint64")  # which float32 may round
 
 
 def dtypes_for(
@@ -61,7 +59,7 @@ def weights_of(estimator: Any) -> Any:
 
 
 def with_dtypes(facts: Facts, decision: Decision) -> Decision:
-    """Add the dtypes and the checks of precision to a decision for a device."""
+    """Add the dtypes to a decision for a device."""
     X, estimator, method = facts.X, facts.estimator, facts.method
     traits, place = traits_of(type(estimator)), decision.place
     is_sklearns = traits.kind is Kind.COMPUTES and not facts.third_party
@@ -73,33 +71,25 @@ def with_dtypes(facts: Facts, decision: Decision) -> Decision:
     if decision.route is Route.KERNEL:
         dtypes = _kernels.dtypes_for_kernel(estimator, method, given, place)
         return decision._replace(dtypes=dtypes)
+    return decision._replace(dtypes=method_dtypes(facts, place))
 
-    name = getattr(traits.sklearn_base, "__name__", "")
-    arithmetic = known.arithmetic_of(name, state_of(estimator), X.shape)
-    if method in known.FLOAT64_METHODS:
-        arithmetic = arithmetic._replace(kept=KeptDtypes.FLOAT64)
-    fits, transforms = method in FITS, method in TRANSFORMS
-    if not fits and (promoted := _promoted(estimator, given)):
+
+def method_dtypes(facts: Facts, place: Placement) -> Dtypes:
+    """Return the dtypes in which scikit-learn's own method gives NumPy's answer."""
+    assert facts.X is not None
+    estimator, method, given = facts.estimator, facts.method, facts.X.dtype or "float64"
+    name = sklearn_class(estimator).__name__
+    arithmetic = known.arithmetic_of(name, state_of(estimator), method)
+    if method not in FITS and (promoted := _promoted(estimator, given)):
         is_cast = not known.multiplies_as_given(name, state_of(estimator))
         dtypes = dtypes_for(arithmetic, (promoted, given), place)
         dtypes = dtypes if is_cast else dtypes_on(place, promoted)
     else:
         dtypes = dtypes_for(arithmetic, (given,), place)
-    if transforms and arithmetic.kept is KeptDtypes.FLOATS and is_immutable(place):
-        dtypes = dtypes._replace(result=dtypes.compute)  # as work in place would keep
-
-    check = None
-    if dtypes.narrowed and (transforms if name in known.STATELESS else fits):
-        check = arithmetic.sensitivity
-    elif dtypes.narrowed and not fits and given in LONG_INTEGERS:
-        check = Sensitivity.DIFFERENCES
-    # The logarithm of a probability of zero is infinite on NumPy too.
-    may_overflow = given != "float32" and method != "predict_log_proba"
-    return decision._replace(
-        dtypes=dtypes,
-        precision_check=check,
-        overflow_check=dtypes.narrowed and may_overflow,
-    )
+    keeps_floats = method in TRANSFORMS and arithmetic.kept is KeptDtypes.FLOATS
+    if keeps_floats and is_immutable(place):
+        return dtypes._replace(result=dtypes.compute)  # as work in place would keep
+    return dtypes
 
 
 def _promoted(estimator: Any, given: str) -> str | None:
@@ -116,17 +106,11 @@ def _promoted(estimator: Any, given: str) -> str | None:
     return np.result_type(weights, in_numpy(given)).name
 
 
-def with_function_dtypes(
-    name: str, arguments: Mapping[str, Any], given: tuple[str, ...], decision: Decision
-) -> Decision:
-    """Add the same to the decision for a function whose data have these dtypes."""
-    arithmetic = known.arithmetic_of(name, arguments, ())
-    dtypes = dtypes_for(arithmetic, given, decision.place)
-    return decision._replace(
-        dtypes=dtypes,
-        precision_check=arithmetic.sensitivity if dtypes.narrowed else None,
-        overflow_check=dtypes.narrowed,
-    )
+def function_dtypes(
+    name: str, arguments: Mapping[str, Any], given: tuple[str, ...], place: Placement
+) -> Dtypes:
+    """Return the same for a function whose data have the ``given`` dtypes."""
+    return dtypes_for(known.arithmetic_of(name, arguments), given, place)
 
 
 def output_dtype(facts: Facts, decision: Decision) -> str | None:

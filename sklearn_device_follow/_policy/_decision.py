@@ -29,7 +29,7 @@ from .._sklearn_compat.classes import (
 )
 from .._sklearn_compat.neighbors import ONLY_KEEP_X
 from .._sklearn_compat.outputs import outputs_frames
-from ._arithmetic import weights_of, with_dtypes, with_function_dtypes
+from ._arithmetic import function_dtypes, weights_of, with_dtypes
 from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of
 from ._kinds import Kind, tags_of, traits_of
@@ -41,9 +41,8 @@ from ._memory import (
     with_smaller_batches,
 )
 from ._offload import min_bytes, why_not_worth_it
-from ._routing import ON_HOST, SUPPORTED, choose_route, sklearns_own_route
+from ._routing import NO_FLOAT64, ON_HOST, SUPPORTED, choose_route, sklearns_own_route
 from ._support import function_obstacle, unfitted
-from ._third_party import code_of
 
 KEEPS_X = Decision(HOST, "its fit only keeps X")
 FORKED = fallback(
@@ -97,8 +96,7 @@ def _is_direct(facts: Facts, decision: Decision) -> bool:
     return (
         traits_of(type(estimator)).is_plain
         and not (info is None or info["labels"] or facts.overwrites or X.wants_gradient)
-        and not (decision.batch_size or decision.precision_check)
-        and not (decision.overflow_check or decision.dtypes.result)
+        and not (decision.batch_size or decision.dtypes.result)
         and decision.dtypes.compute == X.dtype
         and dtype_of(weights_of(estimator)) in (None, X.dtype)
     )
@@ -179,38 +177,16 @@ def after_lack_of_memory(facts: Facts, decision: Decision) -> Decision:
     return _on_host(facts, fallback(*reason))
 
 
-def last_resorts(facts: Facts, first: Decision) -> list[Decision]:
-    """Return the ways left to run on the device, for when the host is no option.
-
-    That is when ``host_fallback="raise"`` forbids it, or the code cannot take NumPy.
-    """
-    place = facts.fitted_device or (facts.X.place if facts.X else HOST)
-    options = []
+def with_dispatch(facts: Facts, failed: Decision) -> Decision | None:
+    """Decide to run a method itself with dispatch, where our own way has failed."""
     if facts.X and facts.X.offloaded:
-        pass
-    elif first.route is Route.SUMMARY:
-        options = [sklearns_own_route(facts, first.place)]
-    elif not facts.third_party:
-        if first.fallback and facts.needs_codes:
-            plain = choose_route(facts._replace(needs_codes=False))
-            options = [plain._replace(codes=True)]
-    elif first.place is not HOST and not _needs_numpy(facts):
-        if not first.dispatch:
-            reason = "it runs on the device only with array API dispatch"
-            options.append(Decision(place, reason, known=first.known))
-        if facts.needs_codes and not first.codes:
-            reason = "it runs on the device only with codes for its labels"
-            options.append(Decision(place, reason, codes=True, known=first.known))
-    return [
-        _completed(facts, option)._replace(last_resort=True)
-        for option in options
-        if option.place is not HOST
-    ]
-
-
-def _needs_numpy(facts: Facts) -> bool:
-    code = code_of(type(facts.estimator))
-    return code.counts_on_numpy and code.validates
+        return None
+    decision = Decision(
+        failed.place, "it runs only with array API dispatch", known=False
+    )
+    if failed.route is Route.SUMMARY:
+        decision = sklearns_own_route(facts, failed.place)
+    return None if decision.place is HOST else _completed(facts, decision)
 
 
 def decide_move(X: Data, place: Placement, densify: bool, free: int | None) -> Decision:
@@ -274,6 +250,9 @@ def decide_function(
     elif not (reason := function_obstacle(name, arguments, X.place) or ""):
         overwrites = arguments.get("copy") is False
         decision = Decision(X.place, SUPPORTED, known=not overwrites)
-        return with_function_dtypes(name, arguments, dtypes, decision)
+        in_numpy = function_dtypes(name, arguments, dtypes, X.place)
+        if not in_numpy.narrowed:
+            return decision._replace(dtypes=in_numpy)
+        reason = NO_FLOAT64.reason
     # A metric's arrays are small, and its answer is wanted on the host.
     return Decision(HOST, reason, fallback=not is_metric)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from .._arrays._dtypes import DTYPES
 from .._arrays._placement import HOST, Placement
 from .._kernels._precision import Dtypes
-from .._sklearn_compat.arithmetic import Sensitivity
 
 
 class Data(NamedTuple):
@@ -92,11 +91,7 @@ class Decision(NamedTuple):
     dispatch: bool = True  # whether array API dispatch is turned on, on a device
     codes: bool = False  # whether third-party code gets codes for labels
     known: bool = True  # known to work there, and to leave its input alone
-    last_resort: bool = False  # third-party code gets what it did not ask for
     dtypes: Dtypes = Dtypes()
-    # If float32 stands in for float64: the loss of precision to check X for first.
-    precision_check: Sensitivity | None = None
-    overflow_check: bool = False  # and whether to check the results for overflow
     leaves_arrays: bool = False  # a summary's fit moves its arrays to the device
     batch_size: int | None = None  # None for all the rows at once
     streams: bool = False  # X is uploaded a batch at a time, and never whole

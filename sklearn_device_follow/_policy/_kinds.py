@@ -11,7 +11,6 @@ from sklearn.utils import get_tags
 from .._by_id import ById, keep_for
 from .._sklearn_compat import classes
 from .._sklearn_compat.classes import is_learnt, is_sklearns
-from .._sklearn_compat.patch_targets import function_in
 from ._registry import declaration_for
 
 
@@ -118,16 +117,19 @@ def kind_of(estimator: Any, owner: type, method: str, third_party: bool) -> Kind
     # What a subclass does with X before it calls super() is unknown. But a pipeline
     # that runs its steps by itself, as imbalanced-learn's does, is still a pipeline.
     if kind is Kind.PIPELINE:
-        return Kind.COMPUTES if calls_super(owner, method) else kind
+        return kind if "_fit" in vars(owner) else Kind.COMPUTES
     return Kind.COMPUTES if kind in (Kind.META, Kind.UNION, Kind.FROZEN) else kind
 
 
-def calls_super(owner: type, method: str) -> bool:
-    """Tell whether an override seems to call the method that it overrides."""
-    function = inspect.unwrap(function_in(vars(owner).get(method)))
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    bases = {"super", *(base.__name__ for base in owner.__mro__[1:])}
-    return method in names and not bases.isdisjoint(names)
+def is_users_function(value: Any) -> bool:
+    """Tell whether a parameter is code of the user's, such as a scorer."""
+    function = getattr(value, "_score_func", value)
+    if not callable(function):
+        return isinstance(value, dict | list | tuple) and any(
+            map(is_users_function, value.values() if isinstance(value, dict) else value)
+        )
+    named = function if inspect.isroutine(function) else type(function)
+    return not (getattr(named, "__module__", None) and is_sklearns(named))
 
 
 def owner_of(cls: type, method: str) -> type:

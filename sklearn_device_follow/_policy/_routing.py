@@ -4,17 +4,20 @@ from typing import Any
 
 from .. import _kernels
 from .._arrays._devices import host_operations, is_immutable, is_lazy
+from .._arrays._dtypes import DTYPES, holds
 from .._arrays._placement import HOST, Placement, locate
 from .._kernels._fits import Fit, find_fit
 from .._sklearn_compat import classes, limits
 from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
 from .._sklearn_compat.neighbors import NEED_ALL_ROWS
 from .._sklearn_compat.outputs import outputs_frames
+from ._arithmetic import method_dtypes
 from ._facts import Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import (
     Kind,
     is_third_party,
+    is_users_function,
     owner_of,
     state_of,
     tags_of,
@@ -25,18 +28,23 @@ from ._registry import Declaration, declaration_for
 from ._support import (
     NO_CODE,
     NO_SUPPORT,
+    declares_support,
     needs,
     obstacle,
     only_the_library_hinders,
     other_solvers,
     parameters_of,
+    private_override,
     unfitted,
 )
-from ._third_party import code_of, is_users_function
 
 ON_HOST = Decision(HOST, "X is on the host")
 SUPPORTED = "scikit-learn supports it on this device"
 _FITTED_ON_HOST = Decision(HOST, "it was fitted on the host")
+NO_FLOAT64 = fallback(
+    "scikit-learn computes this in float64, which the device lacks",
+    "Use a device that has float64.",
+)
 WANTS_FRAME = fallback(
     "set_output asks it for a data frame, which lives on the host",
     'Use set_output(transform="default") for the steps after MoveTo.',
@@ -125,10 +133,6 @@ def _by_kernel(facts: Facts) -> Decision | None:
         return None
     if fitted not in (HOST, None):
         return None
-    # With no fitted arrays, scikit-learn's own code serves wherever it can.
-    is_stateless = fitted is None and not (is_immutable(X.place) or X.offloaded)
-    if is_stateless and not X.traced and tags_of(estimator).array_api_support:
-        return None
     others = (value for name, value in facts.arguments.items() if name != "y")
     if any(locate(value) is not HOST for value in others):
         return None
@@ -162,7 +166,7 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
             facts.fitted_device is None
             and not (facts.X and facts.X.offloaded)
             and tags_of(facts.estimator).requires_fit
-            and sklearns_own_route(facts, place).place is place
+            and _sklearn_would_fit_there(facts, place)
         )
         return Decision(place, reason, route=Route.SUMMARY, leaves_arrays=leaves_arrays)
     shape = facts.X.shape if facts.X else None
@@ -176,6 +180,13 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
     if is_fit_and_use and isinstance(_find_fit(facts, "fit", place), Fit):
         return Decision(place, reason, route=Route.PARTS)
     return None
+
+
+def _sklearn_would_fit_there(facts: Facts, place: Placement) -> bool:
+    """Tell whether its own code for devices would fit, in floats as wide as X's."""
+    own = sklearns_own_route(facts, place)
+    is_narrow = facts.X is not None and holds("float32", str(facts.X.dtype))
+    return own.place is place or (own is NO_FLOAT64 and is_narrow)
 
 
 def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
@@ -200,6 +211,16 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
         reason = obstacle(estimator, method, place, shape, ask_tags=not is_fitted_there)
         if reason is not None:
             return _for_obstacle(facts, place, shape, reason)
+    if not traits.is_sklearns and (name := private_override(estimator)):
+        cls = type(estimator).__name__
+        return fallback(
+            f"its method {name} would get arrays that are not NumPy's",
+            f'If it can take those, call register_estimator({cls}, runs_on="device").',
+        )
+    # A model that is on the device already has the precision that it will ever have.
+    is_new = method in FITS or not is_fitted_there
+    if is_new and X and X.dtype in DTYPES and method_dtypes(facts, place).narrowed:
+        return NO_FLOAT64
     if X and X.offloaded and (reason := _why_not_offloaded(facts, place)):
         return Decision(HOST, reason)
     if facts.needs_codes and (reader := _label_reader(estimator)):
@@ -272,9 +293,6 @@ def _with_remedy(facts: Facts, place: Placement, decision: Decision) -> Decision
 
 def _label_reader(estimator: Any) -> str | None:
     """Name any third-party code that scikit-learn's fit would show its labels to."""
-    cls = type(estimator)
-    if not traits_of(cls).is_sklearns and (method := code_of(cls).label_override):
-        return f"{cls.__name__}.{method}"
     state = state_of(estimator)
     if is_users_function(state.get("scoring")):
         return "its scorer"
@@ -299,12 +317,11 @@ def _third_partys_route(
     if declared is not None:
         codes = declared.labels == "codes"
         return Decision(place, "it is registered as running on devices", codes=codes)
-    code, tagged = code_of(type(estimator)), tags_of(estimator).array_api_support
-    if tagged and code.sets_support_tag:
+    if declares_support(estimator):
         return Decision(place, "its tags declare array API support")
     # With dispatch on, scikit-learn's checks would pass a tensor on to code that counts
-    # on them to give it NumPy. So only code that shows it expects one gets dispatch.
-    dispatch = code.uses_array_api or (tagged and not code.counts_on_numpy)
+    # on them to give it NumPy.
+    dispatch = False
     if facts.fitted_device is not None and (info := fit_info_of(estimator)):
         dispatch = own_settings(estimator, info)[1]
     name = facts.owner.__name__

@@ -6,9 +6,14 @@ from typing import Any
 from .._arrays._devices import is_immutable, is_lazy, missing_operations
 from .._arrays._placement import Placement
 from .._sklearn_compat import limits
-from .._sklearn_compat.classes import is_learnt, is_sklearns, parameter_choices
-from ._kinds import Kind, state_of, traits_of, with_state
-from ._third_party import code_of
+from .._sklearn_compat.classes import (
+    BOOKKEEPING,
+    is_learnt,
+    is_sklearns,
+    parameter_choices,
+)
+from ._kinds import Kind, state_of, tags_of, traits_of, with_state
+from ._registry import declaration_for
 
 NO_SUPPORT = "its tags declare no array API support"
 NO_CODE = "scikit-learn has no device code"
@@ -33,6 +38,29 @@ def _tags_allow(estimator: Any, parameters: dict[str, Any]) -> bool:
     except (AttributeError, TypeError):  # bad parameters, which the host will report
         return False
     return bool(tags.array_api_support)
+
+
+def declares_support(estimator: Any) -> bool:
+    """Tell whether a third-party class has itself turned on ``array_api_support``."""
+    if not tags_of(estimator).array_api_support:
+        return False
+    has_parent = traits_of(type(estimator)).sklearn_base is not None
+    return not (has_parent and _tags_allow(estimator, parameters_of(estimator)))
+
+
+def private_override(estimator: Any) -> str | None:
+    """Name an undeclared method of a subclass that scikit-learn's code would call."""
+    cls, parent = type(estimator), traits_of(type(estimator)).sklearn_base
+    if parent is None:
+        return None
+    for base in cls.__mro__:
+        if base in parent.__mro__ or is_sklearns(base) or declaration_for(cls, base):
+            continue
+        for name, value in vars(base).items():
+            is_private = name[0] == "_" and not name.endswith("__") and callable(value)
+            if is_private and name not in BOOKKEEPING and hasattr(parent, name):
+                return name
+    return None
 
 
 def _has_tags(cls: type) -> bool:
@@ -114,6 +142,6 @@ def stays_on_host(estimator: Any) -> bool:
     traits = traits_of(type(estimator))
     if traits.kind is not Kind.COMPUTES or traits.sklearn_base is None:
         return False
-    if code_of(type(estimator)).sets_support_tag:
+    if declares_support(estimator):
         return False
     return not _tags_allow(estimator, state_of(estimator))

@@ -37,6 +37,32 @@ METHODS_WITHOUT_X = frozenset(
         "sparsify",
     }
 )
+# Users call these methods. scikit-learn's other methods do not, except as CALLS says.
+ENTRY_POINTS = (
+    ROW_WISE | FITS | {"get_feature_names_out", "get_params", "score", "set_params"}
+)
+CALLS = {
+    "decision_function": {"kneighbors", "score_samples", "transform"},
+    "fit": {"fit_transform", "kneighbors", "partial_fit"},
+    "predict": {
+        "decision_function",
+        "kneighbors",
+        "predict_proba",
+        "score_samples",
+        "transform",
+    },
+    "predict_log_proba": {"decision_function", "predict_proba", "transform"},
+    "predict_proba": {
+        "decision_function",
+        "kneighbors",
+        "predict_log_proba",
+        "transform",
+    },
+    "score": {"predict", "score_samples"},
+    "score_samples": {"kneighbors"},
+    "transform": {"kneighbors"},
+    "kneighbors_graph": {"kneighbors"},
+}
 
 PIPELINE = "Pipeline"
 SEARCH = "BaseSearchCV"
@@ -101,9 +127,7 @@ LINEAR_BASES = ("LinearModel", "LinearClassifierMixin")
 KEYED_BY_LABEL = ("scores_", "coefs_paths_")
 # Private methods that the base class calls, and that a subclass overrides for reasons
 # other than to compute.
-BOOKKEEPING_METHODS = ("_get_param_names", "_more_tags", "_validate_params")
-# Without dispatch, these convert X to NumPy.
-VALIDATORS = ("as_float_array", "check_X_y", "check_array", "validate_data")
+BOOKKEEPING = ("_get_param_names", "_more_tags", "_validate_params")
 
 
 def sklearn_class(estimator: Any) -> type:

@@ -1,14 +1,19 @@
 """What the fits from a summary need of scikit-learn's private code."""
 
-from contextlib import AbstractContextManager
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 import sklearn
 from sklearn.utils import validation
 from sklearn.utils.parallel import _get_threadpool_controller
 
 from .._arrays._operations import Array
-from .._reversible import NOTHING, SharedPatch
+from .._reversible import NOTHING, SharedPatch, assigned, replaced
 
 _MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
 _ONE_THREAD = SharedPatch(
@@ -106,3 +111,44 @@ def set_pls_means(pls: Any, x_mean: Array, y_mean: Array) -> None:
 def pls_scales(pls: Any) -> tuple[Array, Array]:
     """Return what a ``PLSRegression`` divides the columns of X and of y by."""
     return pls._x_std, pls._y_std
+
+
+# Given a linear model's loss object, its weights and intercept, its encoded targets and
+# any sample weights, it returns the mean loss and its gradients for those first two.
+MeanLoss = Callable[
+    [Any, Array, Array, Array, Array | None], tuple[float, Array, Array]
+]
+_MEAN_LOSS: ContextVar[MeanLoss | None] = ContextVar("mean loss", default=None)
+
+
+def _patch_loss() -> AbstractContextManager[None]:
+    from sklearn.linear_model._linear_loss import LinearModelLoss
+
+    original = LinearModelLoss.loss_gradient
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def loss_gradient(self: Any, coef: Array, *args: Any, **kwargs: Any) -> Any:
+        if (mean_loss := _MEAN_LOSS.get()) is None:
+            return original(self, coef, *args, **kwargs)
+        given = signature.bind(self, coef, *args, **kwargs).arguments
+        (weights, intercept), l2 = self.weight_intercept(coef), given["l2_reg_strength"]
+        loss, of_weights, of_intercept = mean_loss(
+            self.base_loss, weights, intercept, given["y"], given["sample_weight"]
+        )
+        parts = [of_weights + l2 * weights, of_intercept[..., None]]
+        gradient = np.concatenate(parts[: 1 + self.fit_intercept], axis=-1)
+        loss += self.l2_penalty(weights, l2)
+        return loss, gradient.astype(weights.dtype).ravel(order="F")
+
+    return replaced(LinearModelLoss, "loss_gradient", loss_gradient)
+
+
+_LOSS_PATCH = SharedPatch(_patch_loss)
+
+
+@contextmanager
+def linear_loss_from(mean_loss: MeanLoss) -> Iterator[None]:
+    """Make the L-BFGS fits of linear models in this thread get their loss elsewhere."""
+    with _LOSS_PATCH.held(), assigned(_MEAN_LOSS, mean_loss):
+        yield

@@ -88,7 +88,7 @@ def test_a_users_mistake_gets_the_usual_error(policy, X_device, device1):
 
 
 class Spoiler(RegressorMixin, BaseEstimator):
-    """Changes all that it can, and then fails off the host."""
+    """Changes all of its own state, and then fails off the host."""
 
     attempts = 0
     error = TypeError("NumPy only")
@@ -105,8 +105,6 @@ class Spoiler(RegressorMixin, BaseEstimator):
 
     def partial_fit(self, X, y):
         self.draw_ = (self.random_state or np.random).random()
-        X *= 2
-        y += 1
         if not hasattr(self, "total_"):
             self.total_, self.history_ = X[0, :] * 0, []
         self.total_ += X[0, :] + y[0]
@@ -141,7 +139,9 @@ def test_an_in_place_step_is_not_applied_twice(X_device):
             return np.asarray(super().transform(X))
 
     model = Fussy(copy=False).fit(X_device)
-    assert_same(model.transform(X_device), StandardScaler().fit_transform(X))
+    with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\(Fussy"):
+        model.transform(X_device)
+    assert_same(X_device, StandardScaler().fit_transform(X))
 
 
 def test_an_interrupt_is_never_retried(X_device):

@@ -49,10 +49,18 @@ class ShiftedScaler(StandardScaler):
 @pytest.mark.parametrize(
     "make", [Shift, ShiftedScaler, lambda: FunctionTransformer(Shift().transform)]
 )
-def test_a_write_to_X_is_undone(make, device):
-    expected = make().fit(X).transform(X.copy())
+def test_a_write_to_X_is_never_made_twice(make, device):
     model = make().fit(sdf.move_to(device, X, copy=True))
-    assert_same(model.transform(sdf.move_to(device, X, copy=True)), expected, device)
+    there = sdf.move_to(device, X, copy=True)
+    with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\("):
+        model.transform(there)
+    assert_same(there[:, :2], X[:, :2] - 10)
+
+
+def test_code_that_writes_to_X_runs_once_it_is_declared(device):
+    declared = sdf.register_estimator(type("Declared", (Shift,), {}), runs_on="host")
+    found = declared().fit_transform(sdf.move_to(device, X, copy=True))
+    assert_same(found, X - 10, device)
 
 
 class Noise(TransformerMixin, BaseEstimator):
@@ -97,20 +105,22 @@ def test_a_wrapper_shares_what_cannot_be_copied(device):
     assert_same(served.predict(X), RidgeCV(cv=3).fit(X, y).predict(X), HOST)
 
 
-def test_iterators_are_replayed(device):
+def test_an_iterator_is_never_read_twice(device):
     class Consumer(BaseEstimator):
         def __init__(self, source):
             self.source = source
 
         def fit(self, X, batches):
-            self.taken_ = next(self.source), list(batches)
+            self.taken_ = next(self.source) if self.source else None
             X.astype(float)
+            self.batches_ = list(batches)
             return self
 
-    source = iter([1, 2])
-    model = Consumer(source).fit(sdf.move_to(device, X), batches=(i for i in range(3)))
-    assert model.taken_ == (1, [0, 1, 2])
-    assert (model.source, next(source)) == (source, 2)
+    there = sdf.move_to(device, X)
+    model = Consumer(None).fit(there, batches=(i for i in range(3)))
+    assert model.batches_ == [0, 1, 2]
+    with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\(Consumer"):
+        Consumer(iter([1, 2])).fit(there, batches=[])
 
 
 class Collector(BaseEstimator):
@@ -131,23 +141,23 @@ def test_a_growing_state_is_not_copied_for_each_batch():
                 model.partial_fit(X_device)
         return sim.n_operators
 
-    assert operators(200) <= 10 * operators(20)
+    assert operators(600) <= 2.5 * operators(300)
 
 
 def test_a_state_too_large_to_save_is_not_retried(device):
     model, X_device = Collector(), sdf.move_to(device, X)
-    for _ in range(100):
+    for _ in range(300):
         model.partial_fit(X_device)
     with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\(Collector"):
         model.partial_fit(X_device, fail=True)
 
 
-def test_a_view_needs_no_memory():
+def test_a_view_needs_no_copy_of_X():
     X_device = sdf.move_to(need("sim-0"), BIG)
     with SimulatedAccelerator(memory_limit=BIG.nbytes / 2) as sim:
         result = FunctionTransformer(lambda X: X[:, :3]).fit_transform(X_device)
     assert_same(result, BIG[:, :3], need("sim-0"))
-    assert sim.peak_memory < 1000
+    assert sim.peak_memory < BIG.nbytes / 20
 
 
 class Total(BaseEstimator):
@@ -160,7 +170,7 @@ class Total(BaseEstimator):
     fit = partial_fit
 
 
-def test_without_memory_for_a_snapshot_no_batch_counts_twice():
+def test_without_memory_for_a_copy_no_batch_counts_twice():
     X_device = sdf.move_to(need("sim-0"), BIG[:500])
     model = Total().partial_fit(X_device)
     with SimulatedAccelerator(memory_limit=1000):
@@ -170,7 +180,7 @@ def test_without_memory_for_a_snapshot_no_batch_counts_twice():
             model.partial_fit(X_device, fail=True)
 
 
-def test_our_copy_is_given_up_for_the_call_to_have_its_memory():
+def test_a_function_that_works_in_place_has_the_memory_to_itself():
     def shift_and_double(X):
         X -= 1
         return X * 2

@@ -125,8 +125,11 @@ def test_a_private_override_is_not_shown_codes(device, following):
     X_device = sdf.move_to(device, X)
     expected = PrefersSpam().fit(X, NAMES).predict(X)
     assert_same(PrefersSpam().fit(X_device, NAMES).predict(X_device), expected)
-    with sdf.config_context(host_fallback="raise"):  # a summary's fit needs no codes
-        assert_same(PrefersSpam().fit(X_device, NAMES).predict(X), expected)
+    with sdf.config_context(host_fallback="raise"):
+        with pytest.raises(
+            sdf.DeviceTransferError, match="_joint_log_likelihood would"
+        ):
+            PrefersSpam().fit(X_device, NAMES)
 
 
 class Centroids(ClassifierMixin, BaseEstimator):
@@ -172,6 +175,19 @@ def test_code_written_for_numpy_gets_no_dispatch(place, following):
     assert_same(found, X @ X.std(axis=0), place, 1e-5)
 
 
+def spread(array):
+    return array.std(axis=0)
+
+
+def test_a_helper_function_keeps_numpys_meaning(place, following):
+    class Scaler(StandardScaler):
+        def fit(self, X, y=None):
+            self.spread_ = spread(validate_data(self, X))
+            return super().fit(X, y)
+
+    assert_same(Scaler().fit(sdf.move_to(place, X)).spread_, X.std(axis=0), tol=1e-5)
+
+
 def test_statistics_keep_numpys_meaning(place, following):
     class Scaled(Ridge):
         def fit(self, X, y):
@@ -180,7 +196,7 @@ def test_statistics_keep_numpys_meaning(place, following):
 
     found = Scaled(solver="svd").fit(sdf.move_to(place, X), y).spreads_
     assert_same(found, (X.std(axis=0), y.std()), tol=1e-5)
-    with sdf.config_context(host_fallback="raise"):  # and no last resort gives torch's
+    with sdf.config_context(host_fallback="raise"):  # dispatch would give torch's
         with pytest.raises(sdf.DeviceTransferError, match="Scaled cannot run"):
             Scaled(solver="svd").fit(sdf.move_to(need("sim-0"), X), y)
 
@@ -196,20 +212,23 @@ def test_a_subclass_of_pipeline_falls_back_like_any_other(device, following):
     assert_same(model.fit(X_device, y).predict(X_device), expected, device)
 
 
-def test_dispatch_is_a_last_resort_when_the_host_is_forbidden(device1, switch):
+def test_dispatch_is_turned_on_once_both_other_ways_have_failed(device1, following):
     class First(RegressorMixin, BaseEstimator):
         def fit(self, X, y):
-            self.first_ = validate_data(self, X)[0, :]
+            self.first_ = validate_data(self, X)[0, :].to_device(device1.device)
             return self
 
         def predict(self, X):
             return validate_data(self, X, reset=False) @ self.first_
 
-    assert_same(First().fit(sdf.move_to(device1, X), y).predict(X), X @ X[0], HOST)
+    there = sdf.move_to(device1, X)
+    assert_same(First().fit(there, y).predict(X), X @ X[0], HOST)
+    with sdf.config_context(host_fallback="raise"):  # the host may not be tried
+        with pytest.raises(sdf.DeviceTransferError, match="First cannot run"):
+            First().fit(there, y)
 
 
-@pytest.mark.parametrize("policy", ["warn", "raise"])
-def test_codes_are_the_last_resort_of_code_that_needs_tensors(policy, torch, switch):
+def test_code_that_needs_tensors_gets_codes_only_if_it_declares_that(torch, following):
     class Majority(ClassifierMixin, BaseEstimator):
         def fit(self, X, y):
             self.classes_, counts = torch.unique(y, return_counts=True)
@@ -219,16 +238,12 @@ def test_codes_are_the_last_resort_of_code_that_needs_tensors(policy, torch, swi
         def predict(self, X):
             return self.classes_[self.best_].repeat(len(X))
 
-    class Biased(Majority):
-        def predict(self, X):
-            return super().predict(X) == "spam"
-
     labels = np.where(CODES == 0, "ham", "spam")
-    with sdf.config_context(host_fallback=policy):
-        model = Majority().fit(torch.tensor(X), labels)
-        assert model.predict(X[:2]).tolist() == ["spam", "spam"]
-        with pytest.raises((TypeError, sdf.DeviceTransferError)):
-            Biased().fit(torch.tensor(X), labels)
+    with pytest.raises((TypeError, AttributeError)):
+        Majority().fit(torch.tensor(X), labels)
+    sdf.register_estimator(Majority, labels="codes")
+    model = Majority().fit(torch.tensor(X), labels)
+    assert model.predict(X[:2]).tolist() == ["spam", "spam"]
 
 
 class Witness(ClassifierMixin, BaseEstimator):

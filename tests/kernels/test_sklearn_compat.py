@@ -1,13 +1,14 @@
 """Each assumption about the private parts of scikit-learn's fitted models."""
 
+import inspect
+import re
+
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
-    LogisticRegression,
-    Ridge,
     RidgeClassifier,
     TweedieRegressor,
 )
@@ -15,7 +16,10 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
+from sklearn_device_follow._kernels._table import METHODS
 from sklearn_device_follow._sklearn_compat import fitted, fitting, neighbors
+from sklearn_device_follow._sklearn_compat.classes import CALLS, ENTRY_POINTS
+from tests.kernels.models import CLASSES
 
 from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 
@@ -69,17 +73,21 @@ def test_multilabel():
     assert fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, np.eye(3)[LABELS]))
 
 
-def test_attributes_used():
-    used = fitted.attributes_used(LogisticRegression, "predict_log_proba")
-    assert {"predict_proba", "decision_function", "coef_", "classes_"} <= used
-    assert not {"fit", "predict", "__init__", "__sklearn_tags__"} & used
-
-
-def test_attributes_used_behind_a_patch(monkeypatch):
-    monkeypatch.setattr(Ridge, "predict", lambda self, X: X)
-    used = fitted.attributes_used.__wrapped__(Ridge, "predict")
-    assert "_decision_function" in used
-    assert "fit" not in used
+def test_the_public_methods_that_each_method_calls_are_listed():
+    """A subclass that overrides one of these must not get our kernel for the other."""
+    unlisted = set()
+    for name, methods in METHODS.items():
+        for method in methods:
+            source = "".join(
+                inspect.getsource(inspect.unwrap(getattr(base, method)))
+                for base in CLASSES[name].__mro__
+                if method in vars(base)
+            )
+            called = set(re.findall(r"self\.(\w+)\(", source)) & ENTRY_POINTS
+            unlisted |= {
+                (name, method, c) for c in called - CALLS.get(method, set()) - {method}
+            }
+    assert not unlisted
 
 
 @pytest.mark.parametrize("n_columns", [15, 16])

@@ -25,7 +25,6 @@ from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._kernels import supports, transform_equals_fit_transform
-from sklearn_device_follow._sklearn_compat.fitted import attributes_used
 from tests.helpers import host
 
 from .compare import run
@@ -122,12 +121,6 @@ def test_harmless_subclasses(device1):
     want = Ridge(alpha=2).fit(X_TRAIN, -TARGETS).predict(X_TEST)
     np.testing.assert_allclose(host(got), want)
     assert supports(type("Empty", (StandardScaler,), {})(), "transform")
-
-
-def test_the_switch_hides_no_dependency(switch):
-    used = attributes_used.__wrapped__(LogisticRegression, "predict_log_proba")
-    assert {"decision_function", "coef_"} <= used
-    assert "score" not in used
 
 
 def test_an_override_that_scikit_learn_reaches_by_super():

@@ -25,7 +25,7 @@ import sklearn_device_follow as sdf
 from sklearn_device_follow._policy._decision import (
     after_lack_of_memory,
     decide,
-    last_resorts,
+    with_dispatch,
 )
 from sklearn_device_follow._policy._facts import Data, Facts, Route
 from sklearn_device_follow._policy._kinds import is_third_party, owner_of
@@ -107,8 +107,14 @@ TABLE = [
     (Ridge(), {"failure": "TypeError: no"}, "fallback", "TypeError: no"),
     (HuberRegressor(), {}, "fallback", "tags declare no"),
     (LogisticRegression(solver="saga"), {}, "fallback", 'for solver="saga"'),
-    (LogisticRegression(), {"needs_codes": True}, "device", "supports it"),
-    (PCA(), {**JAX, **WIDE}, "device", "supports it"),
+    (LogisticRegression(), {"needs_codes": True}, "summary", "the host solves"),
+    (Ridge(), {**WIDE, "device": "strict-no_float64"}, "fallback", "in float64"),
+    (
+        PCA(),
+        {**JAX, "X": {"shape": (5, 100), "dtype": "float32"}},
+        "device",
+        "supports it",
+    ),
     (PCA(), {"method": "fit_transform"}, "parts", "the host solves"),
     (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "summarised"),
     (
@@ -153,7 +159,7 @@ TABLE = [
     (Unknown(), OFFLOADED, "host", "expects host data"),
     (Ridge(), {"method": "score"}, "parts", "other methods"),
     # An inherited method is scikit-learn's, whatever the subclass declares.
-    (subclass(LogisticRegression)(), {}, "device", "supports it"),
+    (subclass(LogisticRegression)(), {}, "summary", "the host solves"),
     (subclass(ExtraTreesRegressor)(), {}, "fallback", "tags declare no"),
     (TaggedForest(), {}, "fallback", "tags declare no"),
     (subclass(HuberRegressor, runs_on="device")(), {}, "fallback", "tags declare no"),
@@ -162,15 +168,15 @@ TABLE = [
     (OwnFit(), {}, "as it is", "declares nothing"),
     (Unknown(), {}, "as it is", "declares nothing"),
     (Unknown(), {"method": "fit_transform"}, "parts", "other methods"),
-    (AsksForNamespace(), {}, "device", "declares nothing"),
+    (AsksForNamespace(), {}, "as it is", "declares nothing"),
     (Tagged(), {"needs_codes": True}, "device", "its tags declare array"),
     (subclass(Unknown, runs_on="device")(), {}, "device", "registered"),
     (subclass(Unknown, labels="codes")(), {}, "codes", "registered"),
     (subclass(Unknown, runs_on="host")(), {}, "fallback", "registered"),
     (FunctionTransformer(np.log), {}, "device", "its function is tried"),
-    # Third-party code that scikit-learn would show codes to.
-    (ReadsLabels(), {}, "device", "supports it"),
-    (ReadsLabels(), {"needs_codes": True}, "fallback", "_partial_fit would see"),
+    # Third-party code that scikit-learn would call.
+    (ReadsLabels(), {}, "fallback", "_partial_fit would get"),
+    (subclass(ReadsLabels, runs_on="device")(), {}, "device", "supports it"),
     (RidgeClassifierCV(scoring=max), {"needs_codes": True}, "fallback", "its scorer"),
 ]
 
@@ -204,7 +210,7 @@ def test_a_cpu_tensor_foretells_a_gpu(device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "device", "compute", "is_checked"),
+    ("dtype", "device", "compute", "is_narrowed"),
     [
         ("float64", "strict-device1", "float64", False),
         ("float32", "strict-device1", "float32", False),
@@ -213,10 +219,10 @@ def test_a_cpu_tensor_foretells_a_gpu(device):
         ("float32", "strict-no_float64", "float32", False),
     ],
 )
-def test_the_decision_holds_the_dtype(dtype, device, compute, is_checked):
+def test_the_decision_holds_the_dtype(dtype, device, compute, is_narrowed):
     decision = decide(facts(LogisticRegression(), device=device, X={"dtype": dtype}))
     assert decision.dtypes.compute == compute
-    assert (decision.precision_check is not None) == is_checked
+    assert decision.dtypes.narrowed == is_narrowed
 
 
 def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
@@ -232,11 +238,11 @@ def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
     assert "2,000 bytes are free" in decision.reason
 
 
-def test_last_resorts_come_in_order_of_harm():
+def test_dispatch_is_what_is_left_for_undeclared_code():
     call = facts(Unknown(), needs_codes=True)
-    assert list(map(outcome, last_resorts(call, decide(call)))) == ["device", "codes"]
-    call = facts(HuberRegressor())
-    assert last_resorts(call, decide(call)) == []
+    assert outcome(with_dispatch(call, decide(call))) == "device"
+    call = facts(Lasso())
+    assert with_dispatch(call, decide(call)) is None
 
 
 @pytest.mark.parametrize(

@@ -144,26 +144,6 @@ def test_entering_a_device_makes_it_current(torch):
     assert torch.ones(1, device="sim").device == need("sim-0").device
 
 
-def test_a_write_guard_never_exhausts_memory(torch, X):
-    guard_writes = need("sim-0")._backend.guard_writes
-    with SimulatedAccelerator(memory_limit=40) as sim:
-        with guard_writes([X]) as guard:
-            with pytest.raises(TypeError):
-                np.asarray(X)
-            assert sim.peak_memory == 0
-            X.t_()[1:].zero_()
-        assert guard.restore()
-        np.testing.assert_array_equal(host(X), VALUES)
-        with guard_writes([X]) as no_room:  # the first guard's copy is still held
-            X += 1
-        assert not no_room.restore()
-        del guard
-        with guard_writes([X]) as given_up:
-            X -= 1
-            np.testing.assert_array_equal(host(X * 1), VALUES)
-        assert not given_up.restore()
-
-
 def test_it_is_there_only_on_request_and_is_never_auto():
     need("sim-0")
     run_python("""

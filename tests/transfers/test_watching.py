@@ -175,8 +175,7 @@ def test_torch_compiles_a_whole_graph_inside_a_block(torch):
         return x.to("cpu", torch.float64) * 2
 
     x = torch.ones(2)
-    guard = sdf.placement_of(x)._backend.guard_writes([x])
-    with sdf.record_transfers() as log, guard:
+    with sdf.record_transfers() as log:
         assert torch.compile(double, fullgraph=True, backend="eager")(x).sum() == 4
         x.to(need("torch-lazy").device)
     assert len(log) == 1

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Hashable, Iterator, Set
+from collections.abc import Hashable, Iterator, Set
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
 
@@ -11,7 +11,6 @@ import numpy as np
 from ..._reversible import NOTHING, SharedPatch, undone_by
 from .._dtypes import DTYPES, STANDARD, dtype_name, dtype_on
 from .._errors import Refusal, is_final, summary
-from ._guard import CopyingGuard, WriteGuard
 
 Array: TypeAlias = Any
 
@@ -181,10 +180,6 @@ class Backend:
     def start_for_tests(self) -> None:
         """Start the library so that other libraries and processes can share a GPU."""
 
-    def save_randomness(self) -> Callable[[], Any]:
-        """Return a function that resets the library's global generator to now."""
-        return lambda: None
-
     # Computing
 
     def entered(self, device: Any) -> AbstractContextManager[Any]:
@@ -209,14 +204,6 @@ class Backend:
     def host_operations(self, device: Any) -> frozenset[str]:
         """Name the functions of ``linalg`` that a device leaves to the CPU."""
         return frozenset()
-
-    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
-        """Return a block whose writes to these arrays its ``restore()`` can undo.
-
-        Without ``copy``, or without memory for one, ``restore()`` only tells whether
-        the arrays are sure to be unchanged.
-        """
-        return WriteGuard() if self.immutable else CopyingGuard(self, arrays, copy)
 
     # Dtypes
 

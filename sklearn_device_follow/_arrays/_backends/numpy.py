@@ -1,14 +1,12 @@
 """NumPy, which is the host."""
 
-from collections.abc import Callable, Hashable, Set
-from functools import partial
+from collections.abc import Hashable, Set
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import NUMPY, in_numpy
 from ._base import HOST_MEMORY, Array, Backend
-from ._guard import WriteGuard
 
 
 class NumPy(Backend):
@@ -25,12 +23,6 @@ class NumPy(Backend):
 
     def survives_fork(self, device: Any) -> bool:
         return True
-
-    def save_randomness(self) -> Callable[[], Any]:
-        return partial(np.random.set_state, np.random.get_state())
-
-    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
-        return super().guard_writes([a for a in arrays if a.flags.writeable], copy)
 
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY

@@ -17,9 +17,7 @@ from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
 from . import _torch_linalg, _torch_memory, _torch_simulator, _torch_tracing
 from ._base import HOST_MEMORY, Array, Backend
-from ._guard import WriteGuard
 from ._torch_arithmetic import differentiable_writes, exact_arithmetic
-from ._torch_guard import TorchGuard
 from ._watching import (
     ON_HOST,
     SCALAR_READS,
@@ -114,16 +112,6 @@ class Torch(Backend):
 
             torch._lazy.ts_backend.init()
 
-    def save_randomness(self) -> Callable[[], Any]:
-        on_cpu = torch.get_rng_state()
-        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-
-        def reset() -> None:
-            torch.set_rng_state(on_cpu)
-            torch.cuda.set_rng_state_all(on_gpus)
-
-        return reset
-
     def entered(self, device: Any) -> AbstractContextManager[Any]:
         module = _device_module(device)
         if hasattr(module, "device") and module.current_device() != device.index:
@@ -155,9 +143,6 @@ class Torch(Backend):
         return (
             _torch_linalg.probe(device)[1] if device.type in _PARTIAL else frozenset()
         )
-
-    def guard_writes(self, arrays: list[Array], copy: bool = True) -> WriteGuard:
-        return TorchGuard(arrays, copy) if arrays else WriteGuard()
 
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
     def dtypes(self, device: Any) -> Set[str]:

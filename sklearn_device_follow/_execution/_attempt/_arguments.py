@@ -11,7 +11,6 @@ from ..._arrays._operations import copy_of, has_graph
 from ..._arrays._placement import HOST, locate
 from ..._policy._facts import Decision
 from ..._policy._kinds import Kind, Traits, tags_of
-from ..._policy._third_party import code_of
 from ..._sklearn_compat.classes import is_selector
 from .._call import Call
 from .._gradients import detached
@@ -59,7 +58,8 @@ def arguments_at(
 def _leaves_y(call: Call, traits: Traits, decision: Decision) -> bool:
     """Tell whether y stays: the method will not read it, or needs it in NumPy."""
     estimator = call.estimator
-    if not decision.dispatch and code_of(type(estimator)).counts_on_numpy:
+    if not decision.dispatch and traits.sklearn_base is not None:
+        # A subclass that declares nothing was written for NumPy, and super() moves y.
         return locate(call.values.get(call.y_key)) is HOST
     return traits.kind is Kind.FUNCTION or (
         not (traits.has_sub_estimators or call.method.third_party)

@@ -1,6 +1,5 @@
 """An estimator's fitted state around an attempt: where it is, and what a fit leaves."""
 
-import math
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -8,41 +7,28 @@ from sklearn.utils.validation import validate_data
 
 from ..._arrays._frames import library_of
 from ..._arrays._placement import HOST, Placement
-from ..._policy._facts import Decision, Facts, Route
+from ..._policy._facts import Decision, Facts
 from ..._policy._fit_info import FIT_INFO, device_places
 from ..._policy._gathering import continues
-from ..._policy._kinds import learnt_state, state_of
+from ..._policy._kinds import state_of
 from ..._policy._support import parameters_of
+from ..._sklearn_compat.classes import FITS
+from .._backup import Backup
 from .._call import Call
-from .._outputs import widened
 from .._relocation import relocated
-from .._snapshot import Snapshot
 
 NAMES = "feature_names_in_"
 
 
-def save_estimator(
-    facts: Facts, decision: Decision, snapshot: Snapshot, fits: bool
-) -> None:
-    """Save what an attempt may change in the estimator, and in random generators."""
+def back_up_estimator(facts: Facts, decision: Decision, backup: Backup) -> None:
+    """Keep what an attempt may change in the estimator, and in random generators."""
     state = state_of(facts.estimator)
     unknown = facts.third_party or not decision.known
-    if not (fits or (unknown and snapshot.keeps_input)):
+    if not (facts.method in FITS or (unknown and backup.may_retry)):
         return  # scikit-learn's predictions change nothing
-    # A fit from a summary updates a copy of what was learnt.
-    is_copied = decision.route is Route.SUMMARY
-    updates = continues(facts.estimator, facts.method) and not is_copied
-    size = 8 * math.prod(facts.X.shape) if facts.X else 0
-    # Third-party code that has yet to work on this device is likely to fail there.
-    in_full = updates and (not unknown or facts.fitted_device is None)
-    snapshot.add_state(
-        state,
-        updates=updates,
-        learnt=updates or unknown,
-        input_bytes=None if in_full else size,
-    )
+    backup.keep_estimator(state, continues(facts.estimator, facts.method))
     if unknown or state.get("random_state", 0) is None:
-        snapshot.add_global_randomness(every_library=unknown)
+        backup.keep_global_generators()
 
 
 def model_at(facts: Facts, place: Placement) -> Any:
@@ -90,13 +76,10 @@ def bring_arrays_to_host(estimator: Any) -> None:
         state[FIT_INFO] = {**info, "resident": False, "labels": labels, "parked": True}
 
 
-def as_if_fitted_on_host(estimator: Any, narrowed: bool) -> None:
+def as_if_fitted_on_host(estimator: Any) -> None:
     """Leave no trace of the device in an estimator whose fit was offloaded."""
     bring_arrays_to_host(estimator)
-    state = state_of(estimator)
-    state.pop(FIT_INFO, None)
-    if narrowed:
-        state.update({k: widened(v) for k, v in learnt_state(estimator).items()})
+    state_of(estimator).pop(FIT_INFO, None)
 
 
 def take_over(estimator: Any, copy: Any) -> None:

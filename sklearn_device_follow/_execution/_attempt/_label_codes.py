@@ -13,8 +13,7 @@ from ..._arrays._move import bring, move
 from ..._arrays._operations import Array, astype
 from ..._arrays._placement import HOST, Placement, locate
 from ..._policy._codes import fits_exactly, is_usable_on_device, representation
-from ..._policy._kinds import learnt_state, state_of
-from ..._policy._third_party import names_a_label
+from ..._policy._kinds import state_of
 from ..._sklearn_compat.classes import KEYED_BY_LABEL
 from .._call import Call
 from .._context import OutputDevice
@@ -35,7 +34,6 @@ class Labels:
         place: Placement,
         mode: str | None,
         may_encode: bool = True,
-        last_resort: bool = False,
     ) -> None:
         self.call = call
         self.place = place
@@ -43,17 +41,10 @@ class Labels:
         self.classes: Array | None = None
         self._third_party = call.method.third_party
         self._may_encode = may_encode
-        self._last_resort = last_resort  # third-party code did not ask for codes
         self._dtype: Any = None
         if mode is not None:
             self.classes = labels_on_host(call.estimator.classes_, "classes_")
             self._dtype = self.classes.dtype
-            self._check_harmless(self.classes)
-
-    def _check_harmless(self, classes: Array) -> None:
-        at_risk = self._last_resort and self.mode == "codes"
-        if at_risk and names_a_label(self.call.estimator, classes.tolist()):
-            raise ValueError("it spells out a label, so codes would mislead it")
 
     def move_targets(self, values: dict[str, Any]) -> None:
         """Replace ``y`` and ``classes`` by what the method is to see."""
@@ -94,7 +85,6 @@ class Labels:
         if self.classes is None:
             self.classes = present if given is None else encode(given)[0]
             check_classification_targets(np.resize(self.classes, 2 * len(self.classes)))
-            self._check_harmless(self.classes)
         if present is not self.classes:
             codes = self._codes_of(present)[codes]
         key = self.call.y_key
@@ -108,7 +98,7 @@ class Labels:
         table = {label: code for code, label in enumerate(self.classes.tolist())}
         return np.array([table.get(label, ~i) for i, label in enumerate(labels)])
 
-    def fitted_labels(self, estimator: Any) -> dict[str, Any]:
+    def fitted_labels(self) -> dict[str, Any]:
         """Return the attributes that hold labels, as the method is to see them."""
         classes, place = self.classes, self.place
         assert classes is not None
@@ -116,14 +106,7 @@ class Labels:
         is_count = classes.dtype.kind == "i" and classes.tolist() == [*range(count)]
         if self.mode == "values" and not is_count:
             return {"classes_": move(classes, place, "classes_")}
-        found = {"classes_": place.xp.arange(count, device=place.device)}
-        if self._last_resort and self.mode == "codes":  # it may have kept y itself
-            for name, value in learnt_state(estimator).items():
-                if name == "classes_" or not _is_host_vector(value):
-                    continue
-                if (codes := self._codes_of(value)).min() >= 0:
-                    found[name] = move(codes, place, name)
-        return found
+        return {"classes_": place.xp.arange(count, device=place.device)}
 
     @contextmanager
     def parameters_translated(self, estimator: Any) -> Iterator[None]:
@@ -185,12 +168,6 @@ class Labels:
         labels = bring(predictions, HOST, "predictions")
         narrowed = labels.dtype.kind == classes.dtype.kind
         return labels.astype(classes.dtype, copy=False) if narrowed else labels
-
-
-def _is_host_vector(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and all(isinstance(item, str) for item in value)
-    return locate(value) is HOST and getattr(value, "ndim", 0) == 1 and len(value) > 0
 
 
 def labels_at(classes: Array, codes: Array, output: OutputDevice) -> Array:

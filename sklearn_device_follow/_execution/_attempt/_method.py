@@ -13,54 +13,58 @@ from ..._arrays._frames import library_of
 from ..._arrays._operations import has_graph
 from ..._arrays._placement import HOST
 from ..._config import setting
-from ..._policy._codes import representation
 from ..._policy._facts import Decision, Facts
 from ..._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
 from ..._policy._gathering import continues
 from ..._policy._kinds import Kind, state_of, tags_of, traits_of, with_state
 from ..._policy._support import parameters_of
 from ..._sklearn_compat.runtime import drop_namespace
+from .._backup import Backup
 from .._call import Call
+from .._gradients import passing_gradients
 from .._nested import all_on_host, device_arrays, on_host
-from .._snapshot import Snapshot
 from ._arguments import arguments_at
-from ._casts import cast_arguments, constants_for_gradients, run_with_checks, weights_in
+from ._casts import (
+    cast_arguments,
+    constants_for_gradients,
+    weights_in,
+    with_numpys_dtype,
+)
 from ._fitted import (
     NAMES,
     as_if_fitted_on_host,
+    back_up_estimator,
     bring_arrays_to_host,
     feature_names,
     model_at,
-    save_estimator,
     take_over,
 )
 from ._label_codes import Labels
 
 
-def run_method(call: Call, facts: Facts, decision: Decision, snapshot: Snapshot) -> Any:
+def run_method(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
     """Run the estimator's own method in the place that was decided."""
     place, third_party = decision.place, facts.third_party
     has_no_state = not (call.fits or facts.fitted_device)
     if has_no_state and place is not HOST and not third_party:
         check_is_fitted(call.estimator)  # with dispatch on, some forget to
-    if place is not HOST or snapshot.keeps_input:
-        save_estimator(facts, decision, snapshot, call.fits)
+    if place is not HOST or backup.may_retry:
+        back_up_estimator(facts, decision, backup)
     estimator = model_at(facts, place)
     if (call.fits or facts.method == "sparsify") and estimator is not call.estimator:
-        snapshot.add_attributes(state_of(call.estimator))  # in case X is refused
+        backup.keep_attributes(state_of(call.estimator))  # in case X is refused
         take_over(call.estimator, estimator)
         estimator = call.estimator
 
     labels = _labels(call, estimator, decision)
     traits = traits_of(type(estimator))
     values = arguments_at(call, decision, traits, labels, facts.overwrites)
-    if snapshot.keeps_input:
-        if facts.overwrites or not decision.known or place is HOST:
-            snapshot.add_arrays(values.values())
-            snapshot.add_arrays(device_arrays(values.values()))
-        for name, value in values.items():
-            snapshot.add_iterator(call.values, name, value)
-    attempt = _Attempt(call, facts, decision, snapshot, values, labels)
+    if backup.may_retry and (facts.overwrites or not decision.known or place is HOST):
+        arguments = values.values()
+        backup.watch(
+            {id(v): v for v in (*arguments, *device_arrays(arguments))}.values()
+        )
+    attempt = _Attempt(call, facts, decision, values, labels)
     return attempt.fit(estimator) if call.fits else attempt.use(estimator)
 
 
@@ -70,16 +74,13 @@ def _labels(call: Call, estimator: Any, decision: Decision) -> Labels | None:
     uses_fit = not call.fits or continues(estimator, call.method.name)
     if uses_fit and (info := fit_info_of(estimator)) is not None:
         mode = own_settings(estimator, info)[0] if third_party else info["labels"]
-    last_resort = decision.codes and decision.last_resort
-    if last_resort and not call.fits and mode is None:
-        mode = representation(estimator.classes_, place, third_party)
     if place is HOST and mode != "codes":  # one that learnt codes needs them anywhere
         return None
     if call.fits and tags_of(estimator).estimator_type == "classifier":
         may_encode = decision.codes or not third_party or mode == "codes"
         kept = mode if call.method.name == "partial_fit" else None
-        return Labels(call, place, kept, may_encode, last_resort)
-    return Labels(call, place, mode, last_resort=last_resort) if mode else None
+        return Labels(call, place, kept, may_encode)
+    return Labels(call, place, mode) if mode else None
 
 
 class _Attempt:
@@ -90,12 +91,11 @@ class _Attempt:
         call: Call,
         facts: Facts,
         decision: Decision,
-        snapshot: Snapshot,
         values: dict[str, Any],
         labels: Labels | None,
     ) -> None:
         self.call, self.facts, self.decision = call, facts, decision
-        self.snapshot, self.values, self.labels = snapshot, values, labels
+        self.values, self.labels = values, labels
         self.traits = traits_of(type(call.estimator))
         self.is_sklearns = not facts.third_party and self.traits.kind is Kind.COMPUTES
         self.on_device = decision.place is not HOST
@@ -133,7 +133,8 @@ class _Attempt:
         state = state_of(worker)
         before = {name: state[name] for name in changes}
         if not (self.facts.third_party and continues(worker, call.method.name)):
-            state.pop(FIT_INFO, None)  # or else its call of super() will want it
+            # A subclass that goes on fitting keeps the record: super().fit reads it.
+            state.pop(FIT_INFO, None)
         if names is not None:
             state.pop(NAMES, None)
         state.update(changes)
@@ -172,19 +173,18 @@ class _Attempt:
             return changes
         if labels.classes is not None and "classes_" in state_of(estimator):
             if call.method.name == "partial_fit" or not call.fits:
-                changes.update(labels.fitted_labels(estimator))
+                changes.update(labels.fitted_labels())
         elif continues(estimator, call.method.name) and not call.method.third_party:
             info = fit_info_of(estimator)  # a warm start compares with the old classes
             if info and info["labels"]:
                 earlier = Labels(call, self.decision.place, info["labels"])
-                changes.update(earlier.fitted_labels(estimator))
+                changes.update(earlier.fitted_labels())
         return changes
 
     def _run(self, estimator: Any) -> Any:
         call, decision, values = self.call, self.decision, self.values
-        is_checked = self.is_sklearns and self.on_device and call.origin is not None
-        X = values.get(call.X_key)
-        if is_checked:
+        is_cast = self.is_sklearns and self.on_device and call.origin is not None
+        if is_cast:
             cast_arguments(call, decision, values)
         context = call.context(
             estimator,
@@ -193,13 +193,12 @@ class _Attempt:
         )
         if not self.is_sklearns:  # it may write to X before it passes X on
             context.shared = ()
-        with self.snapshot.watching() as stack:
+        with ExitStack() as stack:
             self._enter_modes(stack, estimator)
-            values.update(self.snapshot.replayed(call.values))
-            state_of(estimator).update(self.snapshot.replayed(state_of(call.estimator)))
-            if is_checked:
-                return run_with_checks(call, decision, values, X, context)
-            return call.run(values, context)
+            if not is_cast:
+                return call.run(values, context)
+            with passing_gradients(() if call.fits else values.values()):
+                return with_numpys_dtype(call.run(values, context), decision)
 
     def _enter_modes(self, stack: ExitStack, estimator: Any) -> None:
         if self.on_device:
@@ -228,6 +227,6 @@ class _Attempt:
         elif mode or (self.on_device and tags_of(estimator).requires_fit):
             record_fit(estimator, decision.place, mode)
         if self.on_device and self.facts.X and self.facts.X.offloaded:
-            as_if_fitted_on_host(estimator, decision.overflow_check)
+            as_if_fitted_on_host(estimator)
         elif setting("fitted_attributes") == "host" and not call.is_inner:
             bring_arrays_to_host(estimator)

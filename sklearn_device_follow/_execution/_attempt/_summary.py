@@ -10,37 +10,31 @@ from ..._arrays._devices import has_float64
 from ..._arrays._placement import HOST, Placement
 from ..._config import setting
 from ..._kernels._fits import Fit, find_fit
-from ..._kernels._precision import PrecisionError, require_precision
 from ..._policy._facts import Decision, Facts
 from ..._policy._fit_info import FIT_INFO
-from ..._policy._gathering import continues
-from ..._policy._kinds import learnt_state, state_of, tags_of, with_state
+from ..._policy._kinds import learnt_state, state_of, with_state
 from ..._policy._support import parameters_of
-from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.classes import CALLBACK_CONTEXT, sklearn_class
 from ..._sklearn_compat.neighbors import NEED_ALL_ROWS, keep_host_rows
+from .._backup import Backup
 from .._call import Call
-from .._lazy import LazyX
 from .._nested import hosted
 from .._relocation import relocated
-from .._snapshot import Snapshot
 from ._batching import batches_of
 from ._fitted import (
     NAMES,
     as_if_fitted_on_host,
+    back_up_estimator,
     bring_arrays_to_host,
     feature_names,
     model_at,
-    save_estimator,
     take_over,
 )
 from ._kernel import as_asked, kernel_modes
 
-_MOST_ROWS_CHECKED = 1000
-
 
 def fit_from_summary(
-    call: Call, facts: Facts, decision: Decision, snapshot: Snapshot
+    call: Call, facts: Facts, decision: Decision, backup: Backup
 ) -> Any:
     """Fit the estimator, and leave its arrays where the decision says."""
     assert facts.X is not None
@@ -48,21 +42,16 @@ def fit_from_summary(
     fit = find_fit(estimator, facts.method, facts.X.shape, facts.arguments)
     assert isinstance(fit, Fit)
     names, arguments = feature_names(call), hosted(facts.arguments)
-    save_estimator(facts, decision, snapshot, fits=True)
+    back_up_estimator(facts, decision, backup)
     worker = with_state(estimator, vars(model_at(facts, HOST)))
     state = state_of(worker)
-    if continues(estimator, facts.method):  # scikit-learn updates arrays in place
-        for name, value in learnt_state(worker).items():
-            if isinstance(value, np.ndarray):
-                state[name] = value.copy(order="K")
     parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
     state.update(parameters)
     for name in FIT_INFO, NAMES, CALLBACK_CONTEXT:
         state.pop(name, None)
 
     X = batches_of(call, facts, decision)
-    with snapshot.watching(), kernel_modes(place):
-        state.update(snapshot.replayed(state_of(estimator)))  # such as the folds of cv
+    with kernel_modes(place):
         result = fit.run(worker, X, **arguments)
     state.update(parameters)
     if names is not None:
@@ -78,10 +67,10 @@ def fit_from_summary(
         if sklearn_class(worker).__name__ in NEED_ALL_ROWS:
             with kernel_modes(HOST):
                 keep_host_rows(worker, X.on_host())
-        as_if_fitted_on_host(worker, narrowed=False)
+        as_if_fitted_on_host(worker)
     elif wants_host:
         bring_arrays_to_host(worker)
-    elif decision.leaves_arrays and _is_accurate_there(worker, X, arguments, decision):
+    elif decision.leaves_arrays:
         worker = _with_arrays_at(worker, place)
     if CALLBACK_CONTEXT in state_of(estimator):
         state_of(worker)[CALLBACK_CONTEXT] = state_of(estimator)[CALLBACK_CONTEXT]
@@ -90,30 +79,6 @@ def fit_from_summary(
     if facts.method in ("fit", "partial_fit"):
         return estimator
     return as_asked(call, facts, decision, result)
-
-
-def _is_accurate_there(
-    estimator: Any, X: LazyX, arguments: dict[str, Any], decision: Decision
-) -> bool:
-    """Tell whether the model would keep its accuracy in the device's floats."""
-    loss = decision.precision_check
-    if loss is None:
-        return True
-    y = arguments.get("y")
-    is_regressor = tags_of(estimator).estimator_type == "regressor"
-    key, parameters = ("is accurate", loss), state_of(estimator)
-    try:
-        if is_regressor:
-            require_precision(
-                {"y": ([np.asarray(y, float)], Sensitivity.CENTRES)}, parameters
-            )
-        if not X.cache.get(key):
-            rows = slice(0, min(X.shape[0], X.batch_size, _MOST_ROWS_CHECKED))
-            require_precision({"X": ([X.read(rows)], loss)}, parameters)
-    except PrecisionError:
-        return False
-    X.cache[key] = True
-    return True
 
 
 def _with_arrays_at(estimator: Any, place: Placement) -> Any:

@@ -17,7 +17,6 @@ from ..._arrays._operations import (
     take_rows,
 )
 from ..._arrays._placement import HOST, locate
-from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.neighbors import (
     TRAINING_X,
     TRAINING_Y,
@@ -35,7 +34,7 @@ from .._math import (
     squared_norms,
     tiny_norm,
 )
-from .._precision import Dtypes, require_precision
+from .._precision import Dtypes, require_harmless_cast
 from .._promotion import FLOAT64, any_float, float64, pairwise
 from .._search import Nearest, nearest
 from .._table import Answer, is_on_host, prepares, register
@@ -156,7 +155,7 @@ def _index(model: Any, dtypes: Dtypes) -> _Index:
         is_wide = DTYPES[result].size > DTYPES[str(dtypes.compute)].size
         dtype = result if is_wide else str(dtypes.compute)
         if not model.n_classes and dtype == "float32" != dtype_of(targets):
-            require_precision({"y": ([targets], Sensitivity.CENTRES)}, {})
+            require_harmless_cast([targets], "y")
         targets = positions(targets) if model.n_classes else Typed(targets, dtype)
     return _Index(
         prepare_points(rows, dtypes),

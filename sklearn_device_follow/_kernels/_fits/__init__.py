@@ -9,6 +9,7 @@ from . import (  # noqa: F401 - importing a family registers it
     _decomposition,
     _discriminant,
     _feature_maps,
+    _glm,
     _kmeans,
     _linear,
     _linear_cv,

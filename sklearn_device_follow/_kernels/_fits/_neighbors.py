@@ -8,7 +8,6 @@ import numpy as np
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._move import move
 from ..._arrays._operations import Array, copy_of, detach, replicated, take_rows
-from ..._sklearn_compat.arithmetic import Sensitivity
 from ..._sklearn_compat.classes import sklearn_class
 from ..._sklearn_compat.fitting import validate_parameters
 from ..._sklearn_compat.neighbors import (
@@ -20,7 +19,8 @@ from ..._sklearn_compat.neighbors import (
 from .._batches import Batches
 from .._families._neighbors import asked_metric, why_tree_is_faster
 from .._graphs import kneighbors, radius_graph, serve_searches
-from .._precision import dtypes_on, require_precision
+from .._precision import dtypes_on
+from .._summaries import column_extremes
 from .._validation import validate_X, without_names
 from ._register import register_fit
 
@@ -49,7 +49,7 @@ def _rows_of(model: Any, X: Batches) -> tuple[Array, bool]:
     validate_X(model, rows, reset=True)
     is_rounded = X.dtype == "float64" and dtypes_on(X.place, "float64").narrowed
     if is_rounded:
-        require_precision({"X": ([rows], Sensitivity.CENTRES)}, {})
+        column_extremes(X)  # which raises if float32 has blurred the rows
     return rows, is_rounded
 
 

@@ -18,6 +18,7 @@ from ._blocks import (
 from ._columns import Moments, column_extremes, column_moments, column_sums
 from ._factor import NO_SMALLER, Accuracy, Factor, factors, square_root
 from ._order import column_modes, column_quantiles
+from ._passes import Passes
 
 __all__ = [
     "NO_SMALLER",
@@ -27,6 +28,7 @@ __all__ = [
     "Group",
     "Moments",
     "NotFiniteError",
+    "Passes",
     "column_extremes",
     "column_modes",
     "column_moments",

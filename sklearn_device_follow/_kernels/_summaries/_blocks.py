@@ -215,7 +215,7 @@ class Part(NamedTuple):
         @functools.lru_cache(1)
         def joined(upload: float) -> tuple[Array, int]:
             members = np.flatnonzero(uploads == upload).tolist()
-            given = [arrays[i] for i in members if arrays[i] is not None]
+            given: list[Any] = [arrays[i] for i in members if arrays[i] is not None]
             return move(np.concatenate(given, dtype=dtype), place, name), ends[
                 members[0]
             ]
