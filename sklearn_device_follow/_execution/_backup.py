@@ -37,7 +37,7 @@ from .._walk import contents
 
 # Without a limit, a loop of partial_fit calls on a growing state would take quadratic
 # time.
-_MOST_OBJECTS = 256
+_MOST_OBJECTS, _MOST_ARRAYS = 256, 32
 _CONTAINERS = (dict, list, set, collections.deque)
 _ATOMS = (str, bytes, int, float, type(None), np.generic, np.dtype)
 
@@ -72,7 +72,7 @@ class Backup:
         """
         self.keep_attributes(state)
         seen, queue = {id(state)}, collections.deque(state.values())
-        arrays = []
+        arrays: list[Array] = []
         if updates:
             seen.update(self._copy_fitted_arrays(state))
         while queue:
@@ -80,7 +80,7 @@ class Backup:
             if isinstance(value, _ATOMS) or id(value) in seen:
                 continue
             seen.add(id(value))
-            if len(seen) > _MOST_OBJECTS:
+            if len(seen) > _MOST_OBJECTS or (updates and len(arrays) > _MOST_ARRAYS):
                 self._is_unchanged.append(lambda: not updates)
                 return
             if is_array(value):

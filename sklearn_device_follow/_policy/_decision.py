@@ -250,9 +250,12 @@ def decide_function(
     elif not (reason := function_obstacle(name, arguments, X.place) or ""):
         overwrites = arguments.get("copy") is False
         decision = Decision(X.place, SUPPORTED, known=not overwrites)
-        in_numpy = function_dtypes(name, arguments, dtypes, X.place)
-        if not in_numpy.narrowed:
-            return decision._replace(dtypes=in_numpy)
+        # The rounding of a float64 Y beside a float32 X is judged as it moves.
+        judged = dtypes if is_metric else (str(X.dtype),)
+        if not function_dtypes(name, arguments, judged, X.place).narrowed:
+            return decision._replace(
+                dtypes=function_dtypes(name, arguments, dtypes, X.place)
+            )
         reason = NO_FLOAT64.reason
     # A metric's arrays are small, and its answer is wanted on the host.
     return Decision(HOST, reason, fallback=not is_metric)

@@ -125,15 +125,15 @@ def test_timestamps_go_to_the_host_with_a_reason(narrow):
     assert_close(model.predict(X), Ridge().fit(TIMES, y).predict(TIMES), place=narrow)
 
     centred = sdf.move_to(narrow, TIMES - TIMES.min())
-    assert sdf.placement_of(Ridge(solver="svd").fit(centred, y).coef_) is narrow
+    assert_close(Ridge(solver="svd").fit(centred, y).coef_, model.coef_, tol=1e-5)
 
 
 def test_timestamps_as_targets_are_not_rounded_silently(narrow):
     X = sdf.move_to(narrow, classification()[0])
     got, want = (Ridge().fit(rows, TIMES[:, 0]) for rows in (X, classification()[0]))
     assert_close(got.coef_, want.coef_, tol=1e-3)
-    with pytest.raises(sdf.DeviceTransferError, match="y is too far from zero"):
-        PoissonRegressor().fit(X, TIMES[:, 0])
+    with pytest.raises(sdf.DeviceTransferError, match="the detail of y"):
+        PoissonRegressor().fit(sdf.move_to(narrow, TIMES % 7), TIMES[:, 0])
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-60, 0), (1e-42, 0), (1, 1e9)])

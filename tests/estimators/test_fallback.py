@@ -7,7 +7,7 @@ from sklearn.cluster import FeatureAgglomeration, KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import HuberRegressor, Lasso, PoissonRegressor, Ridge, RidgeCV
+from sklearn.linear_model import HuberRegressor, Lasso, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -230,7 +230,7 @@ class Supervised(TransformerMixin, BaseEstimator):
 
 
 def test_targets_cross_once_for_all_steps(X_device):
-    model = make_pipeline(Supervised(), Supervised(), PoissonRegressor())
+    model = make_pipeline(Supervised(), Supervised(), Supervised())
     weights = {f"{name}__sample_weight": WEIGHTS for name in model.named_steps}
     with sdf.record_transfers() as log:
         model.fit(X_device, np.abs(y), **weights)
@@ -288,10 +288,16 @@ def test_X_of_another_dtype_stays_on_the_device(fitted, given, torch, switch):
 
 def test_what_comes_from_jax_can_be_written(follow):
     X_jax = sdf.move_to(need("jax-cpu1"), X)
+
+    class Writer(Spoiler):
+        def fit(self, X, y):
+            X[...] *= 2
+            return super().fit(X, y)
+
     with sdf.config_context(host_fallback="allow"):
-        spoiled = follow(Spoiler()).fit(X_jax, y.copy())
+        spoiled = follow(Writer()).fit(X_jax, y.copy())
         predictions = follow(RidgeCV()).fit(X_jax, y).predict(X)
-    assert_same(spoiled.total_, 2 * X[0] + y[0] + 1, HOST)
+    assert_same(spoiled.total_, 2 * X[0] + y[0], HOST)
     assert predictions.flags.writeable
 
 

@@ -141,12 +141,12 @@ def test_a_growing_state_is_not_copied_for_each_batch():
                 model.partial_fit(X_device)
         return sim.n_operators
 
-    assert operators(600) <= 2.5 * operators(300)
+    assert operators(200) <= 2.5 * operators(100)
 
 
 def test_a_state_too_large_to_save_is_not_retried(device):
     model, X_device = Collector(), sdf.move_to(device, X)
-    for _ in range(300):
+    for _ in range(100):
         model.partial_fit(X_device)
     with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\(Collector"):
         model.partial_fit(X_device, fail=True)

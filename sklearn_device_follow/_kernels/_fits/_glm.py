@@ -16,7 +16,7 @@ from ..._arrays._placement import locate
 from ..._sklearn_compat.fitting import linear_loss_from
 from .._batches import Batches
 from .._math import log_expit, log_softmax
-from .._precision import PrecisionError
+from .._precision import PrecisionError, require_harmless_cast
 from .._summaries import Passes, column_extremes, is_narrowed, require_finite
 from ._solving import WEIGHTS, check_weights, check_y, fits, is_single, solve
 
@@ -75,6 +75,8 @@ def _fit(model: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     check_weights(X, sample_weight)
     if is_narrowed(X) and not _SMALLEST < abs(column_extremes(X)).max() < _LARGEST:
         raise PrecisionError("X is too large or too small to converge in float32")
+    if is_narrowed(X) and is_regressor(model):
+        require_harmless_cast([y], "y")
     passes: list[Passes] = []
 
     def mean_loss(
