@@ -1,16 +1,14 @@
 """Run scikit-learn on any array API device, with the answer that NumPy gives."""
 
 from ._accounting import forbid_transfers, profile, record_transfers
-from ._arrays._devices import Backend
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
-from ._arrays._placement import Placement, placement_of
+from ._arrays._placement import Backend, Placement, placement_of
 from ._cli._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
 from ._composition._report import Report
 from ._estimators._explain import explain
-from ._estimators._export import to_sklearn
+from ._estimators._export import move_estimator_to, to_sklearn
 from ._estimators._followed import _followed
-from ._estimators._move_estimator import move_estimator_to
 from ._estimators._move_step import MoveTo
 from ._estimators._pickling import _load
 from ._estimators._validation import (
@@ -20,7 +18,7 @@ from ._estimators._validation import (
     validate_predict,
 )
 from ._estimators._wrapper import FollowXTransformer
-from ._policy._registry import register_estimator
+from ._policy._kinds import register_estimator
 from ._settings import config_context, get_config, set_config
 from ._transfers._log import TransferLog
 from ._transfers._record import Transfer

@@ -17,7 +17,7 @@ if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._execution import _fallback
+from sklearn_device_follow._execution import _executor
 from sklearn_device_follow.testing import available_devices
 from tests.helpers import MAIN_DEVICES, need
 
@@ -40,7 +40,7 @@ available_devices()  # before any test makes JAX settle on one device
 @pytest.fixture(autouse=True)
 def _fresh_settings():
     before = sklearn.get_config()
-    _fallback.WARNED.clear()
+    _executor.WARNED.clear()
     yield
     sdf.set_config(
         False,

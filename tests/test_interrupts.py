@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 import sklearn_device_follow as sdf
 from sklearn_device_follow._composition._entry import WRAPPED
 from sklearn_device_follow._estimators._followed import keep_followed
-from sklearn_device_follow._kernels._cache import _COPIES, copies_of
+from sklearn_device_follow._models._prepared import _COPIES, copies_of
 from sklearn_device_follow._policy._kinds import _TRAITS, traits_of
 from sklearn_device_follow._reversible import SharedPatch, assigned, replaced
 from sklearn_device_follow._transfers._record import _IDENTITIES, identity_of

@@ -1,21 +1,38 @@
 """Run the self-check, and print its report as it goes."""
 
+import importlib.metadata
+import os
+import platform
+import re
 import textwrap
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .. import DeviceTransferError, config_context
-from .._arrays._devices import has_float64
 from .._arrays._errors import is_sticky, note_device_loss
-from .._arrays._names import is_accelerator
-from .._arrays._placement import HOST, Placement
-from ..testing import assert_close
-from . import _machine, _speed
-from ._break_even import N_COLUMNS, break_even
+from .._arrays._names import (
+    ACCELERATORS,
+    Survey,
+    describe_device,
+    is_accelerator,
+    survey,
+)
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    dtypes_at,
+    has_float64,
+    host_operations,
+    missing_operations,
+)
+from ..testing import DeviceUnavailableError, assert_close, get_device
+from . import _speed
 from ._cases import CASES, Case
+from ._speed import N_COLUMNS, break_even
 
 T = TypeVar("T")
 
@@ -33,19 +50,19 @@ class _Outcome(NamedTuple):
 
 def check_machine(named: list[Placement]) -> int:
     """Check some devices, or else all. Return 0 if every result is NumPy's, or 1."""
-    print(_machine.versions(), flush=True)
-    libraries = _machine.libraries(named)
-    for name, library in libraries.items():
+    print(versions(), flush=True)
+    surveys = libraries(named)
+    for name, library in surveys.items():
         print(f"{name}: {library.text}")
-    found = [one.accelerator for one in libraries.values() if one.accelerator]
-    broken = [] if named else [name for name, one in libraries.items() if one.failed]
+    found = [one.accelerator for one in surveys.values() if one.accelerator]
+    broken = [] if named else [name for name, one in surveys.items() if one.failed]
     if not (named or found or broken):
-        named = [_machine.stand_in()]
+        named = [stand_in()]
         print(f"\nNo accelerator was found, so {named[0]} is checked instead.")
 
     verdicts = {}
     for place in named or found:
-        print(f"\n{place}", *_machine.describe(place), sep="\n  ")
+        print(f"\n{place}", *describe_place(place), sep="\n  ")
         verdicts[place] = _check(place, _LARGE if is_accelerator(place) else _SMALL)
     print()
     for place, (_, verdict) in verdicts.items():
@@ -146,3 +163,48 @@ def _report(error: Exception) -> None:
 
 def _indented(text: str) -> str:
     return textwrap.indent(text.strip(), " " * 10)
+
+
+_PACKAGES = re.compile(
+    r"array.api.(compat|strict)|cudf.*|cupy.*|dask|dpnp|jax.*|joblib|numpy|scikit.learn"
+    r"|scipy|sklearn.device.follow|torch"
+)
+_STAND_INS = ("torch-cpu", "jax-cpu0", "strict-device1")
+
+
+def versions() -> str:
+    """Describe the system, and the installed packages that bear on a result."""
+    found = {str(p.name).lower(): p for p in importlib.metadata.distributions()}
+    names = sorted(filter(_PACKAGES.fullmatch, found))
+    packages = [f"{name} {found[name].version}" for name in names]
+    system = f"Python {platform.python_version()} on {platform.platform()}"
+    return f"{system}, {os.cpu_count()} CPU cores\n{', '.join(packages)}"
+
+
+def libraries(named: list[Placement]) -> dict[str, Survey]:
+    """Survey each library. If devices were named, leave the others unstarted."""
+    wanted = {place.namespace for place in named} or ACCELERATORS
+    return {name: survey(name) for name in ACCELERATORS if name in wanted}
+
+
+def stand_in() -> Placement:
+    """Return the most telling device of a machine that has no accelerator."""
+    for name in _STAND_INS:
+        with suppress(DeviceUnavailableError):
+            return get_device(name)
+    return HOST
+
+
+def describe_place(place: Placement) -> list[str]:
+    """Return a device's model, and what it lacks."""
+    facts = {
+        "Model": describe_device(place),
+        "Missing dtypes": {"float64", "int64"} - dtypes_at(place),
+        "Missing linear algebra": missing_operations(place),
+        "Linear algebra done on the CPU": host_operations(place),
+    }
+    return [
+        f"{label}: {fact if isinstance(fact, str) else ', '.join(sorted(fact))}"
+        for label, fact in facts.items()
+        if fact
+    ]

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .. import move_to
+from .. import config_context, move_to
 from .._arrays._placement import HOST, Placement
 
 _ENOUGH_SECONDS = 1.0  # after which a fit is not repeated
@@ -59,3 +59,27 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
         result = work()
         times.append(time.perf_counter() - start)
     return result, min(times)
+
+
+N_COLUMNS = 100
+
+
+def break_even(place: Placement, largest: int) -> int | None:
+    """Return the least size from which each offloaded fit, upload included, was faster.
+
+    The sizes are ``largest`` bytes and its quarters. None means that none paid.
+    """
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((largest // (4 * N_COLUMNS), N_COLUMNS), dtype="float32")
+    y, least = X[:, :10].sum(axis=1), None
+    while len(X) >= 2 * N_COLUMNS:
+        fit = partial(Ridge().fit, X, y)
+        with config_context(offload_to=None):
+            host = timed(fit)[1]
+        with config_context(offload_to=place, offload_min_bytes=0):
+            device = timed(fit)[1]
+        if host < 1.1 * device:  # less is within the noise
+            break
+        least = X.nbytes
+        X, y = X[: len(X) // 4], y[: len(X) // 4]
+    return least

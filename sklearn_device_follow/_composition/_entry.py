@@ -4,15 +4,23 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 
+from .._arrays._placement import HOST
 from .._by_id import ById
-from .._config import is_switched_on
+from .._config import is_switched_on, setting
 from .._execution._call import Call, Method
 from .._execution._compute import compute
-from .._execution._context import CONTEXT, interruptible
-from .._execution._on_host import host_decision, run_untouched
+from .._execution._context import CONTEXT, SUSPENDED, CallContext, interruptible
+from .._execution._nested import all_on_host
+from .._execution._outputs import move_output
+from .._policy._costs import TOO_SMALL, may_be_large
+from .._policy._facts import Decision, overwrites
+from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
+from .._policy._routing import ON_HOST
+from .._sklearn_compat.classes import PREDICTIONS
 from .._transfers._observers import ESTIMATOR, OBSERVERS
 from ._meta import run_meta
 from ._movers import run_mover
@@ -120,3 +128,62 @@ def run(handler: Callable[[Call], Any], call: Call, kind: Kind | None = None) ->
     if call.parent is not None and call.parent.recording is not None:
         return call.parent.recording(handler, call)
     return handler(call)
+
+
+_HOST_OUTPUTS = frozenset({None, HOST, "unchanged"})
+
+
+def host_decision(
+    estimator: Any,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    parent: CallContext | None,
+) -> Decision | None:
+    """Return the decision for a call that needs nothing of us, and else None."""
+    traits = traits_of(type(estimator))
+    if not (traits.is_plain or traits.kind is Kind.COMPUTES) or not all_on_host(args):
+        return None
+    if kwargs and not all_on_host(kwargs.values()):
+        return None
+    if parent is not None and (
+        # A search must hear of a call that could change the X that it shares.
+        (parent.shared and (not traits.is_plain or overwrites(estimator, kwargs)))
+        or parent.users_dispatch is not None
+        or parent.output not in _HOST_OUTPUTS
+        or (parent.pipeline is not None and parent.pipeline.has_handoffs)
+    ):
+        return None
+    state = getattr(estimator, "__dict__", {})
+    if FIT_INFO in state or not all_on_host(state.values()):
+        return None
+    if setting("offload_to") is None:
+        return ON_HOST
+    X: Any = args[0] if args else kwargs.get("X")
+    if not hasattr(X, "shape"):
+        return ON_HOST
+    return None if may_be_large(X.shape) else TOO_SMALL
+
+
+def run_untouched(
+    method: Method,
+    estimator: Any,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    parent: CallContext | None,
+    call: Call | None = None,
+) -> Any:
+    """Run the method on its own arguments. Only its sub-estimators are followed."""
+    context = SUSPENDED
+    if not traits_of(type(estimator)).is_plain:
+        context = CallContext(parent, call, estimator, method.third_party)
+    token = CONTEXT.set(context)
+    try:
+        result = method.function(estimator, *args, **kwargs)
+    finally:
+        CONTEXT.reset(token)
+        if parent is None and context.job.allowance is not None:
+            context.job.end()
+    if type(result) is np.ndarray or method.name not in PREDICTIONS:
+        return result
+    unchanged = parent is not None and parent.output == "unchanged"
+    return result if unchanged else move_output(result, HOST, "predictions")

@@ -3,30 +3,29 @@
 from functools import partial
 from typing import Any
 
-from .._arrays._devices import (
+from .._arrays._dtypes import NUMPY
+from .._arrays._frames import library_of
+from .._arrays._move import move
+from .._arrays._placement import (
+    HOST,
+    Placement,
     compiles_shapes,
     free_memory,
     has_float64,
     is_lost_in_fork,
+    locate,
 )
-from .._arrays._dtypes import NUMPY
-from .._arrays._frames import library_of
-from .._arrays._move import move
-from .._arrays._placement import HOST, Placement, locate
-from .._execution._attempt._batching import next_step_reads_batches
 from .._execution._call import Call
-from .._execution._context import CONTEXT
+from .._execution._context import CONTEXT, Handoff
 from .._execution._executor import run_if_room, run_on_host
-from .._execution._handoffs import Handoff
-from .._execution._lazy import lazy_copy
+from .._execution._kernels import lazy_copy, next_step_reads_batches
 from .._execution._shared import fetch
 from .._policy._codes import is_dense_numeric
+from .._policy._costs import padded_rows
 from .._policy._decision import decide_move
-from .._policy._facts import Data, Decision
+from .._policy._facts import Data, Decision, describe
 from .._policy._fit_info import has_device_arrays
-from .._policy._gathering import describe
 from .._policy._kinds import Kind, is_estimator, state_of, step_calls, traits_of
-from .._policy._memory import padded_rows
 from .._sklearn_compat.outputs import outputs_frames
 from ._plan import (
     Plan,

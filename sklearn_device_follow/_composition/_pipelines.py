@@ -4,7 +4,7 @@ from typing import Any
 
 from .._arrays._placement import HOST
 from .._execution._call import Call
-from .._execution._handoffs import PipelineState
+from .._execution._context import PipelineState
 from .._execution._outputs import move_result, move_transformed, widened
 from .._policy._kinds import Kind, state_of, step_calls, traits_of
 from .._sklearn_compat.classes import FITS

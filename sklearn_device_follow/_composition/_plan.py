@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .. import _kernels
+from .. import _models
 from .._arrays._placement import HOST
+from .._policy._costs import as_offloaded, with_batches
 from .._policy._decision import decide
-from .._policy._facts import Data, Decision, Facts, Route
-from .._policy._gathering import facts_of
+from .._policy._facts import Data, Decision, Facts, Route, facts_of
 from .._policy._kinds import (
     Kind,
     is_third_party,
@@ -20,8 +20,6 @@ from .._policy._kinds import (
     owner_of,
     traits_of,
 )
-from .._policy._memory import with_batches
-from .._policy._offload import as_offloaded
 from .._policy._support import unfitted
 from .._sklearn_compat import classes
 from .._sklearn_compat.outputs import output_widths, outputs_frames, outputs_sparse
@@ -171,7 +169,7 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
         decision = _decide(estimator, first, X, around)
         # What is fitted on the device is then used there, if it can be.
         for part in others if decision.place is not HOST else ():
-            if not _kernels.supports(unfitted(estimator), part):
+            if not _models.supports(unfitted(estimator), part):
                 later.append(decide(facts(method, owner_of(cls, part))))
         if method == "fit_transform" and decision.place is not HOST:
             use = Decision(decision.place, decision.reason, route=Route.KERNEL)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._arrays._devices import wait_for
-from .._arrays._placement import HOST, Placement
+from .._arrays._placement import HOST, Placement, wait_for
 from .._execution._call import Call
 from .._policy._decision import KEEPS_X
 from .._policy._facts import Decision

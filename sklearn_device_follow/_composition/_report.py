@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, overload
 
 from .._arrays._placement import HOST, Placement
-from .._transfers._tables import html_table, make_frame, text_table
+from .._transfers._log import html_table, make_frame, text_table
 
 
 @dataclass(frozen=True, slots=True)

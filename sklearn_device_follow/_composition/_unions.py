@@ -7,26 +7,31 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._arrays._devices import dtypes_at, exact_arithmetic, has_float64, made_current
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import move
 from .._arrays._operations import Array, astype, is_array
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    dtypes_at,
+    exact_arithmetic,
+    has_float64,
+    locate,
+    made_current,
+)
 from .._config import setting
-from .._execution._attempt._batching import next_decision
-from .._execution._attempt._casts import rounding_fallback
 from .._execution._call import Call
-from .._execution._context import CONTEXT, CallContext
+from .._execution._context import CONTEXT, CallContext, Handoff, PipelineState
+from .._execution._dispatch import rounding_fallback
 from .._execution._executor import run_if_room, run_on_host
-from .._execution._handoffs import Handoff, PipelineState
+from .._execution._kernels import next_decision
 from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import move_output, move_transformed, widened
 from .._policy._codes import is_dense_numeric
-from .._policy._facts import Data
-from .._policy._gathering import describe, overwrites
+from .._policy._costs import as_offloaded, offloading_to
+from .._policy._facts import Data, describe, overwrites
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators
-from .._policy._offload import as_offloaded, offloading_to
 from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat.classes import FITS
 from .._sklearn_compat.outputs import outputs_frames

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._policy._kinds import state_of
-from .._sklearn_compat.export import CONFIGURATION
+from .._sklearn_compat.runtime import CONFIGURATION
 
 
 class Edits:

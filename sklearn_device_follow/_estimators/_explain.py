@@ -7,7 +7,7 @@ from .._arrays._nesting import first_leaf
 from .._arrays._placement import HOST, locate, placement_of
 from .._composition._plan import Step, Surroundings, plan
 from .._composition._report import Report, Row
-from .._policy._gathering import describe
+from .._policy._facts import describe
 from .._policy._kinds import is_estimator
 
 _LABELS_READ = 1000

@@ -1,10 +1,10 @@
-"""Export a model as plain scikit-learn."""
+"""Copy a fitted model to another place, or export it as plain scikit-learn."""
 
 import inspect
 import itertools
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
@@ -13,18 +13,60 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import check_array
 
 from .._arrays._dtypes import NUMPY
-from .._arrays._placement import HOST
+from .._arrays._placement import HOST, placement_of
 from .._config import check_flag
 from .._execution._context import SUSPENDED, CallContext
 from .._execution._relocation import relocated
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, traits_of
 from .._sklearn_compat.classes import GRID_PARAMETERS
-from .._sklearn_compat.export import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
+from .._sklearn_compat.runtime import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
 from .._transfers._callers import warn_user
 from .._walk import Walk
 from ._move_step import MoveTo
 from ._wrapper import FollowXTransformer
+
+T = TypeVar("T")
+
+
+def move_estimator_to(X_ref: Any, estimator: T) -> T:
+    """Return a copy of a fitted estimator with its arrays beside a reference.
+
+    Nested estimators are included, and each :class:`MoveTo` step is pointed at the new
+    place. What cannot work on a device stays on the host: ``classes_``, feature names,
+    search results, the steps before a :class:`MoveTo`, and those of scikit-learn's
+    estimators that have no array API support.
+
+    Parameters
+    ----------
+    X_ref : array-like or Placement
+        The reference.
+    estimator : estimator
+        The estimator, which is left untouched.
+
+    Returns
+    -------
+    moved : estimator
+        The copy. On the host, it runs without the library that it was fitted with.
+
+    Examples
+    --------
+    >>> import array_api_strict as xp
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_device_follow import Placement, config_context, move_estimator_to
+    >>> X = xp.asarray([[1.0], [3.0]], device=xp.Device("device1"))
+    >>> with config_context(y_follows_X=True):
+    ...     scaler = StandardScaler().fit(X)
+    >>> move_estimator_to(Placement("numpy"), scaler).mean_
+    array([2.])
+    """
+    if not is_estimator(estimator):
+        raise TypeError(
+            f"estimator must be an estimator instance, not {estimator!r:.60}. The "
+            "reference comes first: move_estimator_to(X, estimator)."
+        )
+    return relocated(estimator, placement_of(X_ref))
+
 
 _PACKAGE = __name__.partition(".")[0]
 

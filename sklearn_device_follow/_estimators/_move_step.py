@@ -8,11 +8,18 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import validate_data
 
-from .._arrays._devices import has_float64, library_name, same_library
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
-from .._arrays._placement import HOST, Placement, locate, portable
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    has_float64,
+    library_name,
+    locate,
+    portable,
+    same_library,
+)
 from .._arrays._sparse import is_sparse
 from .._composition._movers import (
     is_frame_passed_on,

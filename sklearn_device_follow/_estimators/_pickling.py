@@ -16,11 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import library_name
 from .._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from .._arrays._move import move
 from .._arrays._operations import dtype_of, has_graph, has_values, is_sparse_array
-from .._arrays._placement import HOST, Placement, locate, portable
+from .._arrays._placement import HOST, Placement, library_name, locate, portable
 from .._execution._executor import run_on_host
 from .._execution._relocation import ABSENT, is_foreign_dtype, update_for
 from .._policy._facts import fallback

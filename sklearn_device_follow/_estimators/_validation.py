@@ -17,13 +17,13 @@ from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
 from .._arrays._sparse import is_sparse
 from .._config import check_flag
-from .._execution._attempt._label_codes import labels_at
 from .._execution._context import CONTEXT, CallContext
-from .._kernels._validation import refuse_complex, validate_X, without_names
+from .._execution._labels import labels_at
+from .._models._validation import refuse_complex, validate_X, without_names
 from .._policy._arithmetic import compute_dtype
 from .._policy._codes import fits_exactly
 from .._policy._kinds import is_estimator, tags_of
-from .._sklearn_compat.export import checked_weights
+from .._sklearn_compat.runtime import checked_weights
 
 
 def validate_fit(

@@ -14,8 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._arrays._operations import bound_for_compiler, is_compiling
 from .._arrays._placement import HOST
-from .._execution._context import CONTEXT, CallContext, OutputDevice, interruptible
-from .._execution._handoffs import PipelineState
+from .._execution._context import (
+    CONTEXT,
+    CallContext,
+    OutputDevice,
+    PipelineState,
+    interruptible,
+)
 from .._execution._outputs import move_output
 from .._execution._relocation import ABSENT
 from .._patching._methods import adopt

@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 
 from .._arrays._containers import stacked
-from .._arrays._devices import has_float64
 from .._arrays._move import bring, move
 from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
-from .._arrays._placement import HOST, Placement, locate, locate_items
+from .._arrays._placement import HOST, Placement, has_float64, locate, locate_items
 from .._config import setting
-from .._policy._facts import Data, Decision
-from .._policy._gathering import as_read_by, describe
+from .._models._source import Source
+from .._policy._costs import is_array_subclass
+from .._policy._facts import Data, Decision, as_read_by, describe
 from .._policy._kinds import is_third_party
-from .._policy._offload import is_array_subclass
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
-from ._context import CallContext, OutputDevice
-from ._handoffs import Handoff
-from ._lazy import LazyX
+from ._context import CallContext, Handoff, OutputDevice
 from ._nested import placed
 from ._rows import Rows
 from ._shared import SharedX, can_share, fetch
@@ -106,7 +103,7 @@ class Call:
             self.origin = locate_items(X)
         elif not isinstance(X, _NOT_DATA):
             self.handoff = self.pipeline.handoff_for(X) if self.pipeline else None
-            place = X.place if type(X) is LazyX else locate(X)
+            place = X.place if type(X) is Source else locate(X)
             self.origin = self.handoff.place if self.handoff else place
 
     @property
@@ -145,7 +142,7 @@ class Call:
     def is_waiting(self) -> bool:
         """Whether X counts as being on a device, but is still on the host."""
         is_elsewhere = self.handoff is not None and self.origin is not HOST
-        return is_elsewhere and type(self.X) is not LazyX and locate(self.X) is HOST
+        return is_elsewhere and type(self.X) is not Source and locate(self.X) is HOST
 
     @property
     def is_too_large(self) -> bool:
@@ -157,7 +154,7 @@ class Call:
         X, place = self.X, self.origin
         if place is None:
             return None
-        if type(X) is LazyX:
+        if type(X) is Source:
             data = Data(X.place, X.dtype, X.shape, batch_size=X.batch_size)
             return data._replace(arrived=False, offloaded=place is HOST)
         target = None
@@ -200,7 +197,7 @@ class Call:
 
     def summaries(self) -> dict[Hashable, Any] | None:
         """Return the summaries that a search keeps of X, if X is one of its folds."""
-        if type(self.X) is LazyX:
+        if type(self.X) is Source:
             return self.X.cache
         for source in self.shared:
             if selection := source.selection_of(self.X, True):
@@ -231,7 +228,7 @@ class Call:
             place is HOST or self.origin is place
         ):
             return placed(X, place, name)
-        if type(X) is LazyX:
+        if type(X) is Source:
             return (
                 X.at(place) if dtype is None else move(X.at(place), place, name, dtype)
             )

@@ -1,36 +1,77 @@
 """Run a method of an estimator that computes: decide, execute, and move the output."""
 
 import functools
+import math
 from collections.abc import Hashable
 from typing import Any
 
-from .._arrays._devices import dtypes_at, has_float64
-from .._arrays._operations import has_graph, is_traced
-from .._arrays._placement import HOST, Placement, locate
+import joblib
+import numpy as np
+from sklearn.base import is_classifier
+
+from .. import _models
+from .._arrays._operations import dtype_of, has_graph, is_traced
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    dtypes_at,
+    exact_arithmetic,
+    has_float64,
+    locate,
+    made_current,
+)
+from .._config import setting
+from .._models._record import Fit, find_fit, model_of
 from .._policy._arithmetic import output_dtype
-from .._policy._cached import cached_decision, remember_decision
 from .._policy._codes import is_dense_numeric
 from .._policy._decision import (
     after_failure,
     after_lack_of_memory,
+    cached_decision,
     decide,
+    remember_decision,
     with_dispatch,
 )
-from .._policy._facts import Decision, Facts, Route
-from .._policy._gathering import facts_of
-from .._policy._kinds import Kind, traits_of
+from .._policy._facts import Decision, Facts, Route, facts_of
+from .._policy._fit_info import FIT_INFO
+from .._policy._kinds import Kind, learnt_state, state_of, traits_of, with_state
 from .._policy._support import parameters_of
-from .._sklearn_compat.runtime import is_glm_score
-from ._attempt import attempt
-from ._attempt._direct import run_directly
-from ._attempt._kernel import recomputation
+from .._sklearn_compat.classes import CALLBACK_CONTEXT, MIXIN_PARTS
+from .._sklearn_compat.neighbors import keep_host_rows
+from .._sklearn_compat.outputs import outputs_frames
+from .._sklearn_compat.runtime import glm_score, is_glm_score, thread_config
 from ._backup import Backup
 from ._call import Call
+from ._context import CallContext, Handoff
+from ._dispatch import require_harmless_rounding, run_method
 from ._executor import Task, execute
-from ._gradients import detach_fitted
-from ._handoffs import Handoff
-from ._outputs import move_result, move_transformed, widened, with_numpys_integers
-from ._parts import run_parts, score_glm, with_gradient
+from ._fitted import (
+    NAMES,
+    as_if_fitted_on_host,
+    back_up_estimator,
+    bring_arrays_to_host,
+    feature_names,
+    model_at,
+    take_over,
+)
+from ._gradients import detach_fitted, with_gradient_of
+from ._kernels import (
+    as_asked,
+    batches_of,
+    kernel_modes,
+    recomputation,
+    run_in_batches,
+    run_kernel,
+)
+from ._nested import hosted, on_host
+from ._outputs import (
+    move_output,
+    move_result,
+    move_transformed,
+    widened,
+    with_numpys_integers,
+)
+from ._relocation import relocated
 
 
 def compute(call: Call) -> Any:
@@ -177,3 +218,162 @@ def _choice(value: Any) -> Hashable:
     name = getattr(value, "__qualname__", type(value).__name__)
     code = getattr(value, "__code__", None)  # two lambdas are not one function
     return name, code and (code.co_filename, code.co_firstlineno, code.co_code)
+
+
+def attempt(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
+    """Run a method once, having saved in ``backup`` what that may change."""
+
+    def run_whole(call: Call, decision: Decision) -> Any:
+        if decision.route is Route.KERNEL:
+            return run_kernel(call, facts, decision)
+        # A batch is ours, so nothing about it need be saved.
+        return run_method(
+            call, facts, decision, Backup(False) if call.is_batch else backup
+        )
+
+    if facts.X and not facts.third_party:
+        require_harmless_rounding(call, facts.X, decision.place)
+    with made_current(decision.place):
+        if decision.route is Route.SUMMARY:
+            return fit_from_summary(call, facts, decision, backup)
+        if decision.batch_size is not None:
+            return run_in_batches(call, facts, decision, run_whole)
+        return run_whole(call, decision)
+
+
+def fit_from_summary(
+    call: Call, facts: Facts, decision: Decision, backup: Backup
+) -> Any:
+    """Fit the estimator, and leave its arrays where the decision says."""
+    assert facts.X is not None
+    estimator, place = call.estimator, decision.place
+    fit = find_fit(estimator, facts.method, facts.X.shape, facts.arguments)
+    assert isinstance(fit, Fit)
+    names, arguments = feature_names(call), hosted(facts.arguments)
+    back_up_estimator(facts, decision, backup)
+    worker = with_state(estimator, vars(model_at(facts, HOST)))
+    state = state_of(worker)
+    parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
+    state.update(parameters)
+    for name in FIT_INFO, NAMES, CALLBACK_CONTEXT:
+        state.pop(name, None)
+
+    X = batches_of(call, facts, decision)
+    with kernel_modes(place):
+        result = fit.run(worker, X, **arguments)
+    state.update(parameters)
+    if names is not None:
+        state[NAMES] = names
+    is_followed = call.pipeline and call.pipeline.calls_after(estimator)
+    if call.pipeline and is_followed and call.summaries() is not None:
+        with kernel_modes(place):
+            call.pipeline.last_fit = estimator, joblib.hash(worker)
+
+    # A subclass's own fit may go on to use what super().fit leaves on the device.
+    wants_host = setting("fitted_attributes") == "host" and not call.is_inner
+    if facts.X.offloaded:
+        if model_of(worker).needs_all_rows:
+            with kernel_modes(HOST):
+                keep_host_rows(worker, X.at(HOST))
+        as_if_fitted_on_host(worker)
+    elif wants_host:
+        bring_arrays_to_host(worker)
+    elif decision.leaves_arrays:
+        worker = _with_arrays_at(worker, place)
+    if CALLBACK_CONTEXT in state_of(estimator):
+        state_of(worker)[CALLBACK_CONTEXT] = state_of(estimator)[CALLBACK_CONTEXT]
+    _models.forget(estimator)
+    take_over(estimator, worker)
+    if facts.method in ("fit", "partial_fit"):
+        return estimator
+    return as_asked(call, facts, decision, result)
+
+
+def _with_arrays_at(estimator: Any, place: Placement) -> Any:
+    if not has_float64(place):  # `move` would warn of rounding, as it does for data
+        for name, value in learnt_state(estimator).items():
+            if getattr(value, "dtype", None) == np.float64 and name != "classes_":
+                state_of(estimator)[name] = value.astype(np.float32)
+    return relocated(estimator, place, share=True)
+
+
+def run_directly(call: Call, place: Placement) -> Any:
+    """Run the method on X, as it is."""
+    config = thread_config()
+    assumed = config["assume_finite"]
+    with (
+        CallContext(call.parent, suspended=True, dispatch=True),
+        made_current(place),
+        exact_arithmetic(place),
+        np.errstate(all="ignore"),
+    ):
+        try:
+            # A sum finds NaN and infinity ten times as fast as scikit-learn's test.
+            config["assume_finite"] = assumed or math.isfinite(place.xp.sum(call.X))
+            return call.method.function(call.estimator, call.X)
+        finally:
+            config["assume_finite"] = assumed
+
+
+def run_parts(call: Call, decision: Decision) -> Any:
+    """Run a method that only calls others, and decide each of those afresh."""
+    call.decision = decision
+    estimator, name = call.estimator, call.method.name
+    y = call.values.get(call.y_key)
+    # Only the predictions need to meet y, and the metric sees to the rest.
+    output = _scored_at(estimator, y) if name == "score" else call.output
+    context = call.context(output=output, pipeline=call.pipeline)
+    context.third_party = None
+    with call.sharing(call.X if call.fits else None, context):
+        if name != "fit_transform" or call.method.owner.__name__ in MIXIN_PARTS:
+            return move_result(call, call.run(call.values, context))
+        others = {k: v for k, v in call.values.items() if k != call.X_key}
+        with context:
+            estimator.fit(call.X, **others)
+            return estimator.transform(call.X)
+
+
+def _scored_at(estimator: Any, y: Any) -> Placement:
+    """Return the place of y, unless float32 there would round what NumPy keeps."""
+    place = locate(y)
+    if has_float64(place) or is_classifier(estimator):
+        return place
+    return place if dtype_of(y) == "float32" else HOST
+
+
+def score_glm(call: Call) -> float:
+    """Score a generalised linear model by its predictions, so X stays where it is."""
+    glm = call.estimator
+    base: Any = traits_of(type(glm)).sklearn_base
+    context = call.context(output=HOST, pipeline=call.pipeline, dispatch="user")
+    context.third_party = None
+    with context:
+        predictions = base.predict(glm, call.X)
+        y, weights = (on_host(call.values.get(k), k) for k in ("y", "sample_weight"))
+    with call.context(suspended=True, dispatch=False):
+        return glm_score(base, glm, predictions, y, weights)
+
+
+def with_gradient(call: Call, output: Any) -> Any:
+    """Give the output of ``fit_transform`` the gradient of ``transform``.
+
+    The fitted arrays count as constants, as they do in any later call.
+    """
+    estimator = call.estimator
+    assert call.decision is not None
+    if has_graph(output) or outputs_frames(estimator):
+        return output
+    if call.decision.place is HOST:
+        if not (is_dense_numeric(output) and _models.supports(estimator, "transform")):
+            return output
+        if _models.transform_equals_fit_transform(estimator):
+            output = None  # which need not be uploaded
+    elif traits_of(type(estimator)).kind is not Kind.COMPUTES:
+        return output
+    context = call.context()
+    context.third_party = None
+    with context:
+        again = estimator.transform(call.X)
+    if output is None:
+        return again
+    return with_gradient_of(again, move_output(output, locate(again), "X"))

@@ -1,24 +1,33 @@
 """Run a task where it was decided to run. This is the only place that falls back."""
 
+import functools
+import logging
+import re
 import traceback
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from sklearn.exceptions import NotFittedError
 
-from .. import _kernels
-from .._arrays._devices import free_memory
+from .. import _models
 from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
-from .._arrays._placement import HOST, Placement
+from .._arrays._placement import HOST, Placement, free_memory
 from .._config import setting
-from .._kernels._precision import PrecisionError
+from .._models._precision import PrecisionError
+from .._policy._costs import lack_of_memory
 from .._policy._facts import Decision, Route, fallback
-from .._policy._memory import lack_of_memory
-from .._sklearn_compat.runtime import is_bad_input
+from .._sklearn_compat.runtime import is_bad_input, is_from_validation
+from .._transfers._callers import Caller, find_caller, left_for_submitter, warn_user
 from .._transfers._observers import is_violation, withdraw
-from ..exceptions import DeviceTransferError, ForbiddenTransferError
-from . import _fallback
+from ..exceptions import (
+    DeviceTransferError,
+    ForbiddenTransferError,
+    HostFallbackWarning,
+)
 from ._backup import Backup
+from ._context import CONTEXT, Job
 from ._shared import SharedX, release
 
 # Marks an error that the host has given, so that no enclosing call tries the host.
@@ -109,10 +118,10 @@ def _on_host(
 ) -> tuple[Any, Decision]:
     """Run a task on the host, if the user allows that."""
     if task.is_traced:
-        _fallback.refuse_tracing(task.subject, task.method, decision, cause)
+        refuse_tracing(task.subject, task.method, decision, cause)
     policy = setting("host_fallback") if decision.fallback else "allow"
     if policy == "raise":
-        _fallback.refuse(task.subject, task.device, decision, cause)
+        refuse(task.subject, task.device, decision, cause)
     # These two depend on this X, so other folds of a search still try the device.
     failed = cause and not (
         isinstance(cause, PrecisionError) or is_out_of_memory(cause)
@@ -129,13 +138,13 @@ def _on_host(
     if failed:
         task.remember_failure(decision.reason)
     if policy == "warn":  # only now, so that a call that fails on the host gives none
-        _fallback.warn(task.subject, task.device, decision)
+        warn(task.subject, task.device, decision)
     return result, decision
 
 
 def _attempt(task: Task, decision: Decision, may_retry: bool) -> Any:
     """Run a task once. Return a ``_Failure`` if another attempt might do better."""
-    _fallback.log(task.subject, task.method, decision)
+    log(task.subject, task.method, decision)
     on_host = decision.place is HOST
     backup = Backup(may_retry or (bool(task.shared) and not on_host))
     try:
@@ -150,7 +159,7 @@ def _attempt(task: Task, decision: Decision, may_retry: bool) -> Any:
         if _is_settled(error):
             raise
         if is_out_of_memory(error) and (on_host or (may_retry and not is_restored)):
-            _fallback.keep_from_scores(task.subject, error)
+            keep_from_scores(task.subject, error)
         if on_host and (is_out_of_memory(error) or not (may_retry and is_restored)):
             _raise_from_host(error)
         if may_retry and not is_restored:
@@ -175,7 +184,7 @@ def _free_memory(task: Task) -> bool:
     if task.has_freed_memory:
         return False
     task.has_freed_memory = True
-    held = _kernels.forget_all()
+    held = _models.forget_all()
     return release(task.shared) or held > _NEGLIGIBLE
 
 
@@ -236,3 +245,114 @@ def run_if_room(
             raise
     decision = fallback(*lack_of_memory(nbytes, free_memory(place)))
     return run_on_host(subject, place, decision, lambda: run(HOST))
+
+
+LOGGER = logging.getLogger("sklearn_device_follow")
+WARNED: set[tuple[str, str]] = set()
+
+
+def log(subject: Any, method: str, decision: Decision) -> None:
+    """Log a decision: a fallback at the level INFO, and any other at DEBUG."""
+    level = logging.INFO if decision.fallback else logging.DEBUG
+    context = CONTEXT.get()
+    if LOGGER.isEnabledFor(level) or (context and context.job.log_level <= level):
+        name = subject.__name__ + (f".{method}" if method != subject.__name__ else "")
+        text = f"{name} runs on {decision.place}: {decision.reason}. {decision.remedy}"
+        _log(level, text.strip())
+
+
+def _log(level: int, text: str) -> None:
+    if not left_for_submitter(functools.partial(_log, level, text)):
+        LOGGER.log(level, "%s", text)
+
+
+def _problem(subject: Any, place: Placement, decision: Decision) -> str:
+    return f"{subject.__name__} cannot run on {place}: {decision.reason}."
+
+
+def warn(subject: Any, place: Placement, decision: Decision) -> None:
+    """Warn that a call ran on the host, once for each class and reason."""
+    sentences = (
+        _problem(subject, place, decision),
+        "It ran on the host instead.",
+        decision.remedy,
+        "Set host_fallback='allow' to silence this, or 'raise' to forbid it.",
+    )
+    # Two reasons that differ only in their numbers count as one.
+    reason = re.sub(r"0x[0-9a-f]+|\d[\d,]*", "", decision.reason)
+    key = f"{subject.__module__}.{subject.__qualname__}", reason
+    _warn_once(key, " ".join(filter(None, sentences)), find_caller())
+
+
+def _warn_once(key: tuple[str, str], message: str, caller: Caller) -> None:
+    if left_for_submitter(functools.partial(_warn_once, key, message, caller)):
+        return
+    if key not in WARNED or _would_raise(message):
+        warn_user(message, HostFallbackWarning, caller)
+        WARNED.add(key)
+
+
+def _would_raise(message: str) -> bool:
+    """Tell whether the user's filters make an error of this warning."""
+    for action, pattern, category, module, line in warnings.filters:
+        matches = pattern is None or re.match(pattern, message)
+        decides = action == "error" or not (module or line)
+        if matches and decides and issubclass(HostFallbackWarning, category):
+            return action == "error"
+    return False
+
+
+def refuse(
+    subject: Any, place: Placement, decision: Decision, cause: BaseException | None
+) -> NoReturn:
+    """Raise for a fallback under ``host_fallback="raise"``."""
+    if cause is not None and is_from_validation(cause):
+        raise cause
+    sentences = (
+        _problem(subject, place, decision),
+        "host_fallback='raise' keeps it from the host.",
+        decision.remedy,
+        "To let it run there, move X to the host first, or set host_fallback to 'warn' "
+        "or 'allow'.",
+    )
+    message = " ".join(filter(None, sentences))
+    _note_refusal(message)
+    raise ForbiddenTransferError(message) from cause
+
+
+def refuse_tracing(
+    subject: Any, method: str, decision: Decision, cause: BaseException | None
+) -> NoReturn:
+    """Raise for a call that needs the host while its X is being traced."""
+    raise ForbiddenTransferError(
+        f"{subject.__name__}.{method} cannot be traced, since it runs on the host: "
+        f"{decision.reason}. Call it outside jit, vmap or export, and pass its result "
+        f"in. {decision.remedy}".strip()
+    ) from cause
+
+
+def keep_from_scores(subject: Any, error: Exception) -> None:
+    """Make a search raise a device's lack of memory, and not score it as NaN."""
+    if not type(error).__module__.startswith(("builtins", "numpy")):  # the host's
+        _note_refusal(
+            f"{subject.__name__} ran out of memory on a device, and could not be run "
+            f"again on the host ({summary(error)}). Move X with MoveTo, or free memory."
+        )
+
+
+def _note_refusal(message: str) -> None:
+    if (context := CONTEXT.get()) is not None and not context.suspended:
+        context.job.refusals.append(message)
+
+
+@contextmanager
+def refusals_raised(job: Job) -> Iterator[None]:
+    """Fail a block in which a fallback was refused, even if ``error_score`` hid it."""
+    count = len(job.refusals)
+    try:
+        yield
+    except Exception as error:
+        if len(job.refusals) == count or isinstance(error, ForbiddenTransferError):
+            raise
+    if len(job.refusals) > count:
+        raise ForbiddenTransferError(job.refusals[count])

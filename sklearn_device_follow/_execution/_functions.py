@@ -6,30 +6,31 @@ from typing import Any
 import numpy as np
 
 from .._arrays._containers import stacked
-from .._arrays._devices import (
-    exact_arithmetic,
-    has_float64,
-    made_current,
-    nearest_dtype,
-)
 from .._arrays._dtypes import DTYPES
 from .._arrays._move import bring
 from .._arrays._operations import astype, copy_of, dtype_of, has_graph, is_traced
-from .._arrays._placement import HOST, Placement, locate
-from .._kernels import find_function
-from .._kernels._validation import refuse_complex
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    exact_arithmetic,
+    has_float64,
+    locate,
+    made_current,
+    nearest_dtype,
+)
+from .._models import find_function
+from .._models._validation import refuse_complex
+from .._policy._costs import OFFLOADED_FUNCTIONS
 from .._policy._decision import decide_function
-from .._policy._facts import Data, Decision, Route, fallback
-from .._policy._gathering import describe
-from .._policy._offload import OFFLOADED_FUNCTIONS
-from .._sklearn_compat.arithmetic import DATA_ARGUMENTS, averages_in_default_float
-from ._attempt._casts import with_numpys_dtype
-from ._attempt._kernel import kernel_modes
+from .._policy._facts import Data, Decision, Route, describe, fallback
+from .._sklearn_compat.dispatch import DATA_ARGUMENTS, averages_in_default_float
 from ._backup import Backup
 from ._call import Call
 from ._context import users_dispatch
+from ._dispatch import with_numpys_dtype
 from ._executor import Task, execute
 from ._gradients import passing_gradients
+from ._kernels import kernel_modes
 from ._nested import hosted
 from ._outputs import move_output, widened
 

@@ -9,15 +9,14 @@ from .._arrays._errors import is_final
 from .._arrays._move import bring
 from .._arrays._operations import is_array
 from .._arrays._placement import HOST, Placement, locate
+from .._models._source import Source
 from .._policy._codes import fits_exactly, is_dense_numeric
-from .._policy._gathering import describe
+from .._policy._facts import describe
 from .._policy._kinds import is_sklearns_own, tags_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
-from ._context import OutputDevice
+from ._context import Handoff, OutputDevice
 from ._executor import run_if_room
-from ._handoffs import Handoff
-from ._lazy import LazyX
 
 
 def move_output(
@@ -86,7 +85,7 @@ def move_transformed(call: Call, output: Any, handoff: Handoff) -> Any:
     place, pipeline = handoff.place, call.pipeline
     if type(output) is tuple and call.method.name == "fit_resample":
         return (move_transformed(call, output[0], handoff), *output[1:])  # y can wait
-    if place is HOST and locate(output) is HOST and type(output) is not LazyX:
+    if place is HOST and locate(output) is HOST and type(output) is not Source:
         return output
     if pipeline is not None and _may_wait(call, output, place):
         pipeline.hand_off(output, handoff)
@@ -104,7 +103,7 @@ def _may_wait(call: Call, output: Any, place: Placement) -> bool:
     """Tell whether all the code that will get an output looks for its handoff."""
     pipeline = call.pipeline
     assert pipeline is not None
-    if type(output) is LazyX:
+    if type(output) is Source:
         return True
     if place is not HOST:
         return pipeline.defers and (is_dense_numeric(output) or locate(output) is place)

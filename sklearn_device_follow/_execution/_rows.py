@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import free_memory
 from .._arrays._errors import is_out_of_memory
 from .._arrays._operations import Array, dtype_of
-from .._arrays._placement import HOST
-from .._policy._facts import fallback
-from .._policy._gathering import describe
-from .._policy._memory import lack_of_memory
+from .._arrays._placement import HOST, free_memory
+from .._models._source import Source, rows_of
+from .._policy._costs import lack_of_memory
+from .._policy._facts import describe, fallback
 from ._executor import run_on_host
-from ._lazy import LazyX, rows_of
 from ._shared import Selection, SharedX
 
 
@@ -65,10 +63,12 @@ class Rows:
                 return self._lazy_fold(selection, summaries)
         return self._select(selection)
 
-    def _lazy_fold(self, selection: Selection, summaries: dict[Hashable, Any]) -> LazyX:
+    def _lazy_fold(
+        self, selection: Selection, summaries: dict[Hashable, Any]
+    ) -> Source:
         source, n_rows = self.shared, len(selection[0])
         fold = functools.cache(lambda: source.select(selection))
-        return LazyX(
+        return Source(
             source.place,
             (n_rows, self.shape[1]),
             str(dtype_of(source.array)),

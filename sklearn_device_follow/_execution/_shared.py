@@ -14,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import is_lazy, made_current
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import bring, move
 from .._arrays._operations import Array, copy_of, shape_of
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import HOST, Placement, is_lazy, locate, made_current
 from .._arrays._sparse import is_sparse
-from .._kernels._batches import Batches
+from .._models._source import Source
 from ..exceptions import DeviceTransferError
 
 _MAX_FOLDS = 100  # whose summaries are kept. Leave-one-out has one for each row.
@@ -212,7 +211,7 @@ class SharedX:
 def can_share(X: Any) -> bool:
     """Tell whether X is dense, and has rows that could be gathered from a copy."""
     has_rows = len(getattr(X, "shape", None) or ()) > 0
-    return has_rows and not (is_sparse(X) or isinstance(X, Batches))
+    return has_rows and not (is_sparse(X) or isinstance(X, Source))
 
 
 def fetch(

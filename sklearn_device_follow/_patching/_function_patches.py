@@ -7,18 +7,21 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 import numpy as np
+from joblib.hashing import NumpyHasher
 from sklearn.pipeline import Pipeline
 
+from .._arrays._move import move
+from .._arrays._operations import is_array
 from .._arrays._placement import HOST, locate
-from .._composition import _workflows as handlers
+from .._composition import _meta as handlers
 from .._composition._entry import WRAPPED, is_wrapped, run
 from .._composition._unions import join_blocks
 from .._config import setting
 from .._execution._call import Call, Method
 from .._execution._context import CONTEXT, SUSPENDED, interruptible, is_following
 from .._execution._nested import all_on_host, hosted, on_host
+from .._policy._costs import OFFLOADED_FUNCTIONS
 from .._policy._kinds import Kind, is_estimator, tags_of
-from .._policy._offload import OFFLOADED_FUNCTIONS
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets
 from .._sklearn_compat.outputs import outputs_frames
@@ -245,3 +248,16 @@ def pipeline_tags() -> Patch:
 
 def _is_mover(step: Any) -> bool:
     return getattr(type(step), "_follow_kind", None) is Kind.MOVER
+
+
+def device_arrays_by_value() -> AbstractContextManager[None]:
+    """Patch joblib's hashing. It would hash a pickle, where torch puts an address."""
+    save = vars(NumpyHasher)["save"]
+
+    def following(hasher: Any, value: Any) -> None:
+        if is_array(value) and (place := locate(value)) is not HOST:
+            value = str(place), str(value.dtype), move(value, HOST, "cache key")
+        save(hasher, value)
+
+    patch = MethodPatch(save, lambda: following, lambda _: is_following())
+    return replaced(NumpyHasher, "save", patch)

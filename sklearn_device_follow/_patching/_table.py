@@ -8,12 +8,12 @@ from typing import Any
 import sklearn
 
 from .._arrays._errors import summary
-from .._composition import _workflows as handlers
+from .._composition import _meta as handlers
 from .._execution._functions import run_function_of_X, run_metric
 from .._reversible import SharedPatch
 from .._sklearn_compat import patch_targets as targets
 from .._transfers._callers import warn_user
-from . import _function_patches, _hashing, _methods
+from . import _function_patches, _methods
 
 Table = Mapping[str, Callable[[], AbstractContextManager[Any]]]
 
@@ -54,7 +54,7 @@ SKLEARN_PATCHES: Table = {
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
     "the tags of pipelines": _function_patches.pipeline_tags,
-    "joblib's hashing": _hashing.device_arrays_by_value,
+    "joblib's hashing": _function_patches.device_arrays_by_value,
     # Last, since the others import modules that define estimators.
     "the methods of estimators": _methods.estimator_methods,
 }

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _kernels
-from .._arrays._devices import is_immutable
+from .. import _models
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._operations import dtype_of
-from .._arrays._placement import Placement
-from .._kernels._precision import Dtypes, dtypes_on
-from .._sklearn_compat import arithmetic as known
-from .._sklearn_compat.arithmetic import Arithmetic, KeptDtypes
+from .._arrays._placement import Placement, is_immutable
+from .._models._precision import Dtypes, dtypes_on
+from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
+from .._sklearn_compat.dispatch import Arithmetic, KeptDtypes
 from ._facts import Decision, Facts, Route
 from ._kinds import Kind, state_of, traits_of
 
@@ -55,7 +54,7 @@ def compute_dtype(dtype: str | None, place: Placement) -> str | None:
 def weights_of(estimator: Any) -> Any:
     """Return the fitted array by which a model multiplies X, or None."""
     state = state_of(estimator)
-    return next((state[name] for name in known.WEIGHTS if name in state), None)
+    return next((state[name] for name in dispatch.WEIGHTS if name in state), None)
 
 
 def with_dtypes(facts: Facts, decision: Decision) -> Decision:
@@ -69,7 +68,7 @@ def with_dtypes(facts: Facts, decision: Decision) -> Decision:
     if given not in DTYPES:
         return decision
     if decision.route is Route.KERNEL:
-        dtypes = _kernels.dtypes_for_kernel(estimator, method, given, place)
+        dtypes = _models.dtypes_for_kernel(estimator, method, given, place)
         return decision._replace(dtypes=dtypes)
     return decision._replace(dtypes=method_dtypes(facts, place))
 
@@ -79,9 +78,9 @@ def method_dtypes(facts: Facts, place: Placement) -> Dtypes:
     assert facts.X is not None
     estimator, method, given = facts.estimator, facts.method, facts.X.dtype or "float64"
     name = sklearn_class(estimator).__name__
-    arithmetic = known.arithmetic_of(name, state_of(estimator), method)
+    arithmetic = dispatch.arithmetic_of(name, state_of(estimator), method)
     if method not in FITS and (promoted := _promoted(estimator, given)):
-        is_cast = not known.multiplies_as_given(name, state_of(estimator))
+        is_cast = not dispatch.multiplies_as_given(name, state_of(estimator))
         dtypes = dtypes_for(arithmetic, (promoted, given), place)
         dtypes = dtypes if is_cast else dtypes_on(place, promoted)
     else:
@@ -110,7 +109,7 @@ def function_dtypes(
     name: str, arguments: Mapping[str, Any], given: tuple[str, ...], place: Placement
 ) -> Dtypes:
     """Return the same for a function whose data have the ``given`` dtypes."""
-    return dtypes_for(known.arithmetic_of(name, arguments), given, place)
+    return dtypes_for(dispatch.arithmetic_of(name, arguments), given, place)
 
 
 def output_dtype(facts: Facts, decision: Decision) -> str | None:

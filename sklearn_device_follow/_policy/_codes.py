@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._devices import dtypes_at
 from .._arrays._dtypes import DTYPES, holds
 from .._arrays._errors import Refusal
 from .._arrays._labels import labels_on_host
 from .._arrays._operations import Array, dtype_of
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import HOST, Placement, dtypes_at, locate
 
 
 def is_dense_numeric(value: Any) -> bool:

@@ -5,42 +5,42 @@ the support table all read it. It never asks whether NumPy could read X, so a ru
 tensors foretells one on a GPU.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from .. import _kernels
-from .._arrays._devices import (
+import numpy as np
+
+from .. import _models
+from .._arrays._operations import dtype_of, has_graph, is_sparse_array, is_traced
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    dtype_mode,
     dtypes_at,
     free_memory,
     has_float64,
     is_lazy,
     is_lost_in_fork,
+    locate,
     nearest_dtype,
 )
-from .._arrays._operations import dtype_of
-from .._arrays._placement import HOST, Placement
-from .._sklearn_compat import limits
-from .._sklearn_compat.classes import (
-    FITS,
-    PREDICTIONS,
-    TRANSFORMS,
-    is_selector,
-    sklearn_class,
-)
-from .._sklearn_compat.neighbors import ONLY_KEEP_X
+from .._models._record import model_of
+from .._sklearn_compat import dispatch
+from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS, is_selector
 from .._sklearn_compat.outputs import outputs_frames
 from ._arithmetic import function_dtypes, weights_of, with_dtypes
-from ._facts import Data, Decision, Facts, Route, fallback
-from ._fit_info import fit_info_of
-from ._kinds import Kind, tags_of, traits_of
-from ._memory import (
+from ._costs import (
     fits_whole,
     lack_of_memory,
+    min_bytes,
     rows_that_fit,
+    why_not_worth_it,
     with_batches,
     with_smaller_batches,
 )
-from ._offload import min_bytes, why_not_worth_it
+from ._facts import Data, Decision, Facts, Route, fallback
+from ._fit_info import FIT_INFO, fit_info_of
+from ._kinds import PLAIN_CLASSES, Kind, declaration_for, tags_of, traits_of
 from ._routing import NO_FLOAT64, ON_HOST, SUPPORTED, choose_route, sklearns_own_route
 from ._support import function_obstacle, unfitted
 
@@ -106,7 +106,7 @@ def _offloaded(facts: Facts, decision: Decision) -> Decision:
     """Keep a call on host data there, unless it gains and the caller cannot tell."""
     if decision.place is HOST:
         return decision
-    if facts.method == "fit" and sklearn_class(facts.estimator).__name__ in ONLY_KEEP_X:
+    if facts.method == "fit" and model_of(facts.estimator).only_keeps_X:
         return KEEPS_X
     if facts.overwrites:
         return Decision(HOST, "it may work in place, which needs X on the host")
@@ -131,7 +131,7 @@ def _on_host(facts: Facts, decision: Decision) -> Decision:
         return decision
     if X.offloaded:
         return decision._replace(fallback=False)
-    if facts.method == "fit_transform" and _kernels.supports(
+    if facts.method == "fit_transform" and _models.supports(
         unfitted(facts.estimator), "transform"
     ):
         return decision  # a kernel then supplies any gradient
@@ -229,14 +229,16 @@ def decide_function(
     """
     if X.place is HOST:
         return ON_HOST
-    supported = limits.METRICS_ON_DEVICE if is_metric else limits.FUNCTIONS_ON_DEVICE
+    supported = (
+        dispatch.METRICS_ON_DEVICE if is_metric else dispatch.FUNCTIONS_ON_DEVICE
+    )
     if is_lost_in_fork(X.place):
         return FORKED._replace(fallback=not (is_metric or X.offloaded))
     if X.is_complex:
         return Decision(HOST, "X is complex")
     narrowed = not has_float64(X.place)
     is_dense = not (X.sparse or X.traced or is_lazy(X.place))
-    is_ours = is_dense and _kernels.find_function(name, arguments, narrowed)
+    is_ours = is_dense and _models.find_function(name, arguments, narrowed)
     if X.offloaded and not (is_ours and X.nbytes >= min_bytes()):
         return ON_HOST
     if is_ours:
@@ -259,3 +261,45 @@ def decide_function(
         reason = NO_FLOAT64.reason
     # A metric's arrays are small, and its answer is wanted on the host.
     return Decision(HOST, reason, fallback=not is_metric)
+
+
+_MAX_DECISIONS = 1000
+_MAX_MEMORY = 1 << 20  # bytes. A larger call may need batches, and can afford to ask.
+_CHOICES = frozenset({str, bool, np.str_, np.bool})
+_DECISIONS: dict[Hashable, Decision] = {}
+
+
+def cached_decision(
+    estimator: Any, owner: type, method: str, X: Any
+) -> tuple[Hashable, Decision | None]:
+    """Return the key of a call whose only argument is X, and any decision for it.
+
+    The key holds each fact that a ``Route.DIRECT`` decision depends on. It is None for
+    a call that cannot have that route.
+    """
+    cls = type(estimator)
+    if cls not in PLAIN_CLASSES:
+        return None, None
+    state = vars(estimator)
+    info = state.get(FIT_INFO)
+    weights: Any = state.get("coef_", state.get("components_", state.get("scale_")))
+    if info is None or info["labels"] or type(weights) is not type(X):
+        return None, None
+    place = locate(X)
+    if locate(weights) is not place:
+        return None, None
+    if has_graph(X) or is_sparse_array(X) or is_traced(X):
+        return None, None
+    arrays = place, dtype_mode(place), X.dtype, X.shape, weights.dtype
+    # A parameter such as `kernel` or `copy` can change the dtype or the route.
+    choices = tuple([v if type(v) in _CHOICES else type(v) for v in state.values()])
+    key: Any = cls, method, arrays, choices, declaration_for(cls, owner)
+    return key, _DECISIONS.get(key)
+
+
+def remember_decision(key: Hashable, decision: Decision) -> None:
+    """Keep a decision for the next call that has its key."""
+    if decision.route is Route.DIRECT and (decision.peak_memory or 0) <= _MAX_MEMORY:
+        if len(_DECISIONS) >= _MAX_DECISIONS:
+            _DECISIONS.clear()
+        _DECISIONS[key] = decision

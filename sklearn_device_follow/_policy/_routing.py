@@ -2,20 +2,27 @@
 
 from typing import Any
 
-from .. import _kernels
-from .._arrays._devices import host_operations, is_immutable, is_lazy
+from .. import _models
 from .._arrays._dtypes import DTYPES, holds
-from .._arrays._placement import HOST, Placement, locate
-from .._kernels._fits import Fit, find_fit
-from .._sklearn_compat import classes, limits
-from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
-from .._sklearn_compat.neighbors import NEED_ALL_ROWS
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    host_operations,
+    is_immutable,
+    is_lazy,
+    locate,
+)
+from .._models._record import Fit, find_fit, model_of
+from .._sklearn_compat import classes, dispatch
+from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.outputs import outputs_frames
 from ._arithmetic import method_dtypes
 from ._facts import Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import (
+    Declaration,
     Kind,
+    declaration_for,
     is_third_party,
     is_users_function,
     owner_of,
@@ -24,7 +31,6 @@ from ._kinds import (
     traits_of,
     with_state,
 )
-from ._registry import Declaration, declaration_for
 from ._support import (
     NO_CODE,
     NO_SUPPORT,
@@ -122,9 +128,9 @@ def _by_kernel(facts: Facts) -> Decision | None:
     estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
     if facts.third_party or facts.method in FITS:
         return None
-    if (kept := _kernels.training_place(estimator)) is not HOST:
+    if (kept := _models.training_place(estimator)) is not HOST:
         is_dense = X is None or not (X.sparse or X.is_complex)
-        if is_dense and _kernels.supports(estimator, facts.method, facts.arguments):
+        if is_dense and _models.supports(estimator, facts.method, facts.arguments):
             return Decision(kept, "its training rows are there", route=Route.KERNEL)
         return fallback("its training rows are there, but this call is not covered")
     if X is None or X.place is HOST:
@@ -136,11 +142,11 @@ def _by_kernel(facts: Facts) -> Decision | None:
     others = (value for name, value in facts.arguments.items() if name != "y")
     if any(locate(value) is not HOST for value in others):
         return None
-    if not _kernels.supports(estimator, facts.method, facts.arguments):
+    if not _models.supports(estimator, facts.method, facts.arguments):
         return None
     if X.on_host:
         return Decision(HOST, "the model and X are both on the host")
-    reason = _kernels.why_host_is_faster(estimator)
+    reason = _models.why_host_is_faster(estimator)
     if reason and not (X.traced or X.wants_gradient):
         return Decision(HOST, reason)
     return Decision(X.place, "the fitted model follows X", route=Route.KERNEL)
@@ -158,7 +164,7 @@ def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
 def _by_summary(facts: Facts, place: Placement) -> Decision | None:
     """Fit from what the device has summarised of X, if that covers the call."""
     method, reason = facts.method, "X is summarised there, and the host solves"
-    if sklearn_class(facts.estimator).__name__ in NEED_ALL_ROWS:
+    if model_of(facts.estimator).needs_all_rows:
         reason = "its rows are kept and searched there"
     if isinstance(_find_fit(facts, method, place), Fit):
         # The arrays go where scikit-learn's own code for devices would leave them.
@@ -174,7 +180,7 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
         method == "fit_transform"
         and (
             facts.owner.__name__ in classes.MIXIN_PARTS
-            or _kernels.transform_equals_fit_transform(unfitted(facts.estimator), shape)
+            or _models.transform_equals_fit_transform(unfitted(facts.estimator), shape)
         )
     )
     if is_fit_and_use and isinstance(_find_fit(facts, "fit", place), Fit):
@@ -229,7 +235,7 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
             "Use integer labels.",
         )
     name = getattr(traits.sklearn_base, "__name__", "")
-    if X and X.dtype == "bool" and (name, method) in limits.NO_BOOLEANS:
+    if X and X.dtype == "bool" and (name, method) in dispatch.NO_BOOLEANS:
         return fallback("scikit-learn has no device code for booleans", "Use integers.")
     reason = SUPPORTED
     if slow := host_operations(place):
@@ -242,7 +248,7 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
 def _why_not_offloaded(facts: Facts, place: Placement) -> str | None:
     """Say how scikit-learn's code for devices would differ from that for NumPy."""
     name = getattr(traits_of(type(facts.estimator)).sklearn_base, "__name__", "")
-    if name in limits.SAME_ON_DEVICE and facts.method in FITS:
+    if name in dispatch.SAME_ON_DEVICE and facts.method in FITS:
         is_frame = facts.method in TRANSFORMS and outputs_frames(facts.estimator)
         if not is_frame and traits_of(type(facts.estimator)).is_sklearns:
             return None

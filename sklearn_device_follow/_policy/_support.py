@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._arrays._devices import is_immutable, is_lazy, missing_operations
-from .._arrays._placement import Placement
-from .._sklearn_compat import limits
+from .._arrays._placement import Placement, is_immutable, is_lazy, missing_operations
+from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import (
     BOOKKEEPING,
     is_learnt,
     is_sklearns,
     parameter_choices,
 )
-from ._kinds import Kind, state_of, tags_of, traits_of, with_state
-from ._registry import declaration_for
+from ._kinds import Kind, declaration_for, state_of, tags_of, traits_of, with_state
 
 NO_SUPPORT = "its tags declare no array API support"
 NO_CODE = "scikit-learn has no device code"
@@ -72,7 +70,7 @@ def needs(
 ) -> Iterator[str]:
     """Yield what a method needs of a device, beyond the array API's basics."""
     base = traits_of(type(estimator)).sklearn_base
-    for limit in limits.LIMITS.get(getattr(base, "__name__", ""), ()):
+    for limit in dispatch.LIMITS.get(getattr(base, "__name__", ""), ()):
         try:
             if method in limit.methods and limit.when(parameters, shape):
                 yield limit.need
@@ -104,7 +102,7 @@ def only_the_library_hinders(
     """Tell whether a method runs on a device that has all of the array API."""
     found = needs(estimator, method, state_of(estimator), shape)
     return (
-        _tags_allow(estimator, parameters_of(estimator)) and limits.NUMPY not in found
+        _tags_allow(estimator, parameters_of(estimator)) and dispatch.NUMPY not in found
     )
 
 
@@ -112,15 +110,15 @@ def function_obstacle(
     name: str, arguments: Mapping[str, Any], place: Placement
 ) -> str | None:
     """Say why one of scikit-learn's functions cannot run on a device, if it cannot."""
-    reason = _unmet(limits.function_needs(name, arguments), place)
+    reason = _unmet(dispatch.function_needs(name, arguments), place)
     return f"{reason} for these arguments" if reason is NO_CODE else reason
 
 
 def _unmet(found: Iterable[str], place: Placement) -> str | None:
     for need in found:
-        if need == limits.NUMPY:
+        if need == dispatch.NUMPY:
             return NO_CODE
-        if need == limits.WRITES and is_immutable(place):
+        if need == dispatch.WRITES and is_immutable(place):
             return f"scikit-learn assigns into arrays, which {place.namespace} forbids"
         if need in missing_operations(place):
             return f"it needs {need}, which this device lacks"
@@ -133,7 +131,7 @@ def other_solvers(estimator: Any) -> Iterator[tuple[str, Any]]:
     base = traits_of(type(estimator)).sklearn_base or type(estimator)
     for name, choices in parameter_choices(base).items():
         for choice in choices if name in parameters else ():
-            if limits.keeps_the_model(base.__name__, parameters, name, choice):
+            if dispatch.keeps_the_model(base.__name__, parameters, name, choice):
                 yield name, choice
 
 

@@ -13,17 +13,6 @@ TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
 # Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
 WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
 _MOST_COLUMNS_OF_TREE = 15
-# The fit of these only keeps X.
-ONLY_KEEP_X = (
-    "KNeighborsClassifier",
-    "KNeighborsRegressor",
-    "KNeighborsTransformer",
-    "NearestNeighbors",
-    "RadiusNeighborsClassifier",
-    "RadiusNeighborsRegressor",
-    "RadiusNeighborsTransformer",
-)
-NEED_ALL_ROWS = (*ONLY_KEEP_X, "DBSCAN", "LocalOutlierFactor")  # at once, to fit
 
 
 def training_rows(model: Any) -> Any:

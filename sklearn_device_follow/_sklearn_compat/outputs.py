@@ -1,4 +1,4 @@
-"""What a method will return and how much it will compute, told without running it."""
+"""What a method will return, told without running it."""
 
 import math
 from numbers import Integral
@@ -13,15 +13,6 @@ _FITTED_WIDTHS = ("n_output_features_", "n_components_")
 _ASKED_WIDTHS = ("n_components", "n_clusters", "n_features_to_select", "k")
 _SAME_WIDTH = {"OneToOneFeatureMixin", "SimpleImputer", "FunctionTransformer"}
 _VECTORIZERS = {"CountVectorizer", "FeatureHasher", "HashingVectorizer"}
-# Their fits, like their predictions, read each value a few times.
-_ONE_PASS = (
-    "sklearn.feature_selection",
-    "sklearn.impute",
-    "sklearn.naive_bayes",
-    "sklearn.preprocessing",
-    "sklearn.random_projection",
-)
-_TYPICAL_ITERATIONS = 30
 
 
 def _class_names(estimator: Any) -> set[str]:
@@ -75,19 +66,3 @@ def output_widths(
     if "PCA" in names and state["n_components"] is None:
         return n_columns, n_columns
     return 1, n_columns if is_selector(estimator) or "PCA" in names else None
-
-
-def work_per_value(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
-    """Estimate how many products a method computes for each value of X."""
-    state, (n_rows, n_columns) = getattr(estimator, "__dict__", {}), shape
-    if type(estimator).__module__.startswith(_ONE_PASS):
-        return 1
-    if method not in FITS:
-        sizes = state.get("n_samples_fit_"), state.get("n_clusters")
-        width = output_widths(estimator, method, n_columns)[1]
-        return float(next((size for size in (*sizes, width) if size), 1))
-    if "n_neighbors" in state or "min_samples" in state:
-        return n_rows
-    if isinstance(state.get("n_clusters"), Integral):
-        return float(state["n_clusters"] * _TYPICAL_ITERATIONS)
-    return max(n_columns, _TYPICAL_ITERATIONS)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn._config
+from sklearn.utils.validation import _check_sample_weight
 
 from .classes import is_learnt
 
@@ -79,3 +80,16 @@ def uses_processes(parallel: Any) -> bool:
     backend = parallel._backend
     shares_memory = getattr(backend, "supports_sharedmem", False)
     return not shares_memory and parallel._effective_n_jobs() != 1
+
+
+# A search's attributes whose keys are the names of its estimator's parameters.
+BEST_PARAMETERS = "best_params_"
+RESULTS = "cv_results_"
+COLUMN_PREFIX = "param_"
+# What ``clone`` carries over besides the parameters.
+CONFIGURATION = ("_metadata_request", "_skl_callbacks", "_sklearn_output_config")
+
+
+def checked_weights(sample_weight: Any, X: Any, dtype: Any) -> Any:
+    """Return one finite weight for each row, given those, a number or None."""
+    return _check_sample_weight(sample_weight, X, dtype=dtype)

@@ -12,9 +12,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.datasets import make_blobs
 from sklearn.utils.validation import has_fit_parameter
 
-from .._arrays._devices import has_float64
 from .._arrays._move import move
-from .._arrays._placement import HOST, Placement, locate
+from .._arrays._placement import HOST, Placement, has_float64, locate
 from .._arrays._watch import observing
 from .._config import check_flag
 from .._policy._kinds import tags_of

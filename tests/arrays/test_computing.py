@@ -116,7 +116,7 @@ def test_detach(torch):
 
 
 def test_a_probe_finds_what_a_device_lacks(torch):
-    from sklearn_device_follow._arrays._backends._torch_linalg import probe
+    from sklearn_device_follow._arrays._backends._torch_devices import probe
 
     assert probe(torch.device("cpu")) == (set(), set())
     need("sim-0")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sklearn_device_follow import DeviceTransferError, Placement, move_to, placement_of
-from sklearn_device_follow._arrays._devices import outside_trace
 from sklearn_device_follow._arrays._operations import has_values, is_traced
+from sklearn_device_follow._arrays._placement import outside_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 

@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow import _kernels
+from sklearn_device_follow import _models
 from sklearn_device_follow._policy._kinds import Kind, tags_of, traits_of
-from sklearn_device_follow._sklearn_compat import limits
+from sklearn_device_follow._sklearn_compat import dispatch
 from tests.dtypes.data import latent, values_of
 from tests.estimators import catalogue
 from tests.helpers import HOST, host
@@ -130,7 +130,7 @@ class Estimator:
                 method in _ROUNDED and is_classifier(model)
             ):
                 continue
-            if self.fits or _kernels.supports(model, method):
+            if self.fits or _models.supports(model, method):
                 targets = [data["y"]] if method == "score" else []
                 results[method] = _dense(getattr(model, method)(first, *targets))
         if "kneighbors" in results:  # whose indices may tie
@@ -268,7 +268,7 @@ def _estimators():
         computes = traits_of(type(estimator)).kind is Kind.COMPUTES
         if name in _META or (computes and tags_of(estimator).array_api_support):
             yield Estimator(name, fits=True)
-        follows_X = any(_kernels.supports(estimator, method) for method in METHODS)
+        follows_X = any(_models.supports(estimator, method) for method in METHODS)
         if follows_X and name not in _VARIANTS:
             yield Estimator(name, fits=False)
 
@@ -277,7 +277,7 @@ _ESTIMATORS = list(_estimators())
 SUBJECTS = [
     *_ESTIMATORS,
     *(AfterMove(e.name, e.fits) for e in _ESTIMATORS if not e.name.startswith("Label")),
-    *map(Function, sorted(limits.FUNCTIONS_ON_DEVICE | limits.METRICS_ON_DEVICE)),
+    *map(Function, sorted(dispatch.FUNCTIONS_ON_DEVICE | dispatch.METRICS_ON_DEVICE)),
     Function("pairwise_distances", metric="l1"),
     Function("pairwise_distances", metric="chebyshev"),
     Function("pairwise_kernels", metric="rbf"),

@@ -31,7 +31,6 @@ from sklearn.svm import LinearSVR
 
 import sklearn_device_follow as sdf
 from benchmarks import crossings
-from sklearn_device_follow._patching import _joblib
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import HOST, assert_same, classification, need, regression, tolerance
 
@@ -184,11 +183,11 @@ def test_workers_get_X_once_and_in_plain_sight(moved_inside, torch, switch):
 
 
 def test_a_worker_lets_go_of_X_when_idle(monkeypatch, device1):
-    from sklearn_device_follow._patching import _workers
+    from sklearn_device_follow._patching import _joblib
 
-    monkeypatch.setattr(_workers, "_IDLE_SECONDS", 0)
+    monkeypatch.setattr(_joblib, "_IDLE_SECONDS", 0)
     memory = type(_joblib._MEMORY)()
-    packed = _workers.Packer(()).pack(sdf.move_to(device1, X))
+    packed = _joblib.Packer(()).pack(sdf.move_to(device1, X))
     assert memory.unpack(packed, []) is memory.unpack(packed, [])
     memory.end_task()
     memory._timer.join()

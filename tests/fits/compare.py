@@ -8,12 +8,12 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, clone
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels._batches import Batches
-from sklearn_device_follow._kernels._fits import Fit, find_fit
+from sklearn_device_follow._models._record import Fit, find_fit
+from sklearn_device_follow._models._source import Source
 
 
 def batches(X, place, batch_size=None):
-    found = Batches.of(sdf.move_to(place, X), batch_size)
+    found = Source.of(sdf.move_to(place, X), batch_size)
     return dataclasses.replace(found, dtype=X.dtype.name)
 
 

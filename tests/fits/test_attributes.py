@@ -19,9 +19,8 @@ from sklearn.preprocessing import (
 )
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels._fits import find_fit
-from sklearn_device_follow._kernels._fits._register import FITS
-from sklearn_device_follow._kernels._precision import PrecisionError
+from sklearn_device_follow._models._precision import PrecisionError
+from sklearn_device_follow._models._record import MODELS, find_fit
 from tests.fits.cases import CASES, ONE_OF_EACH, Case, data
 from tests.fits.compare import (
     assert_fits_alike,
@@ -56,11 +55,14 @@ def _name(case):
 
 
 def test_each_registered_class_has_a_case():
-    others = ("_kmeans", "_neighbors")
+    others = ("_dbscan", "_kmeans", "_neighbors")  # which tests/kernels has
     names = {
-        n for (n, _), fit in FITS.items() if not fit.run.__module__.endswith(others)
+        name
+        for name, model in MODELS.items()
+        if any(not fit.run.__module__.endswith(others) for fit in model.fits.values())
     }
-    assert names == set(map(_name, CASES))
+    by_passes = {"LogisticRegression", "PoissonRegressor"}  # see test_glm.py
+    assert names - by_passes == set(map(_name, CASES))
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -5,8 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sklearn_device_follow._kernels import _summaries
-from sklearn_device_follow._kernels._precision import PrecisionError
+from sklearn_device_follow._models._precision import PrecisionError
+from sklearn_device_follow._models._summaries._columns import (
+    column_extremes,
+    column_moments,
+)
+from sklearn_device_follow._models._summaries._factor import factors
+from sklearn_device_follow._models._summaries._order import column_quantiles
 from tests.fits.compare import batches
 from tests.helpers import need
 
@@ -29,7 +34,7 @@ def test_quantiles(seed, n_rows, n_batches, n_values, share_missing):
     X[rng.random(X.shape) < share_missing] = np.nan
     quantiles = (0.0, float(rng.random()), 0.5, 1.0)
     rows = batches(X, need("strict-device1"), -(-n_rows // n_batches))
-    found = _summaries.column_quantiles(rows, quantiles, np.nan)
+    found = column_quantiles(rows, quantiles, np.nan)
     np.testing.assert_allclose(found, np.nanquantile(X, quantiles, axis=0), 1e-12)
 
 
@@ -39,7 +44,7 @@ def test_the_factor_keeps_small_singular_values(dtype, smallest, batch_size, dev
     left = np.linalg.qr(RNG.normal(size=(2000 if batch_size != 3 else 90, 6)))[0]
     right = np.linalg.qr(RNG.normal(size=(6, 6)))[0]
     X = (left * np.geomspace(1, smallest, 6) @ right).astype(dtype)
-    (factor,) = _summaries.factors(batches(X, device1, batch_size))
+    (factor,) = factors(batches(X, device1, batch_size))
     want = np.linalg.svdvals(X - X.mean(axis=0, dtype=float))
     np.testing.assert_allclose(np.linalg.svdvals(factor.root), want, rtol=2e-3)
 
@@ -48,7 +53,7 @@ def test_the_factor_keeps_small_singular_values(dtype, smallest, batch_size, dev
 def test_the_factor_of_values_whose_squares_leave_float32(scale):
     X = (RNG.normal(size=(500, 3)) * [scale, 1, scale]).astype("float32")
     y = X[:, :1] * 2.0
-    (factor,) = _summaries.factors(batches(X, need("strict-no_float64")), y * 1.0)
+    (factor,) = factors(batches(X, need("strict-no_float64")), y * 1.0)
     want = np.cov(np.c_[X, y].astype(float).T, bias=True)
     deviations = np.sqrt(np.diag(want))
     error = (factor.covariance() - want) / np.outer(deviations, deviations)
@@ -58,13 +63,13 @@ def test_the_factor_of_values_whose_squares_leave_float32(scale):
 def test_a_constant_column_has_no_variance_at_all():
     X, weights = np.c_[np.full(999, 0.1), RNG.random(999)], RNG.random(999)
     rows = batches(X.astype("float32"), need("strict-no_float64"), 100)
-    assert _summaries.column_moments(rows, weights)[0].variance[0] == 0
-    assert not _summaries.factors(rows, None, weights)[0].root[:, 0].any()
+    assert column_moments(rows, weights)[0].variance[0] == 0
+    assert not factors(rows, None, weights)[0].root[:, 0].any()
 
 
 @pytest.mark.parametrize(
     "summarise",
-    [_summaries.column_moments, _summaries.column_extremes, _summaries.factors],
+    [column_moments, column_extremes, factors],
 )
 def test_integers_that_float32_blurs_are_refused(summarise):
     X = 1_700_000_000 + RNG.integers(50, size=(99, 2))
@@ -74,8 +79,8 @@ def test_integers_that_float32_blurs_are_refused(summarise):
 
 def test_the_cache_tells_targets_and_weights_apart(device1):
     rows, (a, b) = batches(RNG.random((50, 2)), device1), RNG.random((2, 50, 1))
-    first = _summaries.factors(rows, a)
-    assert _summaries.factors(rows, a.copy()) is first
-    assert _summaries.factors(rows, b)[0].mean[-1] == pytest.approx(b.mean())
-    weighted = _summaries.factors(rows, a, b[:, 0])
+    first = factors(rows, a)
+    assert factors(rows, a.copy()) is first
+    assert factors(rows, b)[0].mean[-1] == pytest.approx(b.mean())
+    weighted = factors(rows, a, b[:, 0])
     assert weighted[0].weight == pytest.approx(b.sum())

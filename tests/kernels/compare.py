@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.base import is_classifier
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow import _kernels
+from sklearn_device_follow import _models
 from sklearn_device_follow._arrays._dtypes import dtype_on
 from tests.helpers import dtype_of, host
 
 
 def run(model, method, X, **arguments):
     with sdf.config_context(array_api_dispatch=True):
-        return _kernels.run(model, method, X, arguments)
+        return _models.run(model, method, X, arguments)
 
 
 def in_numpy(model, method, X, **arguments):
@@ -45,7 +45,7 @@ def assert_equal(got, want, place, tol):
 
 def check(model, method, X, place, tol=1e-4, **arguments):
     """Assert that a call gives NumPy's values, shape and dtype, and leaves X alone."""
-    assert _kernels.supports(model, method, arguments)
+    assert _models.supports(model, method, arguments)
     X_there = sdf.move_to(place, X, copy=True)
     before = pickle.dumps(model)
     got = run(model, method, X_there, **arguments)

@@ -23,8 +23,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.utils import all_estimators
 
-from sklearn_device_follow._kernels._table import METHODS
+from sklearn_device_follow._models._record import MODELS as RECORDS
 
+METHODS = {name: model.kernels for name, model in RECORDS.items() if model.kernels}
 CLASSES = dict(all_estimators())
 _RNG = np.random.default_rng(0)
 LABELS = np.arange(60) % 3

@@ -14,8 +14,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels import forget, forget_all
-from sklearn_device_follow._kernels._cache import copies_of
+from sklearn_device_follow._models import forget, forget_all
+from sklearn_device_follow._models._prepared import copies_of
 from tests.helpers import host, need
 
 from .compare import check, run

@@ -8,9 +8,9 @@ from sklearn.mixture import GaussianMixture
 from sklearn.utils import get_tags
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels import supports, transform_equals_fit_transform
-from sklearn_device_follow._kernels._table import METHODS
+from sklearn_device_follow._models import supports, transform_equals_fit_transform
 from tests.helpers import assert_same, has_dtype, host, need
+from tests.kernels.models import METHODS
 
 from .compare import assert_equal, check, in_numpy, run
 from .models import CLASSES, MODELS, X_TEST, calls, fitted, training_data

@@ -13,8 +13,8 @@ from sklearn.neighbors import (
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._arrays._backends._base import Backend
-from sklearn_device_follow._kernels import supports
-from sklearn_device_follow._kernels._precision import PrecisionError
+from sklearn_device_follow._models import supports
+from sklearn_device_follow._models._precision import PrecisionError
 from tests.helpers import host, need
 
 from .compare import check, run

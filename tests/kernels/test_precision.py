@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
 )
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels._precision import PrecisionError
+from sklearn_device_follow._models._precision import PrecisionError
 from tests.helpers import host
 
 from .compare import assert_equal, check, in_numpy, run

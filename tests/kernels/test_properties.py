@@ -15,9 +15,9 @@ import scipy.sparse
 from sklearn.base import clone, is_regressor
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels._table import METHODS
 from sklearn_device_follow._sklearn_compat.classes import parameter_choices
 from tests.helpers import dtype_of, has_dtype, host, need
+from tests.kernels.models import METHODS
 
 from .models import CLASSES, MODELS
 

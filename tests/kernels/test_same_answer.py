@@ -15,8 +15,7 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow import _kernels
-from sklearn_device_follow._sklearn_compat import parameters
+from sklearn_device_follow import _models
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import assert_same, host, need
 
@@ -116,9 +115,9 @@ def test_ridge_on_tiny_values(shape, sim):
 
 def test_a_parameter_that_is_new_to_us(sim, monkeypatch):
     model = MultinomialNB().fit(X_TRAIN, LABELS)
-    monkeypatch.setattr(parameters, "_new_parameters", lambda cls: {"alpha": 1.0})
-    assert _kernels.supports(model, "predict")
-    assert not _kernels.supports(model.set_params(alpha=2.0), "predict")
+    monkeypatch.setattr(_record, "_new_parameters", lambda cls: {"alpha": 1.0})
+    assert _models.supports(model, "predict")
+    assert not _models.supports(model.set_params(alpha=2.0), "predict")
     assert_same(model.predict(sdf.move_to(sim, X_TEST)), model.predict(X_TEST), sim)
 
 

@@ -16,10 +16,9 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from sklearn_device_follow._kernels._table import METHODS
 from sklearn_device_follow._sklearn_compat import fitted, fitting, neighbors
 from sklearn_device_follow._sklearn_compat.classes import CALLS, ENTRY_POINTS
-from tests.kernels.models import CLASSES
+from tests.kernels.models import CLASSES, METHODS
 
 from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 

@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._kernels import supports, transform_equals_fit_transform
+from sklearn_device_follow._models import supports, transform_equals_fit_transform
 from tests.helpers import host
 
 from .compare import run

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._sklearn_compat import limits
+from sklearn_device_follow._sklearn_compat import dispatch
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.estimators.catalogue import build, data_for
 from tests.helpers import need
@@ -25,9 +25,9 @@ VARIANTS = [
 ]
 CASES = [
     pytest.param(name, limit, id=f"{name}-{limit.need}")
-    for name, listed in limits.LIMITS.items()
+    for name, listed in dispatch.LIMITS.items()
     for limit in listed
-    if limit.when is not limits._since_1_10 or limit.when({}, ())
+    if limit.when is not dispatch._since_1_10 or limit.when({}, ())
 ]
 
 
@@ -51,8 +51,8 @@ def test_scikit_learn_fails_without_what_it_needs(name, limit):
                 break
     else:
         pytest.fail("No variant meets the limit's condition.")
-    if limit.need in (limits.NUMPY, limits.WRITES):
-        place = need("jax-cpu1" if limit.need == limits.WRITES else "strict-device1")
+    if limit.need in (dispatch.NUMPY, dispatch.WRITES):
+        place = need("jax-cpu1" if limit.need == dispatch.WRITES else "strict-device1")
         with pytest.raises((IndexError, RuntimeError, TypeError, ValueError)):
             run(estimator, limit.methods, place)
     else:

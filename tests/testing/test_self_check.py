@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from sklearn_device_follow._cli import _machine
+from sklearn_device_follow._cli import _check
 from sklearn_device_follow._cli._command import main
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import ROOT, need, run_python
@@ -79,7 +79,7 @@ def test_it_fails_if_a_driver_does(check, torch, monkeypatch, how):
         return False
 
     need("sim-0")
-    monkeypatch.setattr(_machine, "ACCELERATORS", ["torch"])
+    monkeypatch.setattr(_check, "ACCELERATORS", ["torch"])
     monkeypatch.setattr(torch.cuda, "is_available", is_available)
     status, report = check()
     assert status == 1

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._arrays._devices import free_memory
+from sklearn_device_follow._arrays._placement import free_memory
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import HOST, host, need, run_python
 

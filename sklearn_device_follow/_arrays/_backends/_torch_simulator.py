@@ -18,7 +18,7 @@ from torch.utils import _pytree, backend_registration
 
 from ..._reversible import NOTHING, SharedPatch
 from ._base import Array
-from ._torch_linalg import OPERATORS
+from ._torch_devices import OPERATORS
 
 KIND = "sim"
 COUNT = 3

@@ -15,7 +15,7 @@ from ..._reversible import NOTHING, SharedPatch
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
-from . import _torch_linalg, _torch_memory, _torch_simulator, _torch_tracing
+from . import _torch_devices, _torch_simulator, _torch_tracing
 from ._base import HOST_MEMORY, Array, Backend
 from ._torch_arithmetic import differentiable_writes, exact_arithmetic
 from ._watching import (
@@ -91,7 +91,7 @@ class Torch(Backend):
     def free_memory(self, device: Any) -> int | None:
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.free_memory()
-        return _torch_memory.free_memory(device)
+        return _torch_devices.free_memory(device)
 
     def release_cached_memory(self, device: Any) -> None:
         module = _device_module(device)
@@ -136,12 +136,12 @@ class Torch(Backend):
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.missing_linalg()
         return (
-            _torch_linalg.probe(device)[0] if device.type in _PARTIAL else frozenset()
+            _torch_devices.probe(device)[0] if device.type in _PARTIAL else frozenset()
         )
 
     def host_operations(self, device: Any) -> frozenset[str]:
         return (
-            _torch_linalg.probe(device)[1] if device.type in _PARTIAL else frozenset()
+            _torch_devices.probe(device)[1] if device.type in _PARTIAL else frozenset()
         )
 
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
