@@ -171,7 +171,7 @@ def test_free_memory_is_asked_only_for_a_call_on_the_device(monkeypatch, device1
         asked.append(device)
         raise RuntimeError("no context can be opened")
 
-    monkeypatch.setattr(device1._backend, "free_memory", refuse, raising=False)
+    monkeypatch.setattr(device1._backend, "_free_bytes", refuse, raising=False)
     X = np.random.default_rng(0).normal(size=(50, 2))
     with offloaded("strict-device1", host_fallback="allow"), sdf.profile() as report:
         DecisionTreeRegressor().fit(X, X[:, 0])

@@ -19,7 +19,7 @@ _ROWS_FOR_COLUMNS = 16
 
 def cast(backend: Backend, array: Array, dtype: str, losses: list[str]) -> Array:
     """Return a new array of ``dtype``, and note in ``losses`` rounding that matters."""
-    have = backend.dtype_name(array.dtype)
+    have = backend._dtype_name(array.dtype)
     if have == dtype or holds(dtype, have):
         return backend.astype(array, dtype)
     old, new = DTYPES[have].kind, DTYPES[dtype].kind
@@ -36,17 +36,17 @@ def cast(backend: Backend, array: Array, dtype: str, losses: list[str]) -> Array
         with np.errstate(all="ignore"):
             result = backend.astype(array, dtype)
     with np.errstate(all="ignore"), backend.entered(backend.device_of(array)):
-        if not backend.has_values(array, exact=old in "iu" or new in "biu"):
+        if not backend._has_values(array, exact=old in "iu" or new in "biu"):
             return result
-        if 0 in backend.shape(array):
+        if 0 in backend._shape(array):
             return result
-        xp, source = backend.inspectable(array)
+        xp, source = backend._inspectable(array)
         if new in "biu":
             _check_whole(xp, source, have, dtype)
         elif old in "iu":
             _check_exact(xp, source, have, dtype)
         else:
-            rounded = backend.inspectable(result)[1]
+            rounded = backend._inspectable(result)[1]
             for part in (xp.real, xp.imag) if old == "c" else (None,):
                 before = part(source) if part else source
                 after = (part or xp.real)(rounded) if new == "c" else rounded

@@ -264,7 +264,7 @@ def stack(value: Any) -> Any:
         backend.entered(place.device),
         backend.exact_arithmetic(place.device),
     ):
-        names = [backend.dtype_name(array.dtype) for array in arrays]
+        names = [backend._dtype_name(array.dtype) for array in arrays]
         if len(set(names)) > 1:  # torch would round int64 beside float32
             common = np.result_type(*map(in_numpy, set(names)))
             dtype = backend.nearest_dtype(place.device, common.name)

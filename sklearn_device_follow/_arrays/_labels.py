@@ -118,7 +118,7 @@ def _encode_in_place(y: Array, place: Placement) -> tuple[Array, Array] | None:
     xp, backend = place.xp, place._backend
     if backend.lazy or backend_of(y) is None:
         return None
-    if not backend.dtype_name(y.dtype).startswith("int"):
+    if not backend._dtype_name(y.dtype).startswith("int"):
         return None
     try:
         with backend.entered(place.device):

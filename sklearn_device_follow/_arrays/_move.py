@@ -24,8 +24,8 @@ from ._casting import cast, check_integers
 from ._containers import read_container, stack
 from ._dtypes import DTYPES, dtype_name
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
-from ._placement import HOST, Placement, locate, place, placement_of
-from ._routes import PLANS, MovePlan, make_plan
+from ._placement import HOST, Placement, locate, nearest_dtype, place, placement_of
+from ._routes import MovePlan, make_plan
 from ._sparse import is_sparse, move_as_dense, move_sparse
 
 # An argument's name, or its position in the user's call. Finding the name there is
@@ -119,7 +119,7 @@ def requested_dtype(dtype: Any, target: Placement) -> str | None:
         return None
     name = dtype_name(dtype)
     if name not in DTYPES:
-        name = target._backend.dtype_name(dtype)
+        name = target._backend._dtype_name(dtype)
     if name not in DTYPES:
         known = ", ".join(sorted(target._backend.dtypes(target.device)))
         raise ValueError(f"dtype={dtype!r} is no numeric dtype. Use one of: {known}.")
@@ -139,7 +139,7 @@ def move(
     """Move one value. This is the body of ``move_to``, with its arguments checked.
 
     With ``densify``, a sparse matrix arrives as a dense array. ``layout`` comes from
-    ``Backend.layout_of``, and is given to a result that has as many rows.
+    ``layout_of``, and is given to a result that has as many rows.
     """
     if value is None:
         return None
@@ -152,14 +152,14 @@ def move(
             backend, private = backend_of(array), array is not value
         if backend is not None and backend is not _NUMPY:
             source = place(backend, backend.device_of(array))
-            if target._backend is not backend and backend.is_traced(array):
+            if target._backend is not backend and backend._is_traced(array):
                 raise Refusal(
                     f"{backend.name} is tracing it, so it has no values yet. Move it "
                     "outside the jit, vmap, export or trace."
                 )
             # Within its own library, a sparse tensor moves like any other.
             leaves = densify or target._backend is not backend
-            if leaves and backend.is_sparse(array):
+            if leaves and backend._is_sparse(array):
                 return _move_sparse(
                     array, target, name, dtype, copy, warn, densify, layout
                 )
@@ -171,16 +171,13 @@ def move(
             backend = _NUMPY
             array, private = _read(array, target, dtype, copy)
         if layout is not None:
-            device = target._backend.laid_out(target.device, layout, array.shape)
+            device = target._backend._laid_out(target.device, layout, array.shape)
             layout = None if device is target.device else device
         if source is target and dtype is None and layout is None:
             return backend.copy(array) if copy and not private else array
 
-        have = backend.dtype_name(array.dtype)
-        key = source, have, target, dtype, target._backend.mode()
-        plan = PLANS.get(key)
-        if plan is None:
-            plan = PLANS[key] = make_plan(source, have, target, dtype)
+        have = backend._dtype_name(array.dtype)
+        plan = make_plan(source, have, target, dtype, target._backend._mode())
         if layout is not None:
             plan = replace(plan, device=layout)
         if copy is False:
@@ -267,7 +264,7 @@ def _read(
     if private and copy is False:
         raise needs_copy(f"a {type(value).__name__} like this must be converted")
     if integers:
-        final = make_plan(HOST, dtype_name(array.dtype), target, dtype).dtype
+        final = nearest_dtype(target, dtype or dtype_name(array.dtype))
         for column in integers if DTYPES[final].kind in "fc" else ():
             check_integers(column, final)
     return array, private
@@ -329,7 +326,7 @@ def _cast_and_cross(
             value,
             (source.namespace, source._device_name),
             (target.namespace, target._device_name),
-            source._backend.shape(array),
+            source._backend._shape(array),
             plan.crossing,
             route,
             _spell(name, value),
@@ -367,7 +364,7 @@ def _cross(
                 raise
             failures.append((label, error))
             continue
-        if backend.dtype_name(result.dtype) != plan.dtype:
+        if backend._dtype_name(result.dtype) != plan.dtype:
             with assigned(OBSERVERS, ()):
                 result = cast(backend, result, plan.dtype, losses)
         return result

@@ -61,8 +61,8 @@ def find_device(name: str) -> Placement | str:
 def _find(namespace: str, device: str | None) -> Placement | str:
     try:
         backend = backend_named(namespace)
-        backend.simulate_devices(device or "")
-        backend.start_for_tests()
+        backend._simulate_devices(device or "")
+        backend._start_for_tests()
         return Placement(namespace, device)
     except Exception as error:  # drivers fail in ways of their own
         return str(error)
@@ -112,7 +112,7 @@ def survey(library: str) -> Survey:
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
             backend = backend_named(library)
-            backend.start_for_tests()
+            backend._start_for_tests()
             names = ", ".join(map(backend.device_name, backend.devices()))
             with suppress(ValueError):  # it has no such device
                 if is_accelerator(place := Placement(library, ACCELERATORS[library])):
@@ -144,11 +144,6 @@ def will_exist(name: str) -> bool | None:
     """Tell whether a listed device will exist, if a look would start its library."""
     namespace, device = CATALOGUE[name]
     backend = backend_named(namespace)
-    backend.simulate_devices(device or "")
-    foreseen = backend.foreseen_devices()
+    backend._simulate_devices(device or "")
+    foreseen = backend._foreseen_devices()
     return None if foreseen is None else set(device.split("+")) <= set(foreseen)
-
-
-def describe_device(place: Placement) -> str | None:
-    """Name the hardware, such as the model of a GPU."""
-    return place._backend.device_model(place.device)

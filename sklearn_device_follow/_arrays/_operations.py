@@ -1,12 +1,14 @@
-"""What the higher layers do to an array beyond the standard. Its back end does it."""
+"""What the higher layers do to an array beyond the standard."""
 
+import math
 import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from ._backends import Array, backend_of, is_model
+from .._reversible import NOTHING
+from ._backends import Array, backend_of, is_model, overridable
 from ._dtypes import DTYPES
 from ._placement import locate
 
@@ -21,18 +23,18 @@ def is_array(value: Any) -> bool:
 def dtype_of(value: Any) -> str | None:
     """Return NumPy's name for the dtype of an array, and None for any other value."""
     backend = backend_of(value)
-    return None if backend is None else backend.dtype_name(value.dtype)
+    return None if backend is None else backend._dtype_name(value.dtype)
 
 
 def shape_of(array: Array) -> tuple[int, ...]:
     """Return the shape of an array or a frame, as integers."""
-    return locate(array)._backend.shape(array)
+    return locate(array)._backend._shape(array)
 
 
 def astype(array: Array, dtype: str | None) -> Array:
     """Cast as NumPy does, without checking the values. No cast makes no copy."""
     backend = backend_of(array)
-    if backend is None or dtype in (None, backend.dtype_name(array.dtype)):
+    if backend is None or dtype in (None, backend._dtype_name(array.dtype)):
         return array
     assert dtype is not None
     return backend.astype(array, dtype)
@@ -45,20 +47,24 @@ def copy_of(array: Array) -> Array:
 
 def has_values(array: Array) -> bool:
     """Tell whether the values can be read, as those of a traced array cannot."""
-    return locate(array)._backend.has_values(array)
+    return locate(array)._backend._has_values(array)
 
 
 def is_traced(value: Any) -> bool:
     """Tell whether a value stands for any input, as under ``jit`` or ``vmap``."""
     backend = backend_of(value)
-    return backend is not None and backend.is_traced(value)
+    return backend is not None and backend._is_traced(value)
 
 
+@overridable
 def example_shape(value: Any) -> tuple[int, ...]:
     """Return a shape in integers, without tying a trace to it. A list has none."""
-    if is_traced(value):
-        return locate(value)._backend.example_shape(value)
-    return tuple(getattr(value, "shape", None) or ())
+    shape = tuple(getattr(value, "shape", None) or ())
+    return (
+        tuple(n if isinstance(n, int) else 2 for n in shape)
+        if is_traced(value)
+        else shape
+    )
 
 
 def is_compiling() -> bool:
@@ -77,33 +83,39 @@ def bound_for_compiler(descriptor: Any, instance: Any) -> Any:
 def is_sparse_array(value: Any) -> bool:
     """Tell whether a value is an array with a sparse layout, as a tensor can be."""
     backend = backend_of(value)
-    return backend is not None and backend.is_sparse(value)
+    return backend is not None and backend._is_sparse(value)
 
 
+@overridable
 def layout_of(value: Any) -> Any:
     """Return how an array's rows are split over devices, for ``move``, or None."""
-    backend = backend_of(value)
-    return None if backend is None else backend.layout_of(value)
+    return None
 
 
+@overridable
 def take_rows(array: Array, rows: Array) -> Array:
     """Return ``array[rows]``, for indices of any shape."""
-    return locate(array)._backend.take_rows(array, rows)
+    xp = locate(array).xp
+    flat = xp.take(array, xp.reshape(rows, (-1,)), axis=0)
+    return xp.reshape(flat, (*rows.shape, *array.shape[1:]))
 
 
+@overridable
 def take_in_rows(array: Array, columns: Array) -> Array:
     """Return each row's own choice of columns, none of which is negative."""
-    return locate(array)._backend.take_in_rows(array, columns)
+    return locate(array).xp.take_along_axis(array, columns, axis=1)
 
 
+@overridable
 def manhattan_distances(X: Array, Y: Array) -> Array | None:
     """Return those between all rows, if the library has a function for it."""
-    return locate(X)._backend.manhattan_distances(X, Y)
+    return None
 
 
+@overridable
 def sum_rows(values: Array) -> Array:
     """Add up the rows of a matrix of floats."""
-    return locate(values)._backend.sum_rows(values)
+    return locate(values).xp.sum(values, axis=0)
 
 
 def mean_row(values: Array) -> Array:
@@ -111,23 +123,46 @@ def mean_row(values: Array) -> Array:
     return sum_rows(values) / values.shape[0]
 
 
+@overridable
 def sum_by_label(values: Array, labels: Array, n_labels: int, step: int) -> Array:
     """Add up the rows that have each label, in the same order at each call.
 
     There is memory for a matrix of ``step`` labels and all the rows.
     """
-    return locate(values)._backend.sum_by_label(values, labels, n_labels, step)
+    xp, sums = locate(values).xp, []
+    each = xp.arange(n_labels, device=locate(labels).device)[:, None]
+    for start in range(0, n_labels, step):
+        some = each[start : min(start + step, n_labels), :]
+        sums.append(xp.astype(some == labels, values.dtype) @ values)
+    return xp.concat(sums) if sums[1:] else sums[0]
 
 
+@overridable
 def smallest(array: Array, k: int) -> Array:
     """Return the columns of the k smallest values of each row, in any order."""
-    return locate(array)._backend.smallest(array, k)
+    # They lie in the k groups of columns with the smallest minima. Sorting only those
+    # spares most of the time and the memory of a sort.
+    xp, device = locate(array).xp, locate(array).device
+    n_rows, n_columns = array.shape
+    size = math.isqrt(n_columns // k)
+    if size < 4:
+        return xp.argsort(array, axis=1)[:, :k]
+    n_groups = n_columns // size
+    end = n_groups * size
+    minima = xp.min(xp.reshape(array[:, :end], (n_rows, size, n_groups)), axis=1)
+    groups = xp.argsort(minima, axis=1)[:, :k, None]
+    members = groups + xp.arange(0, end, n_groups, device=device)
+    rest = xp.arange(end, n_columns, device=device)
+    rest = xp.broadcast_to(rest, (n_rows, n_columns - end))
+    columns = xp.concat([xp.reshape(members, (n_rows, -1)), rest], axis=1)
+    order = xp.argsort(xp.take_along_axis(array, columns, axis=1), axis=1)
+    return xp.take_along_axis(columns, order[:, :k], axis=1)
 
 
+@overridable
 def detach(value: Any) -> Any:
     """Return an array without its autograd graph, or the value if it has none."""
-    backend = backend_of(value)
-    return value if backend is None else backend.detach(value)
+    return value
 
 
 def has_graph(value: Any) -> bool:
@@ -135,29 +170,36 @@ def has_graph(value: Any) -> bool:
     return detach(value) is not value
 
 
+@overridable
 def for_gradients(value: Any) -> Any:
     """Return a value, or a copy of an array from torch's inference mode."""
-    backend = backend_of(value)
-    return value if backend is None else backend.for_gradients(value)
+    return value
 
 
+@overridable
 def is_result(array: Array) -> bool:
     """Tell whether an array comes from an operation that autograd has recorded."""
-    return locate(array)._backend.is_result(array)
+    return False
 
 
+@overridable
 def differentiable_writes(array: Array) -> AbstractContextManager[Any]:
     """Return a block in which writes in this array's library spoil no gradient."""
-    return locate(array)._backend.differentiable_writes()
+    return NOTHING
 
 
 def is_mutable(value: Any) -> bool:
     """Tell whether a value is a dense array of real numbers that can be written to."""
     backend = backend_of(value)
-    if backend is None or backend.immutable or backend.lazy or backend.is_sparse(value):
+    if (
+        backend is None
+        or backend.immutable
+        or backend.lazy
+        or backend._is_sparse(value)
+    ):
         return False
-    dtype = DTYPES.get(backend.dtype_name(value.dtype))
-    return dtype is not None and dtype.kind != "c" and backend.has_values(value)
+    dtype = DTYPES.get(backend._dtype_name(value.dtype))
+    return dtype is not None and dtype.kind != "c" and backend._has_values(value)
 
 
 def row_checksums(array: Array) -> Array:
@@ -179,9 +221,10 @@ def is_sharded(array: Array) -> bool:
     return device is not None and getattr(array, "device", device) != device
 
 
+@overridable
 def row_shards(array: Array) -> list[Array]:
     """Return an array's rows in order, as arrays that are each on one device."""
-    return locate(array)._backend.row_shards(array)
+    return [array]
 
 
 def replicated(array: Array) -> Array:

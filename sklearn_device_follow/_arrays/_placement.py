@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from .._reversible import NOTHING
 from ..exceptions import DeviceTransferError
 from ._backends import (
     BY_NAME,
@@ -16,6 +17,7 @@ from ._backends import (
     Backend,
     backend_named,
     backend_of,
+    overridable,
 )
 from ._backends._base import SHARING_DEVICES
 from ._errors import Refusal, is_sticky
@@ -70,7 +72,7 @@ class Placement:
             for known in list(backend.places.values()):
                 if known._device_name in (device, f"{device}:0"):
                     return cast(Placement, known)
-        return place(backend, backend.resolve_device(device))
+        return place(backend, backend._resolve_device(device))
 
     @property
     def xp(self) -> Any:
@@ -92,7 +94,7 @@ class Placement:
 
 def portable(placement: Placement) -> tuple[str, Any]:
     """Return picklable arguments from which ``Placement`` finds this place again."""
-    return placement.namespace, placement._backend.portable_device(placement.device)
+    return placement.namespace, placement._backend._portable_device(placement.device)
 
 
 def place(backend: Backend, device: Any) -> Placement:
@@ -214,7 +216,7 @@ def nearest_dtype(place: Placement, name: str) -> str:
 
 def dtype_mode(place: Placement) -> Hashable:
     """Return the state on which a place's dtypes depend, to key a cache with."""
-    return place._backend.mode()
+    return place._backend._mode()
 
 
 def is_lazy(place: Placement) -> bool:
@@ -232,11 +234,6 @@ def missing_operations(place: Placement) -> frozenset[str]:
     return place._backend.missing_operations(place.device)
 
 
-def host_operations(place: Placement) -> frozenset[str]:
-    """Name the functions of ``linalg`` that a place leaves to the CPU."""
-    return place._backend.host_operations(place.device)
-
-
 def made_current(place: Placement) -> AbstractContextManager[Any]:
     """Return a block in which the library makes new arrays in this place."""
     return place._backend.entered(place.device)
@@ -252,14 +249,38 @@ def wait_for(place: Placement, result: Any = None) -> None:
     place._backend.synchronize(place.device, result)
 
 
+@overridable
 def outside_trace(place: Placement) -> AbstractContextManager[Any]:
     """Return a block for work on constants, whose results outlive any trace."""
-    return place._backend.outside_trace()
+    return NOTHING
 
 
 def compiles_shapes(place: Placement) -> bool:
     """Tell whether each new shape costs a compilation, as it does in JAX."""
     return place._backend.compiles_shapes
+
+
+@overridable
+def free_bytes(place: Placement) -> int | None:
+    """Ask a library how much memory a device has free. It may raise."""
+    return None
+
+
+@overridable
+def survives_fork(place: Placement) -> bool:
+    """Tell whether a forked child can use a device that its parent has started."""
+    return place.namespace in ("numpy", "dask", "array_api_strict")
+
+
+@overridable
+def release_cache(place: Placement) -> None:
+    """Give the memory that a library holds unused back to the device."""
+
+
+@overridable
+def device_model(place: Placement) -> str | None:
+    """Name the hardware, such as the model of a GPU, for reports."""
+    return None
 
 
 def free_memory(place: Placement) -> int | None:
@@ -268,7 +289,7 @@ def free_memory(place: Placement) -> int | None:
     Asking opens a context on a GPU, so ask only for a call that is to run there.
     """
     try:
-        free = place._backend.free_memory(place.device)
+        free = free_bytes(place)
     except Exception as error:  # Intel's integrated GPUs cannot tell, nor a full one
         if is_sticky(error):
             raise
@@ -278,15 +299,14 @@ def free_memory(place: Placement) -> int | None:
 
 def is_lost_in_fork(place: Placement) -> bool:
     """Tell whether this process is a forked child that cannot compute in a place."""
-    backend = place._backend
-    return backend.is_inherited and not backend.survives_fork(place.device)
+    return place._backend.is_inherited and not survives_fork(place)
 
 
 def release_cached_memory() -> None:
     """Give back the memory that libraries hold unused, in each place used so far."""
     for backend in list(BY_NAME.values()):
         for place in list(backend.places.values()):
-            backend.release_cached_memory(place.device)
+            release_cache(place)
 
 
 def library_name(namespace: str | ModuleType) -> str:

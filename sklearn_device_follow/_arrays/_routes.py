@@ -1,5 +1,6 @@
 """The three ways from one place to another, and which of them suit a pair."""
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -32,13 +33,18 @@ class MovePlan:
     device: Any  # the target's, or a layout over it
 
 
-PLANS: dict[tuple[Placement, str, Placement, str | None, Hashable], MovePlan] = {}
-
-
+@functools.cache
 def make_plan(
-    source: Placement, have: str, target: Placement, requested: str | None
+    source: Placement,
+    have: str,
+    target: Placement,
+    requested: str | None,
+    mode: Hashable,
 ) -> MovePlan:
-    """Choose the result's dtype, the side that casts, and the routes to try."""
+    """Choose the result's dtype, the side that casts, and the routes to try.
+
+    ``mode`` is the state on which the target's dtypes depend.
+    """
     origin, goal = source._backend, target._backend
     if have not in DTYPES:
         raise Refusal(f"its dtype {have} has no equal elsewhere. Cast it first.")
@@ -100,7 +106,7 @@ def _by_dlpack(
     array: Array, plan: MovePlan, copy: bool | None, private: bool, losses: list[str]
 ) -> Array:
     origin, goal = plan.source._backend, plan.target._backend
-    exported, copied = origin.export(array)
+    exported, copied = origin._export(array)
     separate = not (private or copied) and (copy or origin.immutable or goal.immutable)
     if copy is False and (copied or separate):
         raise needs_copy("the two libraries cannot safely share this array")
@@ -125,7 +131,7 @@ def _through_host(
     if plan.cast_on_host or plan.crossing not in NUMPY:
         # NumPy has no bfloat16, so that passes the host as float32.
         dtype = plan.dtype if plan.dtype in NUMPY else "float32"
-        if HOST._backend.dtype_name(array.dtype) != dtype:
+        if HOST._backend._dtype_name(array.dtype) != dtype:
             if copy is False:
                 raise needs_copy(f"NumPy has no {plan.crossing}")
             array, private = cast(HOST._backend, array, dtype, losses), True

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from .._reversible import assigned
 from .._transfers._observers import OBSERVERS
-from ._backends import HOST_MEMORY, Array, owner_of
+from ._backends import HOST_MEMORY, Array, overridable, owner_of
 from ._dtypes import DTYPES
 from ._errors import NEVER_DENSE, Refusal, needs_copy
 from ._placement import HOST, Placement, locate
@@ -17,6 +17,7 @@ from ._placement import HOST, Placement, locate
 # Moves one dense array to a place, in a dtype or its own, under the matrix's name.
 Mover = Callable[[Array, Placement, str | None], Array]
 
+_BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
 _SCIPY_CLASSES = {"csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_array}
 
 
@@ -25,7 +26,7 @@ def is_sparse(value: Any) -> bool:
     backend = owner_of(value)
     if backend is None:
         return bool(scipy.sparse.issparse(value))
-    return backend.is_sparse(value)
+    return backend._is_sparse(value)
 
 
 def move_sparse(
@@ -55,10 +56,11 @@ def move_as_dense(
     matrix: Any, target: Placement, dtype: str | None, layout: Any, move: Mover
 ) -> Array:
     """Send a sparse matrix's entries, and build the dense array where they arrive."""
-    source, backend = locate(matrix), target._backend
+    source: Any = locate(matrix)
+    backend = target._backend
     if source is not HOST and source._memory == target._memory:
         with source._backend.entered(source.device):
-            return move(source._backend.to_dense(matrix), target, dtype)
+            return move(source._backend._to_dense(matrix), target, dtype)
     if source is not HOST:
         matrix = _download(matrix, move)
     if target is HOST or (backend.lazy and target._memory == HOST_MEMORY):
@@ -72,9 +74,29 @@ def move_as_dense(
     narrow = _index_dtype(math.prod(shape), target)
     values = move(rows.data, target, dtype)
     positions = move(positions.astype(narrow), target, None)
-    device = backend.laid_out(target.device, layout, shape)
+    device = backend._laid_out(target.device, layout, shape)
     with assigned(OBSERVERS, ()), backend.entered(target.device):
-        return backend.scatter(values, positions, shape, device)
+        return scatter(values, positions, shape, device)
+
+
+@overridable
+def scatter(
+    values: Array, positions: Array, shape: tuple[int, ...], device: Any
+) -> Array:
+    """Return zeros of a shape, with values at distinct, sorted, flat positions."""
+    # The standard cannot assign by index, so each position looks its value up.
+    xp, size, count = locate(values).xp, math.prod(shape), values.shape[0]
+    if count == 0:
+        return xp.zeros(shape, dtype=values.dtype, device=device)
+    zero = xp.zeros((), dtype=values.dtype, device=device)
+    blocks = []
+    for start in range(0, size, _BLOCK):
+        stop = min(start + _BLOCK, size)
+        wanted = xp.arange(start, stop, dtype=positions.dtype, device=device)
+        nearest = xp.searchsorted(positions[: count - 1], wanted)
+        is_entry = xp.take(positions, nearest) == wanted
+        blocks.append(xp.where(is_entry, xp.take(values, nearest), zero))
+    return xp.reshape(xp.concat(blocks), shape)
 
 
 def _index_dtype(size: int, place: Placement) -> str:
@@ -90,10 +112,10 @@ def _index_dtype(size: int, place: Placement) -> str:
 
 
 def _download(matrix: Any, move: Mover) -> Any:
-    source = locate(matrix)
+    source: Any = locate(matrix)
     backend, shape = source._backend, tuple(matrix.shape)
     with backend.entered(source.device):
-        form, values, indices = backend.sparse_entries(matrix)
+        form, values, indices = backend._sparse_entries(matrix)
         narrow = _index_dtype(max(*shape, values.shape[0]), source)
         indices = [move(backend.astype(i, narrow), HOST, None) for i in indices]
     values = move(values, HOST, None)

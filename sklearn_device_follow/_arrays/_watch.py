@@ -39,7 +39,7 @@ def observing(
         elif backend.name not in watched:
             with assigned(OBSERVERS, ()):
                 stack.enter_context(backend.watch.held())
-                stack.enter_context(backend.watch_thread())
+                stack.enter_context(backend._watch_thread())
                 if all_threads:
                     stack.enter_context(backend._watch_other_threads())
             watched.add(backend.name)

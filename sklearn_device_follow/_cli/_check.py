@@ -14,19 +14,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import DeviceTransferError, config_context
 from .._arrays._errors import is_sticky, note_device_loss
-from .._arrays._names import (
-    ACCELERATORS,
-    Survey,
-    describe_device,
-    is_accelerator,
-    survey,
-)
+from .._arrays._names import ACCELERATORS, Survey, is_accelerator, survey
 from .._arrays._placement import (
     HOST,
     Placement,
+    device_model,
     dtypes_at,
     has_float64,
-    host_operations,
     missing_operations,
 )
 from ..testing import DeviceUnavailableError, assert_close, get_device
@@ -198,10 +192,9 @@ def stand_in() -> Placement:
 def describe_place(place: Placement) -> list[str]:
     """Return a device's model, and what it lacks."""
     facts = {
-        "Model": describe_device(place),
+        "Model": device_model(place),
         "Missing dtypes": {"float64", "int64"} - dtypes_at(place),
         "Missing linear algebra": missing_operations(place),
-        "Linear algebra done on the CPU": host_operations(place),
     }
     return [
         f"{label}: {fact if isinstance(fact, str) else ', '.join(sorted(fact))}"

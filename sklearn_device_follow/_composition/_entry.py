@@ -150,7 +150,7 @@ def host_decision(
         (parent.shared and (not traits.is_plain or overwrites(estimator, kwargs)))
         or parent.users_dispatch is not None
         or parent.output not in _HOST_OUTPUTS
-        or (parent.pipeline is not None and parent.pipeline.has_handoffs)
+        or (parent.pipeline is not None and parent.pipeline.sources)
     ):
         return None
     state = getattr(estimator, "__dict__", {})

@@ -3,19 +3,16 @@
 Their own code runs on the host, and X is left where it is.
 """
 
-import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
 from .._execution._call import Call
-from .._execution._context import Handoff
 from .._execution._dispatch import rounding_fallback
 from .._execution._executor import refusals_raised, run_if_room, run_on_host
 from .._execution._functions import subject_of
@@ -26,31 +23,27 @@ from .._execution._outputs import (
     move_result,
     move_transformed,
 )
-from .._execution._rows import Rows
-from .._execution._shared import SharedX, can_share
+from .._execution._shared import SharedSource, can_share
+from .._models._source import Source
 from .._policy._costs import offloading_to
 from .._policy._decision import gradient_cut, is_differentiable
-from .._policy._facts import Decision, fallback
+from .._policy._facts import Data, Decision, fallback
 from .._policy._fit_info import record_arrays
-from .._policy._kinds import Kind, is_estimator, is_users_function, state_of, traits_of
+from .._policy._kinds import is_estimator, is_users_function, state_of, traits_of
 from .._reversible import NOTHING, undone_by
 from .._sklearn_compat import classes
-from .._sklearn_compat.patch_targets import CROSS_VALIDATORS, resolve
+from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
 from ._chain_rule import Recording, with_chain_rule
 from ._pipelines import relay
 from ._plan import (
-    Plan,
     Step,
     Surroundings,
-    Variants,
-    as_given,
+    flattened,
     host_throughout,
     plan,
-    planner,
+    plan_candidates,
     streams_throughout,
 )
-
-_MAX_CANDIDATES = 256
 
 
 def run_meta(call: Call) -> Any:
@@ -77,7 +70,7 @@ def run_meta(call: Call) -> Any:
     if classes.fits_by_search(meta, name):
         record_arrays(meta)
     if call.transforms:
-        return move_transformed(call, result, Handoff(call.origin or HOST, call.layout))
+        return move_transformed(call, result, call.source.home, layout=call.layout)
     return move_result(call, result)
 
 
@@ -85,12 +78,12 @@ def _with_gradient(call: Call) -> Any:
     """Predict, and keep the gradient of X or else say that it is cut."""
     cls, values = type(call.estimator), hosted(call.values, but=call.X_key)
     context = call.context(dispatch=False)
-    with call.sharing(call.X, context) as shared:
+    with call.sharing(call.X, context, user=cls) as shared:
         assert shared is not None
 
         def run(recording: Recording) -> Any:
             context.recording = recording
-            return call.run({**values, call.X_key: Rows(shared, cls)}, context)
+            return call.run({**values, call.X_key: shared}, context)
 
         result, is_whole = with_chain_rule(call, run, lambda: shared.has_copy_at(HOST))
     if is_whole:
@@ -146,14 +139,14 @@ def _takes_lazy_folds(call: Call) -> bool:
         return False
     parts = state["estimator"].get_params()
     grids = [state.get(key) for key in classes.GRID_PARAMETERS]
-    replaced = (parts.get(name) for grid in _flattened(grids) for name in grid)
+    replaced = (parts.get(name) for grid in flattened(grids) for name in grid)
     return not any(part is first or isinstance(part, list) for part in replaced)
 
 
 def hand_on_rows(
     call: Call,
     user: Any,
-    foresee: Callable[[Variants], Iterator[Step]] | None,
+    foresee: Callable[[Data], Iterator[Step]] | None,
     as_rows: bool = True,
     folds_intact: bool = True,
 ) -> Any:
@@ -171,16 +164,18 @@ def hand_on_rows(
         context = call.context(output=HOST, dispatch=False if on_device else "user")
         if call.method.name == "score":
             context.third_party = None  # a scorer calls the estimator's own predict
-        with call.sharing(X, context, test_folds_intact=folds_intact) as shared:
-            if shared and on_device and as_rows and is_array(X):
-                # A frame selects its own rows.
-                X = Rows(shared, user, _takes_lazy_folds(call))
+        lazy = on_device and _takes_lazy_folds(call)
+        with call.sharing(
+            X, context, user=user, test_folds_intact=folds_intact, lazy_folds=lazy
+        ) as shared:
+            if shared is not None and on_device and as_rows and is_array(X):
+                X = shared  # a frame selects its own rows
             with refusals_raised(context.job):
                 return call.run({**values, call.X_key: X} if data else values, context)
 
     if place is HOST or data is None:
         return run(call.X_at(HOST))
-    step = host_throughout(foresee((data,))) if foresee else None
+    step = host_throughout(foresee(data)) if foresee else None
     if decision := step.decision if step else rounding_fallback(call, data):
         call.decision = decision
         subject = type(step.estimator) if step else user
@@ -189,84 +184,11 @@ def hand_on_rows(
         return run(call.X_at(HOST))
     if locate(call.X) is place:
         return run(call.X)
-    streams = call.is_too_large and foresee and streams_throughout(foresee((data,)))
+    streams = call.source.too_large and foresee and streams_throughout(foresee(data))
     if streams or (call.is_waiting and data.frame):
         with offloading_to(place):  # so each part gets its own rows, and sends them
             return run(call.X)
     return run(run_if_room(user, place, data.nbytes, call.X_at))
-
-
-@planner(Kind.META)
-def _plan_meta(meta: Any, method: str, X: Variants, around: Surroundings) -> Plan:
-    state, traits = state_of(meta), traits_of(type(meta))
-    base = getattr(traits.sklearn_base, "__name__", "")
-    X, around = as_given(X), around._replace(name=None, later_steps=())
-    names: Any = (*classes.X_CONSUMERS, *classes.TARGET_CONSUMERS)
-    if method not in classes.FITS:  # its parts are fitted copies, and it relays to them
-        names = ()
-        if (best := state.get("best_estimator_")) is not None:
-            yield from plan(best, method, X, around)
-    elif traits.kind is not Kind.META:  # by a declaration, or for this method alone
-        names = {"estimator": None, **state}
-    grids = [state.get(key) for key in classes.GRID_PARAMETERS]
-    for name in names:
-        value = state.get(name)
-        if value is None and (base, name) in classes.DEFAULT_ESTIMATORS:
-            value = resolve(classes.DEFAULT_ESTIMATORS[base, name])()
-        listed = value if isinstance(value, list | tuple) else [value]
-        for part in [p[-1] if type(p) is tuple else p for p in listed]:
-            if not is_estimator(part) or classes.is_learnt(name):
-                continue
-            if name in classes.TARGET_CONSUMERS:
-                decision = Decision(HOST, "it works on y or on predictions")
-                yield Step(type(part).__name__, part, "fit", decision)
-            else:
-                yield from plan_candidates(part, grids, X, around, "cv" in state)
-    return tuple(x._replace(on_host=True) for x in X)
-
-
-def plan_candidates(
-    estimator: Any,
-    grids: list[Any],
-    X: Variants,
-    around: Surroundings,
-    in_folds: bool = True,
-) -> Iterator[Step]:
-    """Yield the calls of a fit, for each candidate of some grids."""
-    around = around._replace(in_folds=around.in_folds or in_folds)
-    for choices in _candidates(grids):
-        candidate = estimator
-        if choices:
-            with suppress(TypeError, ValueError):  # for the search itself to explain
-                candidate = clone(estimator).set_params(**clone(choices, safe=False))
-        yield from plan(candidate, "fit", X, around)
-
-
-def _flattened(grids: list[Any]) -> list[Mapping[str, Any]]:
-    flat = [g for grid in grids for g in (grid if isinstance(grid, list) else [grid])]
-    return [grid for grid in flat if isinstance(grid, Mapping)]
-
-
-def _candidates(grids: list[Any]) -> Iterator[dict[str, Any]]:
-    """Yield the combinations of those listed values that could change a decision."""
-    for grid in _flattened(grids) or [{}]:
-        options = {
-            name: list(values)
-            for name, values in grid.items()
-            if hasattr(values, "__len__") and not all(map(_is_number, values))
-        }
-        count = 1
-        for values in options.values():
-            count *= len(values)
-        if count <= _MAX_CANDIDATES:
-            for combination in itertools.product(*options.values()):
-                yield dict(zip(options, combination, strict=True))
-        else:  # each value once
-            yield from ({k: v} for k, values in options.items() for v in values)
-
-
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "real") and type(value).__name__ != "bool"
 
 
 def run_splitter(call: Call) -> Any:
@@ -278,16 +200,15 @@ def run_splitter(call: Call) -> Any:
 def run_selection(call: Call) -> Any:
     """Take the same rows of several arrays, each where it is."""
     values = dict(call.values)
-    for name, value in values.items():
-        if name in ("stratify", "sample_weight"):
-            values[name] = on_host(value, name)
-        elif locate(value) is not HOST:
-            values[name] = (
-                Rows(SharedX(value, name), subject_of(call))
-                if can_share(value)
-                else on_host(value, name)
-            )
-    return call.run(values, call.context(dispatch=False))
+    with ExitStack() as stack:
+        for name, value in values.items():
+            is_data = name not in ("stratify", "sample_weight")
+            if is_data and locate(value) is not HOST and can_share(value):
+                shared = SharedSource(Source.of(value, name=name), subject_of(call))
+                values[name] = stack.enter_context(closing(shared))
+            elif not is_data or locate(value) is not HOST:
+                values[name] = on_host(value, name)
+        return call.run(values, call.context(dispatch=False))
 
 
 def run_scorer(call: Call) -> Any:
@@ -326,8 +247,8 @@ def run_inspection(call: Call) -> Any:
     def run() -> Any:
         context = call.context(output=HOST, dispatch="user")
         with call.sharing(call.X, context, edited=True) as shared:
-            values = hosted(call.values, but="X" if shared else "")
-            if shared and shared.place is not HOST:
+            values = hosted(call.values, but="" if shared is None else "X")
+            if shared is not None and shared.place is not HOST:
                 values["X"] = shared.at(HOST)
             return call.run(values, context)
 

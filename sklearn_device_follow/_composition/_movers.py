@@ -1,25 +1,18 @@
-"""Run and plan a ``MoveTo`` step, which moves X when and as the next step needs it."""
+"""Run a ``MoveTo`` step, which moves X when and as the next step needs it."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
 from .._arrays._move import move
-from .._arrays._placement import (
-    HOST,
-    Placement,
-    compiles_shapes,
-    free_memory,
-    has_float64,
-    is_lost_in_fork,
-    locate,
-)
+from .._arrays._placement import HOST, Placement, compiles_shapes, has_float64, locate
 from .._execution._call import Call
-from .._execution._context import CONTEXT, Handoff
+from .._execution._context import CONTEXT
 from .._execution._executor import run_if_room, run_on_host
 from .._execution._kernels import lazy_copy, next_step_reads_batches
-from .._execution._shared import fetch
+from .._models._source import Source
 from .._policy._codes import is_dense_numeric
 from .._policy._costs import padded_rows
 from .._policy._decision import decide_move
@@ -27,20 +20,7 @@ from .._policy._facts import Data, Decision, describe
 from .._policy._fit_info import has_device_arrays
 from .._policy._kinds import Kind, is_estimator, state_of, step_calls, traits_of
 from .._sklearn_compat.outputs import outputs_frames
-from ._plan import (
-    Plan,
-    Surroundings,
-    Variants,
-    as_given,
-    distinct,
-    host_throughout,
-    plan,
-    planned_kind,
-    planner,
-    step_for,
-)
-
-_FOR_EACH_FOLD = "it moves each fold there, since the steps before it differ for each"
+from ._plan import Surroundings, host_throughout, plan, planned_kind
 
 
 def run_mover(call: Call) -> Any:
@@ -88,7 +68,8 @@ def send(step: Any, X: Any) -> Any:
     data = (call.data() if call else None) or describe(X, locate(X))
     place, dtype = step._destination(data.place)
     waits = call is not None and _waits_on_host(call, data, place, dtype)
-    decision = _decide(step, data, place, dtype, waits)
+    cast = data._replace(dtype=dtype or data.dtype)
+    decision = decide_move(cast, place, step.densify, needs_room=not waits)
     if call is not None:
         call.decision = decision
     if decision.fallback:
@@ -97,14 +78,15 @@ def send(step: Any, X: Any) -> Any:
     if call is None:
         return move(X, place, "X", dtype, densify=step.densify)
 
-    state, handoff, result = call.pipeline, None, None
+    state, source, result = call.pipeline, None, None
     is_narrowed = narrows(step, data, place)
     is_array_like = not (data.sparse or isinstance(X, list | tuple))
     if place is HOST and locate(X) is HOST and not dtype and _wants_frame(call):
         result = X
     elif state is not None and is_array_like and place not in (HOST, locate(X)):
         moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
-        result, handoff = _put_off(call, moved, dtype, decision, waits)
+        if source := _put_off(call, moved, dtype, decision, waits):
+            result = source.value if source.read is None else source
 
     def move_to(place: Placement) -> Any:
         if not is_array_like:
@@ -114,26 +96,29 @@ def send(step: Any, X: Any) -> Any:
     if result is None:
         result = run_if_room(type(step), place, data.nbytes, move_to)
         if is_narrowed and is_array_like and locate(result) is place:
-            handoff = Handoff(place, original=X if locate(X) is HOST else None)
+            source = _rounded_copy(result, X)
     if state is not None:
-        state.hand_off(result, handoff)
+        state.sources.forget(result)
+        if source is not None and source.read is None:
+            state.sources.add(source)
         state.narrowed = is_narrowed or (state.narrowed and state.joins)
     return result
+
+
+def _rounded_copy(copy: Any, X: Any) -> Source:
+    """Return the source of a float32 copy, whose host steps get the float64 values."""
+    if locate(X) is not HOST:
+        return Source.of(copy)
+    return Source.of(
+        copy,
+        original=X,
+        fetch=lambda place, _: move(X, HOST, "X") if place is HOST else None,
+    )
 
 
 def _array_at(call: Call, dtype: str | None, place: Placement) -> Any:
     """Return the step's output in a place: an array, even if X is a frame."""
     return move(call.X_at(place, dtype), place, "X")
-
-
-def _decide(
-    step: Any, X: Data, place: Placement, dtype: str | None, waits: bool = False
-) -> Decision:
-    X = X._replace(dtype=dtype) if dtype else X
-    needs_room = not (waits or place is HOST or is_lost_in_fork(place))
-    return decide_move(
-        X, place, step.densify, free_memory(place) if needs_room else None
-    )
 
 
 def _waits_on_host(call: Call, X: Data, place: Placement, dtype: str | None) -> bool:
@@ -146,16 +131,16 @@ def _waits_on_host(call: Call, X: Data, place: Placement, dtype: str | None) -> 
 
 def _put_off(
     call: Call, X: Data, dtype: str | None, decision: Decision, waits: bool
-) -> tuple[Any, Handoff | None]:
+) -> Source | None:
     """Return what to give the next step in place of the whole X on the device.
 
-    That is X in batches, or X on the host. The handoff is None if neither is better.
+    That is X in batches, or X on the host, or None if neither is better.
     """
     place = X.place
     if _next_call(call) is None or (dtype and dtype not in NUMPY):
-        return None, None
+        return None
     if not dtype and _wants_frame(call):
-        return call.X, Handoff(place)
+        return replace(call.source, home=place)
 
     # A search keeps the summaries of a fold, so only its first fit need read it.
     summaries = call.summaries() if call.fits else None
@@ -164,7 +149,7 @@ def _put_off(
     if X.is_matrix and (decision.streams or pads or summaries is not None):
         size, key = decision.batch_size or n_rows, (place, dtype)
         if next_step_reads_batches(call, X._replace(batch_size=size)):
-            lazy = lazy_copy(
+            return lazy_copy(
                 call.X,
                 X,
                 size,
@@ -173,18 +158,20 @@ def _put_off(
                 cache=None if summaries is None else summaries.setdefault(key, {}),
                 cast=dtype,
             )
-            return lazy, Handoff(place)
 
     if not (decision.streams or waits):
-        return None, None
+        return None
     waiting = _array_at(call, dtype, HOST)
     if not is_dense_numeric(waiting):
-        return None, None
+        return None
     if decision.streams:
-        return waiting, Handoff(place, too_large=True)
+        return Source.of(waiting, place, too_large=True)
     # A search that shares X may have it on the device, or do well to put it there.
-    again = partial(fetch, call.shared, call.X, place, "X", dtype, call.fits)
-    return waiting, Handoff(place, recompute=again if call.shared else None)
+    source = call.source
+    fetch = (
+        (lambda place, _: source.at(place, dtype)) if source.whole is not None else None
+    )
+    return Source.of(waiting, place, fetch=fetch)
 
 
 def _next_call(call: Call) -> tuple[Any, str] | None:
@@ -224,28 +211,4 @@ def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool
         return False
     if planned_kind(step, method) in (Kind.UNION, Kind.PIPELINE, Kind.MOVER):
         return False
-    return host_throughout(plan(step, method, (X,), Surroundings(y))) is not None
-
-
-@planner(Kind.MOVER)
-def _plan_mover(step: Any, method: str, X: Variants, around: Surroundings) -> Plan:
-    X, decisions, outputs = as_given(X), [], []
-    for x in X:
-        place, dtype = step._destination(x.place)
-        decision = _decide(step, x, place, dtype)
-        if around.preprocessed and x.place is HOST and decision.place is not HOST:
-            decision = decision._replace(reason=_FOR_EACH_FOLD)
-        decisions.append(decision)
-        outputs.append(
-            Data(
-                decision.place,
-                dtype or x.dtype,
-                x.shape,
-                x.sparse and not step.densify,
-                x.frame,
-                arrived=x.arrived and x.place is decision.place,
-                batch_size=decision.batch_size,
-            )
-        )
-    yield step_for(step, method, X, decisions, around)
-    return distinct(outputs)
+    return host_throughout(plan(step, method, X, Surroundings(y))) is not None

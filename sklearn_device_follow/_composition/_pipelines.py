@@ -1,15 +1,13 @@
-"""Run and plan pipelines, and the wrappers that only pass a call on."""
+"""Run pipelines, and the wrappers that only pass a call on."""
 
 from typing import Any
 
 from .._arrays._placement import HOST
 from .._execution._call import Call
 from .._execution._context import PipelineState
-from .._execution._outputs import move_result, move_transformed, widened
-from .._policy._kinds import Kind, state_of, step_calls, traits_of
-from .._sklearn_compat.classes import FITS
+from .._execution._outputs import deliver, move_result, widened
+from .._policy._kinds import Kind, traits_of
 from ._movers import narrows
-from ._plan import Plan, Surroundings, Variants, plan, planner
 
 
 def relay(call: Call) -> Any:
@@ -18,24 +16,10 @@ def relay(call: Call) -> Any:
     return call.run(call.values, context)
 
 
-@planner(Kind.WRAPPER)
-def _plan_wrapper(wrapper: Any, method: str, X: Variants, around: Surroundings) -> Plan:
-    inner = wrapper.estimator if method in FITS else wrapper._active
-    return plan(inner, method, X, around._replace(name=None))
-
-
-@planner(Kind.FROZEN)
-def _plan_frozen(frozen: Any, method: str, X: Variants, around: Surroundings) -> Plan:
-    inner = state_of(frozen)["estimator"]
-    if method in FITS:  # it is not fitted again, so what matters is its use
-        method = "transform" if hasattr(inner, "transform") else "predict"
-    return plan(inner, method, X, around._replace(name=None))
-
-
 def run_pipeline(call: Call) -> Any:
     """Run a pipeline. Its steps take X and the targets from where they are."""
     pipeline, outer = call.estimator, call.pipeline
-    # A step whose output is in the cache is not called, so it can leave no handoff.
+    # A step whose output is in the cache is not called, so each output must go home.
     state = PipelineState(pipeline.memory is None, outer, pipeline, call.method.name)
     state.narrowed = call.narrowed
     values = call.values
@@ -48,11 +32,13 @@ def run_pipeline(call: Call) -> Any:
         return move_result(call, result)
     if outer is not None:
         outer.narrowed |= state.narrowed
-    handoff = state.handoff_for(result[0] if type(result) is tuple else result)
-    if handoff is None:
+    is_pair = type(result) is tuple  # from fit_resample
+    source = state.sources.find(result[0] if is_pair else result)
+    if source is None:
         return result
-    result = move_transformed(call, result, handoff)
-    return widened(result) if state.narrowed and handoff.place is HOST else result
+    output = deliver(call, source)
+    output = widened(output) if state.narrowed and source.home is HOST else output
+    return (output, *result[1:]) if is_pair else output
 
 
 def _has_narrowing_step(call: Call, state: PipelineState) -> bool:
@@ -61,19 +47,3 @@ def _has_narrowing_step(call: Call, state: PipelineState) -> bool:
     return data is not None and any(
         narrows(step, data, step._destination(data.place)[0]) for step in steps
     )
-
-
-@planner(Kind.PIPELINE)
-def _plan_pipeline(
-    pipeline: Any, method: str, X: Variants, around: Surroundings
-) -> Plan:
-    calls = step_calls(pipeline, method)
-    for position, (name, step, step_method) in enumerate(calls):
-        here = around._replace(
-            name=name,
-            later_steps=tuple(later for _, later, _ in calls[position + 1 :]),
-            values=None if position else around.values,
-            preprocessed=around.preprocessed or (around.in_folds and position > 0),
-        )
-        X = yield from plan(step, step_method, X, here)
-    return X

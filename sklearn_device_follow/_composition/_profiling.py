@@ -14,8 +14,7 @@ from .._policy._kinds import Kind, is_estimator, learnt_state
 from .._policy._routing import ON_HOST
 from .._reversible import assigned
 from .._transfers._observers import OBSERVERS, Observer, open_observers
-from ._meta import plan_candidates
-from ._plan import Step, Surroundings, plan
+from ._plan import Step, Surroundings, plan, plan_candidates
 from ._report import Row
 
 _COMPUTING = (Kind.COMPUTES, Kind.FUNCTION, Kind.MOVER)
@@ -121,9 +120,9 @@ def _as_planned(call: Call, rows: list[Row]) -> list[Row]:
         return rows
     steps: Iterator[Step]
     if is_estimator(call.estimator):
-        steps = plan(call.estimator, "fit", (data,), Surroundings())
+        steps = plan(call.estimator, "fit", data, Surroundings())
     elif is_estimator(estimator):
-        steps = plan_candidates(estimator, [], (data,), Surroundings())
+        steps = plan_candidates(estimator, [], data, Surroundings())
     else:
         return rows
     planned: dict[str, Decision] = {}

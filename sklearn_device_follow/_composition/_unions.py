@@ -1,6 +1,5 @@
-"""Run and plan a FeatureUnion or a ColumnTransformer, and join its branches."""
+"""Run a FeatureUnion or a ColumnTransformer, and join its branches."""
 
-import itertools
 from functools import partial
 from typing import Any
 
@@ -22,32 +21,22 @@ from .._arrays._placement import (
 )
 from .._config import setting
 from .._execution._call import Call
-from .._execution._context import CONTEXT, CallContext, Handoff, PipelineState
+from .._execution._context import CONTEXT, CallContext, PipelineState
 from .._execution._dispatch import rounding_fallback
 from .._execution._executor import run_if_room, run_on_host
 from .._execution._kernels import next_decision
 from .._execution._nested import all_on_host, on_host
-from .._execution._outputs import move_output, move_transformed, widened
+from .._execution._outputs import deliver, move_output, move_transformed, widened
+from .._models._source import Source
 from .._policy._codes import is_dense_numeric
 from .._policy._costs import as_offloaded, offloading_to
 from .._policy._facts import Data, describe, overwrites
-from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators
+from .._policy._kinds import state_of, sub_estimators
 from .._policy._routing import WANTS_FRAME
-from .._sklearn_compat.classes import FITS
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.patch_targets import Function
-from .._sklearn_compat.unions import branches_of, is_sparse_enough, one_hot_width
 from ..exceptions import DeviceTransferError
-from ._plan import (
-    Plan,
-    Surroundings,
-    Variants,
-    as_given,
-    distinct,
-    plan,
-    planner,
-    streams_throughout,
-)
+from ._plan import Surroundings, plan, streams_throughout
 
 
 def run_union(call: Call) -> Any:
@@ -60,12 +49,12 @@ def run_union(call: Call) -> Any:
         call.decision = WANTS_FRAME
         run = partial(_run_branches, call, call.X)
         return run_on_host(type(union), place, WANTS_FRAME, run)
-    steps = plan(union, call.method.name, (data,), Surroundings())
+    steps = plan(union, call.method.name, data, Surroundings())
     if rounded := rounding_fallback(call, data):
         call.decision = rounded
         run = partial(_run_branches, call, call.X_at(HOST))
         result = run_on_host(type(union), place, rounded, run)
-    elif call.is_too_large and streams_throughout(steps):
+    elif call.source.too_large and streams_throughout(steps):
         with offloading_to(place):  # so each branch is sent its columns, in batches
             result = _run_branches(call, call.X)
     elif _may_overwrite(union):  # and so cannot be run again
@@ -80,7 +69,7 @@ def run_union(call: Call) -> Any:
         result = run_if_room(type(union), place, 2 * data.nbytes, run_at)
     if not (call.transforms and is_dense_numeric(result)):
         return result
-    return move_transformed(call, result, Handoff(place, too_large=call.is_too_large))
+    return move_transformed(call, result, place, too_large=call.source.too_large)
 
 
 def _X_at(call: Call, place: Placement) -> Any:
@@ -101,8 +90,8 @@ def _run_branches(call: Call, X: Any) -> Any:
         result = call.run(call.with_X(X), context)
     if call.pipeline is not None:
         call.pipeline.narrowed |= state.narrowed
-    handoff = state.handoff_for(result)
-    return move_transformed(call, result, handoff) if handoff else result
+    source = state.sources.find(result)
+    return deliver(call, source) if source else result
 
 
 def _may_join_on_device(call: Call) -> bool:
@@ -127,7 +116,7 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
     state = (context and context.pipeline) or PipelineState(False)
     on_device = [block for block in Xs if locate(block) is not HOST]
     place = locate(on_device[0])
-    is_offloaded = all(map(state.handoff_for, on_device))
+    is_offloaded = all(map(state.sources.find, on_device))
     # A ColumnTransformer makes its sparse blocks dense if they are a small part.
     is_dense = not state_of(union).get("sparse_output_", True)
     blocks = [b.toarray() if is_dense and scipy.sparse.issparse(b) else b for b in Xs]
@@ -138,7 +127,7 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
         if (joined := _side_by_side(blocks, place, dtype)) is not None:
             state.narrowed |= dtype == "float64" and not has_float64(place)
             if is_offloaded:
-                state.hand_off(joined, Handoff(HOST))
+                state.sources.add(Source.of(joined, HOST))
             return joined
     blocks = [on_host(block, "X") for block in Xs]
     if state.narrowed:
@@ -164,41 +153,3 @@ def _side_by_side(blocks: list[Any], place: Placement, dtype: str) -> Array | No
             if is_refused or is_out_of_memory(error):
                 return None
             raise
-
-
-@planner(Kind.UNION)
-def _plan_union(union: Any, method: str, X: Variants, around: Surroundings) -> Plan:
-    given = as_given(X)[0]._replace(on_host=False)
-    if "transformer_list" not in state_of(union):
-        method = "fit_transform" if method in FITS else "transform"
-    here = around._replace(name=None, later_steps=(), preprocessed=around.in_folds)
-    outputs: list[Variants] = []
-    entries = 0  # in each row of the output
-    for branch, width, values in branches_of(union, given.shape, around.values):
-        X = (given._replace(shape=(*given.shape[:1], width)) if width else given,)
-        if values is not None:
-            X = (X[0]._replace(dtype=describe(values, HOST).dtype),)
-        if is_estimator(branch):
-            X = as_given(
-                (yield from plan(branch, method, X, here._replace(values=values)))
-            )
-        if (known := one_hot_width(branch, values)) is not None:
-            X = (X[0]._replace(shape=(*given.shape[:1], known)),)
-        entries += (width or 1) if X[0].sparse else X[0].shape[-1] if X[0].shape else 1
-        outputs.append(X)
-    extremes = [[v[0] for v in outputs], [v[-1] for v in outputs]]
-    return distinct(_joined(union, given, blocks, entries) for blocks in extremes)
-
-
-def _joined(union: Any, X: Data, blocks: list[Data], entries: int) -> Data:
-    """Return what a union makes of the outputs of its branches."""
-    width = sum(block.shape[-1] for block in blocks if block.shape)
-    sparse = any(b.sparse for b in blocks) and is_sparse_enough(union, entries, width)
-    frame = outputs_frames(union)
-    places = itertools.chain([X.place], (block.place for block in blocks))
-    place = (
-        HOST if sparse or frame else next((p for p in places if p is not HOST), HOST)
-    )
-    dtype = "float32" if all(b.dtype == "float32" for b in blocks) else "float64"
-    shape = (*X.shape[:1], width) if X.shape else ()
-    return Data(place, dtype, shape, sparse, frame, arrived=place is HOST)

@@ -24,8 +24,7 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     estimator : estimator
         An estimator, pipeline or search, wrapped or not. It is left untouched.
     X : array-like
-        The data. Its place, shape, dtype and container are looked at. So are the first
-        values of the host columns that a ``ColumnTransformer`` one-hot encodes.
+        The data. Only its place, shape, dtypes and column names are looked at.
     y : array-like, default=None
         The targets. Only the type of the labels matters.
 
@@ -43,8 +42,8 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     -----
     Code that is not scikit-learn's and declares nothing is reported where it will be
     tried first. What a ``FunctionTransformer`` returns is taken to stay where its input
-    was. If a place turns on the width or the sparsity of an earlier step's output, and
-    only a fit can tell that, the reason says that it depends on the data.
+    was. Where only a fit can tell the width or the sparsity of a step's output, the
+    reasons of the later steps say that it depends on the data.
 
     Examples
     --------
@@ -71,7 +70,7 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         y = y[:_LABELS_READ]
     is_readable = data.place is HOST and data.shape and not data.sparse
     around = Surroundings(y, values=X if is_readable else None)
-    rows = map(_row, plan(estimator, "fit", (data,), around))
+    rows = map(_row, plan(estimator, "fit", data, around))
     return Report(list(dict.fromkeys(rows)))
 
 

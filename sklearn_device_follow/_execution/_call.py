@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays._containers import stacked
-from .._arrays._move import bring, move
+from .._arrays._move import bring
 from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
 from .._arrays._placement import HOST, Placement, has_float64, locate, locate_items
 from .._config import setting
@@ -21,10 +21,9 @@ from .._policy._facts import Data, Decision, as_read_by, describe
 from .._policy._kinds import is_third_party
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
-from ._context import CallContext, Handoff, OutputDevice
+from ._context import CallContext, OutputDevice
 from ._nested import placed
-from ._rows import Rows
-from ._shared import SharedX, can_share, fetch
+from ._shared import SharedSource, can_share, find_source
 
 _NOT_DATA = (int, float, str, np.generic, type(None))
 
@@ -79,7 +78,7 @@ class Call:
         self.estimator = estimator
         self.parent = parent
         self.pipeline = parent.pipeline if parent else None
-        self.shared: tuple[SharedX, ...] = parent.shared if parent else ()
+        self.shared: tuple[SharedSource, ...] = parent.shared if parent else ()
         self.fits = method.name in FITS
         self.transforms = method.name in TRANSFORMS
         self.values = method.bind(args, kwargs)
@@ -89,22 +88,28 @@ class Call:
         # That of its call of super(), or of the parts of a mixin's method.
         self.inner_decision: Decision | None = None
 
-        X = self.values.get(self.X_key)
-        if type(X) is Rows:
-            if X.shared not in self.shared:
-                self.shared += (X.shared,)
-            X = self.values[self.X_key] = X.shared.array
-        self.X: Any = X
         self._whole: Call | None = None  # the call of which this is a batch
-        self.handoff: Handoff | None = None
-        # Where the caller has X, or None for a method that takes no data.
-        self.origin: Placement | None = None
+        X = self.values.get(self.X_key)
+        if type(X) is SharedSource:
+            if X not in self.shared:
+                self.shared += (X,)
+            X = self.values[self.X_key] = X.value
+        self._locate(X)
+
+    def _locate(self, X: Any) -> None:
+        """Find out where X is, and what an earlier step or a search knows of it."""
+        source = X if type(X) is Source else None
         if isinstance(X, list | tuple):
-            self.origin = locate_items(X)
-        elif not isinstance(X, _NOT_DATA):
-            self.handoff = self.pipeline.handoff_for(X) if self.pipeline else None
-            place = X.place if type(X) is Source else locate(X)
-            self.origin = self.handoff.place if self.handoff else place
+            place = locate_items(X)
+            source = Source(place, place, X)
+        if source is None and self.pipeline is not None:
+            source = self.pipeline.sources.find(X)
+        if source is None and self.shared and hasattr(X, "shape"):
+            source = find_source(self.shared, X, self.fits)
+        self.X: Any = X
+        self.source = Source.of(X, name=self.X_key) if source is None else source
+        # Where the caller has X, or None for a method that takes no data.
+        self.origin = None if isinstance(X, _NOT_DATA) else self.source.home
 
     @property
     def output(self) -> OutputDevice:
@@ -122,7 +127,7 @@ class Call:
     @property
     def layout(self) -> Any:
         """How the rows of X are split over devices, for the output to keep."""
-        return self.handoff.layout if self.handoff else layout_of(self.X)
+        return self.source.layout or layout_of(self.X)
 
     @property
     def narrowed(self) -> bool:
@@ -141,17 +146,11 @@ class Call:
     @property
     def is_waiting(self) -> bool:
         """Whether X counts as being on a device, but is still on the host."""
-        is_elsewhere = self.handoff is not None and self.origin is not HOST
-        return is_elsewhere and type(self.X) is not Source and locate(self.X) is HOST
-
-    @property
-    def is_too_large(self) -> bool:
-        """Whether X waits on the host because its device has no room for it whole."""
-        return self.handoff is not None and self.handoff.too_large
+        return self.source.place is HOST is not self.source.home
 
     def data(self, may_offload: bool = False) -> Data | None:
         """Return what the policy may know of X."""
-        X, place = self.X, self.origin
+        X, source, place = self.X, self.source, self.origin
         if place is None:
             return None
         if type(X) is Source:
@@ -159,25 +158,22 @@ class Call:
             return data._replace(arrived=False, offloaded=place is HOST)
         target = None
         if may_offload and place is HOST and not is_array_subclass(X):
-            target = locate(X) if self.handoff else setting("offload_to")
+            target = setting("offload_to") if source.place is HOST else source.place
         data = describe(X, target or place)
         if self._stands_for_float64():
             data = data._replace(dtype="float64")
-        sources = [s for s in self.shared if s.selection_of(X, self.fits) is not None]
         if self.pipeline and self.pipeline.last_fit[0] is self.estimator is not None:
             data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
         if target is not None:
             data = as_read_by(self.estimator, self.method.name, data, X)
         if target is not None and data.is_matrix:
-            arrived = data.arrived or any(s.has_copy_at(target) for s in sources)
+            arrived = data.arrived or source.has_copy_at(target)
             return data._replace(offloaded=True, arrived=arrived)
-        is_uploaded = any(s.array is X and s.has_copy_at(place) for s in sources)
-        on_host = self.is_waiting or any(s.has_copy_at(HOST) for s in sources)
-        on_host = on_host and not self.is_too_large  # it is meant to go in batches
+        on_host = self.is_waiting or source.has_copy_at(HOST)
         return data._replace(
             place=place,
             arrived=locate(X) is place,
-            on_host=on_host and not (self.is_waiting and is_uploaded),
+            on_host=on_host and not source.too_large,  # that is meant to go in batches
             wants_gradient=has_graph(X) and self._wants_gradient(),
         )
 
@@ -197,27 +193,23 @@ class Call:
 
     def summaries(self) -> dict[Hashable, Any] | None:
         """Return the summaries that a search keeps of X, if X is one of its folds."""
-        if type(self.X) is Source:
-            return self.X.cache
-        for source in self.shared:
-            if selection := source.selection_of(self.X, True):
-                return source.summaries_of(selection)
-        return None
+        return self.source.cache if self.source.is_fold else None
 
     def with_batch(self, X: Any) -> "Call":
         """Return this call for some rows of its X, outside any pipeline."""
         other = copy.copy(self)
-        other.X, other.values, other.origin = X, self.with_X(X), locate(X)
-        other._whole, other.handoff, other.pipeline = self, None, None
-        other.shared = ()
+        other.values, other._whole = self.with_X(X), self
+        other.pipeline, other.shared = None, ()
+        other._locate(X)
         return other
 
-    def stack_lists(self) -> None:
-        """Stack each list of device arrays that stands for X or a target."""
-        for name in self.X_key, self.y_key, "sample_weight":
+    def stack_lists(self, *others: str) -> None:
+        """Stack each list of device arrays that stands for X, a target or another."""
+        for name in self.X_key, self.y_key, "sample_weight", *others:
             if isinstance(self.values.get(name), list | tuple):
                 self.values[name] = stacked(self.values[name])
-        self.X = self.values.get(self.X_key)
+        if self.values.get(self.X_key) is not self.X:
+            self._locate(self.values[self.X_key])
 
     def X_at(self, place: Placement, dtype: str | None = None) -> Any:
         """Return X in a place. Host data that stays there keeps its container."""
@@ -229,22 +221,12 @@ class Call:
         ):
             return placed(X, place, name)
         if type(X) is Source:
-            return (
-                X.at(place) if dtype is None else move(X.at(place), place, name, dtype)
-            )
+            return X.at(place, dtype)
         # scikit-learn cannot compute on a device's data frame, but other code may.
         is_usable = place is HOST or is_array(X) or self.method.third_party
         if locate(X) is place and is_usable and dtype is None:
             return X
-        handoff = self.handoff
-        if handoff and handoff.original is not None and place is HOST:
-            return move(handoff.original, HOST, name, dtype)
-        if handoff and handoff.place is place:
-            if handoff.recompute and (result := handoff.recompute()) is not None:
-                return move(result, place, name, dtype)
-            if handoff.layout is not None:
-                return move(X, place, name, dtype, layout=handoff.layout)
-        moved = fetch(self.shared, X, place, name, dtype, self.fits)
+        moved = self.source.at(place, dtype)
         if dtype is None and has_float64(place) and self._stands_for_float64():
             return astype(moved, "float64")
         return moved
@@ -276,16 +258,17 @@ class Call:
 
     @contextmanager
     def sharing(
-        self, X: Any, context: CallContext, **options: bool
-    ) -> Iterator[SharedX | None]:
+        self, X: Any, context: CallContext, **options: Any
+    ) -> Iterator[SharedSource | None]:
         """Let the calls that are made in a context share each move of X.
 
-        X is this call's, or a copy of it. The options are those of ``SharedX``.
+        X is this call's, or a copy of it. The options are those of ``SharedSource``.
         """
         if not can_share(X):
             yield None
             return
-        shared = SharedX(X, self.X_key, self.shared, **options)
+        outer = find_source(self.shared, X, True) or Source.of(X, name=self.X_key)
+        shared = SharedSource(outer, **options)
         if self.is_waiting and X is not self.X and is_array(self.X):
             shared.add_copy(self.X)
         if not self.method.third_party:  # which may write to X, or to any fold

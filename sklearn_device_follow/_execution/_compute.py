@@ -36,13 +36,14 @@ from .._policy._facts import Decision, Facts, Route, facts_of
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, learnt_state, state_of, traits_of, with_state
 from .._policy._support import parameters_of
+from .._reversible import assigned
 from .._sklearn_compat.classes import CALLBACK_CONTEXT, MIXIN_PARTS
 from .._sklearn_compat.neighbors import keep_host_rows
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.runtime import glm_score, is_glm_score, thread_config
 from ._backup import Backup
 from ._call import Call
-from ._context import CallContext, Handoff
+from ._context import VALID_X, CallContext
 from ._dispatch import require_harmless_rounding, run_method
 from ._executor import Task, execute
 from ._fitted import (
@@ -102,7 +103,7 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
             result = with_numpys_integers(result, call.estimator)
         return widened(result) if narrowed and offloaded else result
     if call.pipeline is not None:
-        call.pipeline.hand_off(call.X, None)  # with copy=False, it is the output too
+        call.pipeline.sources.forget(call.X)  # with copy=False, it is the output too
         call.pipeline.narrowed |= narrowed
     # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
     via_numpy = not decision.dispatch and hasattr(call.estimator, "n_features_in_")
@@ -112,14 +113,16 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         return result
     if place is HOST or via_numpy:
         again = None if facts.overwrites else recomputation(call)
-        return move_transformed(call, result, Handoff(call.origin, call.layout, again))
+        return move_transformed(
+            call, result, call.origin, layout=call.layout, fetch=again
+        )
     if not (offloaded or decision.batch_size) or locate(result) is call.origin is place:
         return result
     if call.origin is HOST and not offloaded and is_dense_numeric(result):
         return result  # X did not fit on the device, and nor need this
     too_large = decision.spills and not offloaded and is_dense_numeric(result)
-    handoff = Handoff(HOST if offloaded else place, too_large=too_large)
-    result = move_transformed(call, result, handoff)
+    home = HOST if offloaded else place
+    result = move_transformed(call, result, home, too_large=too_large)
     return widened(result) if narrowed and offloaded else result
 
 
@@ -129,9 +132,9 @@ class MethodTask(Task):
     def __init__(self, call: Call) -> None:
         self.call, self.shared = call, call.shared
         self.subject, self.method = type(call.estimator), call.method.name
-        is_bare = len(call.values) == 1 and call.handoff is None and not call.narrowed
+        is_bare = len(call.values) == 1 and call.source.place is call.origin
         key, found = None, None
-        if is_bare and not call.fits:
+        if is_bare and not (call.fits or call.narrowed):
             key, found = cached_decision(
                 call.estimator, call.method.owner, self.method, call.X
             )
@@ -299,20 +302,17 @@ def _with_arrays_at(estimator: Any, place: Placement) -> Any:
 
 def run_directly(call: Call, place: Placement) -> Any:
     """Run the method on X, as it is."""
-    config = thread_config()
-    assumed = config["assume_finite"]
+    X = call.X
     with (
         CallContext(call.parent, suspended=True, dispatch=True),
         made_current(place),
         exact_arithmetic(place),
         np.errstate(all="ignore"),
     ):
-        try:
-            # A sum finds NaN and infinity ten times as fast as scikit-learn's test.
-            config["assume_finite"] = assumed or math.isfinite(place.xp.sum(call.X))
-            return call.method.function(call.estimator, call.X)
-        finally:
-            config["assume_finite"] = assumed
+        # scikit-learn's check of X takes most of the time of a small prediction.
+        is_valid = thread_config()["assume_finite"] or math.isfinite(place.xp.sum(X))
+        with assigned(VALID_X, X if is_valid and X.ndim == 2 and X.shape[0] else None):
+            return call.method.function(call.estimator, X)
 
 
 def run_parts(call: Call, decision: Decision) -> Any:

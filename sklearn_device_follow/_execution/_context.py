@@ -3,38 +3,21 @@
 import itertools
 import logging
 import uuid
-import weakref
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
 from .._arrays._placement import Placement
 from .._config import is_switched_on
+from .._models._source import Sources
 from .._policy._kinds import step_calls
 from .._reversible import SharedPatch, replaced
 from .._sklearn_compat.patch_targets import DISPATCH_CHECK, find
 from .._sklearn_compat.runtime import thread_config
 from .._transfers._observers import ESTIMATOR, OBSERVERS
-from ._shared import SharedX
-
-
-class Handoff(NamedTuple):
-    """A note on a step's output, for the step that gets it.
-
-    The output need not be where it counts as being. That of a host step waits on the
-    host until a later step wants it on the device. That of an offloaded step counts as
-    host data, and waits on the device.
-    """
-
-    place: Placement  # where it counts as being
-    layout: Any = None  # how its rows are to be sharded there
-    # Computes the same output on the device, from an input that is there already.
-    recompute: Callable[[], Any] | None = None
-    original: Any = None  # the float64 host data that a device has rounded
-    too_large: bool = False  # it waits on the host since it would not fit whole
 
 
 class PipelineState:
@@ -52,18 +35,9 @@ class PipelineState:
         Targets that have crossed, as ``{(id, place): (source, result)}``.
     last_fit : tuple
         The step that was last fitted on a fold, and a digest of what it learnt.
+    sources : Sources
+        Those of the steps' outputs that have not gone to their homes yet.
     """
-
-    __slots__ = (
-        "_handoffs",
-        "defers",
-        "joins",
-        "last_fit",
-        "method",
-        "moved",
-        "narrowed",
-        "pipeline",
-    )
 
     def __init__(
         self,
@@ -77,35 +51,15 @@ class PipelineState:
         self.narrowed: bool = outer.narrowed if outer else False
         self.moved: dict[Any, tuple[Any, Any]] = outer.moved if outer else {}
         self.last_fit: tuple[Any, Hashable] = None, None
-        self._handoffs: list[tuple[weakref.ref[Any], Handoff]] = (
-            list(outer._handoffs) if outer and defers else []
-        )
-
-    @property
-    def has_handoffs(self) -> bool:
-        """Whether a step may be given an array that has a note."""
-        return bool(self._handoffs)
-
-    def hand_off(self, array: Any, handoff: Handoff | None) -> None:
-        """Leave a note on a step's output, or with None take it away."""
-        self._handoffs = [
-            entry
-            for entry in self._handoffs
-            if (other := entry[0]()) is not None and other is not array
-        ]
-        if handoff is not None:
-            self._handoffs.append((weakref.ref(array), handoff))
-
-    def handoff_for(self, array: Any) -> Handoff | None:
-        """Return the note on an array, if any."""
-        for reference, handoff in self._handoffs:
-            if reference() is array:
-                return handoff
-        return None
+        self._calls: list[tuple[str, Any, str]] = []
+        self.sources: Sources = Sources(outer.sources if outer and defers else {})
 
     def calls(self) -> list[tuple[str, Any, str]]:
         """Return the name, the estimator and the method of each step, in order."""
-        return [] if self.pipeline is None else step_calls(self.pipeline, self.method)
+        # A fit replaces the steps with clones, if the pipeline has a cache.
+        if self.pipeline is not None and not (self._calls and self.defers):
+            self._calls = step_calls(self.pipeline, self.method)
+        return self._calls
 
     def calls_from(self, estimator: Any) -> list[tuple[str, Any, str]]:
         """Return a step's call and those that follow, unless it has none or several."""
@@ -211,7 +165,8 @@ class CallContext:
         # Unrelated calls share SUSPENDED, so a call inside it starts a new job.
         self._is_outermost = parent is None or parent.job is _NO_JOB
         self.job: Job = parent.job if parent and not self._is_outermost else Job()
-        self.shared: tuple[SharedX, ...] = parent.shared if parent else ()
+        # The SharedSource of each enclosing search or union.
+        self.shared: tuple[Any, ...] = parent.shared if parent else ()
         # The user's own dispatch setting, once ours has replaced it.
         self.users_dispatch: bool | None = parent.users_dispatch if parent else None
         self.narrowed: bool = parent.narrowed if parent else False  # see PipelineState
@@ -253,6 +208,8 @@ class CallContext:
 CONTEXT: ContextVar[CallContext | None] = ContextVar(
     "sklearn_device_follow.context", default=None
 )
+# A matrix of finite numbers, in the dtype that the running method computes in.
+VALID_X: ContextVar[Any] = ContextVar("sklearn_device_follow.valid_X", default=None)
 # For a call that has only host data, and no sub-estimators to pass it to.
 SUSPENDED = CallContext(None, suspended=True)
 _NO_JOB = SUSPENDED.job
@@ -278,7 +235,7 @@ def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
         return function(*args)
     except BaseException as error:
         if not isinstance(error, Exception):
-            ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS]
+            ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS, VALID_X]
             for variable in ours:
                 variable.set(variables.run(variable.get))
             DISPATCH_ALLOWED.unlock()

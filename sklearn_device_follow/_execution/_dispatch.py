@@ -17,7 +17,7 @@ from .._arrays._placement import HOST, Placement, exact_arithmetic, has_float64,
 from .._config import setting
 from .._models._precision import PrecisionError, require_harmless_cast
 from .._models._run import cast_X
-from .._models._source import Source, rows_of
+from .._models._source import rows_of
 from .._models._validation import refuse_complex
 from .._policy._arithmetic import weights_of
 from .._policy._facts import Data, Decision, Facts, continues, fallback
@@ -317,9 +317,8 @@ def require_harmless_rounding(call: Call, X: Data, place: Placement) -> None:
     """Raise if a device without float64 would lose the detail of a host X."""
     if X.dtype != "float64" or has_float64(place) or not X.is_matrix:
         return
-    original = call.X if type(call.X) is not Source else call.X.original
-    if call.handoff is not None and call.handoff.original is not None:
-        original = call.handoff.original
+    original = call.source.original
+    original = call.source.value if original is None else original
     if original is None or locate(original) is not HOST:
         return
     starts = range(0, X.shape[0], _ROWS_AT_ONCE)

@@ -28,7 +28,6 @@ from ..exceptions import (
 )
 from ._backup import Backup
 from ._context import CONTEXT, Job
-from ._shared import SharedX, release
 
 # Marks an error that the host has given, so that no enclosing call tries the host.
 _FROM_HOST = "_device_follow_from_host"
@@ -44,7 +43,7 @@ class Task:
     decision: Decision
     is_traced = False  # X has no values, so the host cannot have it
     has_freed_memory = False
-    shared: tuple[SharedX, ...] = ()
+    shared: tuple[Any, ...] = ()  # see CallContext
 
     def run(self, decision: Decision, backup: Backup) -> Any:
         """Run it once, having kept in ``backup`` what the attempt may change."""
@@ -185,7 +184,8 @@ def _free_memory(task: Task) -> bool:
         return False
     task.has_freed_memory = True
     held = _models.forget_all()
-    return release(task.shared) or held > _NEGLIGIBLE
+    released = [source.release() for source in task.shared]
+    return any(released) or held > _NEGLIGIBLE
 
 
 def _is_settled(error: Exception) -> bool:

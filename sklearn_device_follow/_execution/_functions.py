@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays._containers import stacked
 from .._arrays._dtypes import DTYPES
 from .._arrays._move import bring
 from .._arrays._operations import astype, copy_of, dtype_of, has_graph, is_traced
@@ -61,10 +60,7 @@ class _FunctionTask(Task):
 
     def __init__(self, call: Call, is_metric: bool) -> None:
         values = call.values
-        for name, value in values.items():
-            if isinstance(value, list | tuple):
-                values[name] = stacked(value)
-        call.X = values.get(call.X_key)
+        call.stack_lists(*values)
         self.call, self._is_metric = call, is_metric
         self.subject, self.method = subject_of(call), call.method.name
         self.is_traced = any(map(is_traced, values.values()))

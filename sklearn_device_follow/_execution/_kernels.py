@@ -24,7 +24,7 @@ from .._arrays._placement import (
     locate,
     made_current,
 )
-from .._models._source import Source, rows_of
+from .._models._source import Fetch, Source, rows_of
 from .._policy._arithmetic import output_dtype
 from .._policy._costs import padded_rows
 from .._policy._decision import decide
@@ -86,14 +86,15 @@ def as_asked(call: Call, facts: Facts, decision: Decision, output: Any) -> Any:
     return resolve(FRAME_MAKER)("transform", output, call.X, call.estimator)
 
 
-def recomputation(call: Call) -> Callable[[], Any] | None:
+def recomputation(call: Call) -> Fetch | None:
     """Return a way to get a host transform's output on the device with no upload.
 
     There is one if its input is on the device too, and the fitted model can follow it.
     The function returns None if that fails.
     """
     estimator, method, X = call.estimator, call.method.name, call.X
-    if call.origin in (None, HOST) or call.method.third_party or call.narrowed:
+    home = call.source.home
+    if home is HOST or call.method.third_party or call.narrowed:
         return None
     if method == "fit_transform":
         is_covered = _models.transform_equals_fit_transform(estimator)
@@ -101,14 +102,16 @@ def recomputation(call: Call) -> Callable[[], Any] | None:
         estimator = with_state(estimator, vars(estimator))
     else:
         is_covered = method == "transform" and _models.supports(estimator, method)
-    earlier = call.handoff.recompute if call.handoff else None
-    is_there = is_array(X) and locate(X) is call.origin and not is_sparse_array(X)
+    earlier = call.source.fetch if call.is_waiting and is_array(X) else None
+    is_there = is_array(X) and locate(X) is home and not is_sparse_array(X)
     if not is_covered or not (earlier or is_there) or is_lazy(locate(X)):
         return None
     on_device = None if earlier else X
 
-    def recompute() -> Any:
-        X = earlier() if earlier else on_device
+    def recompute(place: Placement, dtype: str | None) -> Any:
+        if place is not home:
+            return None
+        X = earlier(place, None) if earlier else on_device
         if X is None:
             return None
         try:
@@ -183,7 +186,7 @@ def run_in_batches(
         if (lazy := _lazy_output(call, facts, decision, X, run, on_host)) is not None:
             return lazy
     to_host = decision.spills or (call.output is HOST and not call.transforms)
-    batches: Iterable[tuple[slice, Array]] = X
+    batches: Iterable[tuple[slice, Array]] = X.batches()
     if compiles_shapes(X.place):
         padded = (slice(r.start, r.start + padded_rows(_count(r))) for r in X.slices())
         batches = zip(X.slices(), map(X.read, padded), strict=True)
@@ -241,7 +244,17 @@ def _lazy_output(
     def read(rows: slice) -> Array:
         return whole() if rows == slice(0, shape[0]) else run(X.read(rows))
 
-    return Source(X.place, shape, dtype, size, read, cache, on_host=on_host)
+    return Source(
+        X.place,
+        X.place,
+        fetch=lambda place, _: on_host() if place is HOST else None,
+        is_fold=X.is_fold,
+        cache=cache,
+        read=read,
+        shape=shape,
+        dtype=dtype,
+        batch_size=size,
+    )
 
 
 def _summaries_after(
@@ -299,11 +312,13 @@ def lazy_copy(
 
     return Source(
         place,
-        data.shape,
-        str(data.dtype),
-        batch_size,
-        read,
-        {} if cache is None else cache,
-        on_host=lambda: X_at(HOST),
+        place,
+        fetch=lambda place, _: X_at(HOST) if place is HOST else None,
         original=None if cast else X,
+        is_fold=cache is not None,
+        cache={} if cache is None else cache,
+        read=read,
+        shape=data.shape,
+        dtype=str(data.dtype),
+        batch_size=batch_size,
     )

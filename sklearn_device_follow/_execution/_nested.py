@@ -10,7 +10,6 @@ from .._arrays._containers import stacked
 from .._arrays._move import bring
 from .._arrays._placement import HOST, Placement, locate
 from .._models._source import Source
-from ._rows import Rows
 
 _MAX_DEPTH = 5
 _MAX_ITEMS = 64  # of a longer container, the first item speaks for the rest
@@ -31,7 +30,7 @@ def device_arrays(values: Iterable[Any], depth: int = _MAX_DEPTH) -> Iterator[An
             if depth:
                 inner = depth - 1 if depth > _MAX_DEPTH - 2 or count < 8 else 0
                 yield from device_arrays(itertools.islice(items, count), inner)
-        elif type(value) in (Rows, Source) or locate(value) is not HOST:
+        elif isinstance(value, Source) or locate(value) is not HOST:
             yield value
 
 
@@ -60,9 +59,7 @@ def placed(value: Any, place: Placement, name: str) -> Any:
     """Bring the device arrays in a value to one place. Host data stays as it is."""
 
     def one(array: Any, name: str) -> Any:
-        if type(array) is Rows:
-            return array.shared.at(place)
-        if type(array) is Source:
+        if isinstance(array, Source):
             return array.at(place)
         return array if locate(array) is place else bring(array, place, name)
 

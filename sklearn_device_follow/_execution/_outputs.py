@@ -15,7 +15,7 @@ from .._policy._facts import describe
 from .._policy._kinds import is_sklearns_own, tags_of
 from ..exceptions import DeviceTransferError
 from ._call import Call
-from ._context import Handoff, OutputDevice
+from ._context import OutputDevice
 from ._executor import run_if_room
 
 
@@ -80,31 +80,39 @@ def move_predictions(
     return move_output(result, place, "predictions", layout, type(estimator))
 
 
-def move_transformed(call: Call, output: Any, handoff: Handoff) -> Any:
-    """Bring a transform's output to its place, now or when a later step needs it."""
-    place, pipeline = handoff.place, call.pipeline
-    if type(output) is tuple and call.method.name == "fit_resample":
-        return (move_transformed(call, output[0], handoff), *output[1:])  # y can wait
-    if place is HOST and locate(output) is HOST and type(output) is not Source:
+def move_transformed(call: Call, output: Any, home: Placement, **fields: Any) -> Any:
+    """Bring a transform's output to its home, now or when a later step needs it.
+
+    The fields are those of its ``Source``.
+    """
+    if type(output) is tuple and call.method.name == "fit_resample":  # y can wait
+        return (move_transformed(call, output[0], home, **fields), *output[1:])
+    return deliver(call, Source.of(output, home, **fields))
+
+
+def deliver(call: Call, source: Source) -> Any:
+    """Return an output at its home, or as it is if the next step will fetch it."""
+    output, home = source.value, source.home
+    if source.read is not None:
+        return source
+    if home is source.place is HOST:
         return output
-    if pipeline is not None and _may_wait(call, output, place):
-        pipeline.hand_off(output, handoff)
+    if call.pipeline is not None and _may_wait(call, output, home):
+        call.pipeline.sources.add(source)
         return output
-    if handoff.too_large:
+    if source.too_large:
         return output
-    recompute = handoff.recompute if is_dense_numeric(output) else None
-    if recompute and (result := recompute()) is not None:
+    fetch = source.fetch if is_dense_numeric(output) else None
+    if fetch and (result := fetch(home, None)) is not None:
         return result
-    result = move_output(output, place, "X", handoff.layout, type(call.estimator))
-    return widened(result) if place is HOST and call.narrowed else result
+    result = move_output(output, home, "X", source.layout, type(call.estimator))
+    return widened(result) if home is HOST and call.narrowed else result
 
 
 def _may_wait(call: Call, output: Any, place: Placement) -> bool:
-    """Tell whether all the code that will get an output looks for its handoff."""
+    """Tell whether all the code that will get an output looks for its source."""
     pipeline = call.pipeline
     assert pipeline is not None
-    if type(output) is Source:
-        return True
     if place is not HOST:
         return pipeline.defers and (is_dense_numeric(output) or locate(output) is place)
     # An offloaded output is on the device, which only scikit-learn's steps must see.

@@ -17,7 +17,7 @@ from .._sklearn_compat.classes import (
     is_sklearns,
     sklearn_class,
 )
-from .._sklearn_compat.outputs import output_widths
+from .._sklearn_compat.outputs import output_width
 from ._precision import Dtypes
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])
@@ -148,14 +148,14 @@ def products(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
     """Return the work of a fit from a Gram matrix, or of a product with the model."""
     if method in FITS:
         return max(shape[1], TYPICAL_ITERATIONS)
-    return output_widths(estimator, method, shape[1])[1] or 1
+    return output_width(estimator, method, shape[1]) or 1
 
 
 def few_copies(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
     """Return the memory of a fit in blocks, or of three copies of X and the output."""
     if method in FITS:
         return shape[1] / 2
-    return 3 * (shape[1] + (output_widths(estimator, method, shape[1])[1] or shape[1]))
+    return 3 * (shape[1] + (output_width(estimator, method, shape[1]) or shape[1]))
 
 
 @dataclasses.dataclass

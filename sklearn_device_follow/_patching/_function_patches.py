@@ -11,14 +11,20 @@ from joblib.hashing import NumpyHasher
 from sklearn.pipeline import Pipeline
 
 from .._arrays._move import move
-from .._arrays._operations import is_array
+from .._arrays._operations import copy_of, is_array
 from .._arrays._placement import HOST, locate
 from .._composition import _meta as handlers
 from .._composition._entry import WRAPPED, is_wrapped, run
 from .._composition._unions import join_blocks
 from .._config import setting
 from .._execution._call import Call, Method
-from .._execution._context import CONTEXT, SUSPENDED, interruptible, is_following
+from .._execution._context import (
+    CONTEXT,
+    SUSPENDED,
+    VALID_X,
+    interruptible,
+    is_following,
+)
 from .._execution._nested import all_on_host, hosted, on_host
 from .._policy._costs import OFFLOADED_FUNCTIONS
 from .._policy._kinds import Kind, is_estimator, tags_of
@@ -201,6 +207,19 @@ def frame_maker() -> Patch:
     return replaced(*targets.find(targets.FRAME_MAKER), patch)
 
 
+def array_check() -> Patch:
+    """Patch the check of an X that we know to be valid."""
+    check = targets.resolve(targets.ARRAY_CHECK)
+
+    def following(X: Any, *args: Any, **options: Any) -> Any:
+        if X is not VALID_X.get() or args or options.keys() - targets.PLAIN_CHECKS:
+            return check(X, *args, **options)
+        return copy_of(X) if options.get("copy") else X
+
+    patch = FunctionPatch(check, following, lambda: VALID_X.get() is not None)
+    return replaced(*targets.find(targets.ARRAY_CHECK), patch)
+
+
 def fold_maker(path: str) -> Patch:
     """Patch the selection of a fold, to note which rows of a shared host X it holds."""
     select = targets.resolve(path)
@@ -208,7 +227,7 @@ def fold_maker(path: str) -> Patch:
     def following(X: Any, indices: Any, **options: Any) -> Any:
         fold, context = select(X, indices, **options), CONTEXT.get()
         for source in context.shared if context and not options else ():
-            if source.array is X and source.place is HOST and np.ndim(indices) == 1:
+            if source.value is X and source.place is HOST and np.ndim(indices) == 1:
                 rows = np.asarray(indices, None if len(indices) else int)
                 source.add_fold(fold, (np.arange(source.shape[0])[rows],))
         return fold

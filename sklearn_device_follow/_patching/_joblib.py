@@ -33,8 +33,8 @@ from .._arrays._watch import observing
 from .._config import DEFAULTS, OVERRIDES, settings, switches_on
 from .._execution._context import CONTEXT, DISPATCH_ALLOWED, CallContext, Job
 from .._execution._executor import LOGGER
-from .._execution._rows import Rows
-from .._execution._shared import SharedX, can_share
+from .._execution._shared import SharedSource, can_share, find_source
+from .._models._source import Source
 from .._policy._kinds import DECLARATIONS
 from .._reversible import SharedPatch, replaced
 from .._sklearn_compat.runtime import thread_config, uses_processes
@@ -55,49 +55,47 @@ class _PackedX(NamedTuple):
     place: Placement
     dtype: str | None
     name: str
-    test_folds_intact: bool
-    edited: bool
+    options: tuple[Any, ...]
     reusable: bool
-    rows_for: Any  # the caller of the Rows that was given in its place, if any
+    is_stand_in: bool  # the task was given the source itself, and not its array
 
 
 class Packer:
     """Replaces the shared and device arrays among the arguments of tasks."""
 
-    def __init__(self, shared: Iterable[SharedX]) -> None:
+    def __init__(self, shared: Iterable[SharedSource]) -> None:
         self._reusable = tuple(shared)
-        self._others: list[SharedX] = []
+        self._others: list[SharedSource] = []
 
     def pack(self, value: Any) -> Any:
         """Pack an array that should cross only once. Return any other value."""
-        source = value.shared if type(value) is Rows else self._source_of(value)
+        source = value if type(value) is SharedSource else self._source_of(value)
         if source is None:
             return value
-        values, dtype = source.array, None
+        values, dtype = source.value, None
         if source.place is not HOST:
-            values = source.at(HOST)
-            dtype = dtype_of(source.array)
+            values, dtype = source.at(HOST), dtype_of(source.value)
         return _PackedX(
             source.token,
             values,
             source.place,
             dtype,
             source.name,
-            source.test_folds_intact,
-            source.edited,
+            source.options,
             source in self._reusable,
-            value.user if type(value) is Rows else None,
+            source is value,
         )
 
-    def _source_of(self, value: Any) -> SharedX | None:
+    def _source_of(self, value: Any) -> SharedSource | None:
         for source in (*reversed(self._reusable), *self._others):
-            if source.array is value:
+            if source.value is value:
                 return source
         if not is_array(value) or locate(value) is HOST or not can_share(value):
             return None
         if is_lazy(locate(value)):  # a Dask graph pickles without its data
             return None
-        self._others = [*self._others[-7:], SharedX(value, "X", self._reusable)]
+        outer = find_source(self._reusable, value, True) or Source.of(value)
+        self._others = [*self._others[-7:], SharedSource(outer)]
         return self._others[-1]
 
 
@@ -107,7 +105,7 @@ class WorkerMemory:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._job: Job | None = None
-        self._sources: dict[str, SharedX] = {}
+        self._sources: dict[str, SharedSource] = {}
         self._timer: threading.Timer | None = None
 
     def failures(self, job: Job) -> dict[Hashable, str]:
@@ -118,7 +116,7 @@ class WorkerMemory:
             self._job.failures.update(job.failures)
             return self._job.failures
 
-    def unpack(self, value: Any, shared: list[SharedX]) -> Any:
+    def unpack(self, value: Any, shared: list[SharedSource]) -> Any:
         """Return what a packed X stands for, and list its source in ``shared``."""
         if type(value) is not _PackedX:
             return value
@@ -127,12 +125,7 @@ class WorkerMemory:
             array = value.values
             if value.place is not HOST:
                 array = move(array, value.place, value.name, value.dtype, copy=True)
-            source = SharedX(
-                array,
-                value.name,
-                test_folds_intact=value.test_folds_intact,
-                edited=value.edited,
-            )
+            source = SharedSource(Source.of(array, name=value.name), *value.options)
             if value.place is not HOST:
                 source.add_copy(value.values)
             self._sources = {
@@ -141,7 +134,7 @@ class WorkerMemory:
             }
         if value.reusable:
             shared.append(source)
-        return source.array if value.rows_for is None else Rows(source, value.rows_for)
+        return source if value.is_stand_in else source.value
 
     def start_task(self) -> None:
         """Stop the wait that ``end_task`` began."""

@@ -21,7 +21,7 @@ from .._config import OVERRIDES, setting
 from .._models._record import find_fit, model_of
 from .._reversible import assigned
 from .._sklearn_compat.classes import FITS, ROW_WISE
-from .._sklearn_compat.outputs import output_widths, outputs_sparse
+from .._sklearn_compat.outputs import output_width, outputs_sparse
 from ._facts import Data, Decision, Facts, Route
 from ._kinds import is_sklearns_own, tags_of
 from ._support import unfitted
@@ -168,7 +168,7 @@ def _output_bytes(facts: Facts, decision: Decision) -> int:
     """Estimate the size of one row of a call's output."""
     assert facts.X is not None
     n_columns = facts.X.shape[1]
-    width = output_widths(facts.estimator, facts.method, n_columns)[1] or n_columns
+    width = output_width(facts.estimator, facts.method, n_columns) or n_columns
     return _item_size(facts.X, decision) * width
 
 

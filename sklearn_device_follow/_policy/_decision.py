@@ -189,7 +189,9 @@ def with_dispatch(facts: Facts, failed: Decision) -> Decision | None:
     return None if decision.place is HOST else _completed(facts, decision)
 
 
-def decide_move(X: Data, place: Placement, densify: bool, free: int | None) -> Decision:
+def decide_move(
+    X: Data, place: Placement, densify: bool, needs_room: bool = True
+) -> Decision:
     """Decide whether X can follow a ``MoveTo`` to its place, and whether whole."""
     if is_lost_in_fork(place) and X.place is not place:
         return FORKED
@@ -201,7 +203,7 @@ def decide_move(X: Data, place: Placement, densify: bool, free: int | None) -> D
     decision = Decision(place, "it moves X there")
     if place is HOST or not X.is_matrix or (X.place is place and X.arrived):
         return decision
-    X = X._replace(arrived=False)
+    X, free = X._replace(arrived=False), free_memory(place) if needs_room else None
     if X.dtype == "float64" and not has_float64(place):
         X = X._replace(dtype="float32")
     if fits_whole(X, free):

@@ -40,6 +40,7 @@ class Data(NamedTuple):
     offloaded: bool = False  # it is host data, and `place` is where it may be sent
     traced: bool = False  # jit, vmap or export is tracing it, so it has no values
     wants_gradient: bool = False
+    unknown: str = ""  # in a plan, what only a fit can tell of it
 
     @property
     def nbytes(self) -> int:

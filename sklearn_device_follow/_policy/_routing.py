@@ -4,14 +4,7 @@ from typing import Any
 
 from .. import _models
 from .._arrays._dtypes import DTYPES, holds
-from .._arrays._placement import (
-    HOST,
-    Placement,
-    host_operations,
-    is_immutable,
-    is_lazy,
-    locate,
-)
+from .._arrays._placement import HOST, Placement, is_immutable, is_lazy, locate
 from .._models._record import Fit, find_fit, model_of
 from .._sklearn_compat import classes, dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS
@@ -35,7 +28,6 @@ from ._support import (
     NO_CODE,
     NO_SUPPORT,
     declares_support,
-    needs,
     obstacle,
     only_the_library_hinders,
     other_solvers,
@@ -237,12 +229,7 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
     name = getattr(traits.sklearn_base, "__name__", "")
     if X and X.dtype == "bool" and (name, method) in dispatch.NO_BOOLEANS:
         return fallback("scikit-learn has no device code for booleans", "Use integers.")
-    reason = SUPPORTED
-    if slow := host_operations(place):
-        needed = needs(estimator, method, state_of(estimator), shape)
-        for need in slow.intersection(needed):
-            reason += f", though {place.namespace} computes its {need} on the CPU"
-    return Decision(place, reason)
+    return Decision(place, SUPPORTED)
 
 
 def _why_not_offloaded(facts: Facts, place: Placement) -> str | None:

@@ -1,6 +1,7 @@
 """Where scikit-learn can be patched, and what its functions do with arrays."""
 
 import copy
+import functools
 import importlib
 import os
 import threading
@@ -63,6 +64,18 @@ FOLD_MAKERS = (
 )
 # `f(candidates)` makes NumPy arrays of a search's candidates, for `cv_results_`.
 CANDIDATE_TABULATOR = "model_selection._search._yield_masked_array_for_each_param"
+# `f(X, **options)` is how `validate_data` checks X. These options ask only for a matrix
+# of finite numbers, in the dtype to compute in.
+ARRAY_CHECK = "utils.validation.check_array"
+PLAIN_CHECKS = {
+    "accept_sparse",
+    "copy",
+    "dtype",
+    "ensure_all_finite",
+    "estimator",
+    "force_writeable",
+    "input_name",
+}
 # `f(on)` parses SciPy's version and reads its flag, each time a namespace is asked for.
 DISPATCH_CHECK = "utils._array_api._check_array_api_dispatch"
 
@@ -85,6 +98,7 @@ def module_named(path: str) -> ModuleType:
         return importlib.import_module(f"sklearn.{path}")
 
 
+@functools.cache
 def find(path: str) -> tuple[Any, str]:
     """Return the module or class that holds a dotted name, and the name's last part."""
     parent, _, name = path.rpartition(".")

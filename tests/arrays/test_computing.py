@@ -14,6 +14,7 @@ from sklearn_device_follow._arrays._errors import (
     note_device_loss,
 )
 from sklearn_device_follow._arrays._move import bring, move
+from sklearn_device_follow._arrays._operations import detach, layout_of
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import host, need
 
@@ -22,7 +23,7 @@ def test_a_block_of_work_on_every_device(placement):
     backend, device = placement._backend, placement.device
     X = sdf.move_to(placement, np.float32([[1, 2], [3, 4]]))
     with backend.entered(device), backend.exact_arithmetic(device):
-        product = backend.detach(X) @ X
+        product = detach(X) @ X
         backend.synchronize(device, [{1: product, "other": None}, "text"])
     assert sdf.placement_of(product) == placement
     assert host(product).tolist() == [[7, 10], [15, 22]]
@@ -110,7 +111,7 @@ def test_exact_arithmetic_outlasts_the_thread_that_began_it(unusual_torch):
 
 
 def test_detach(torch):
-    detach, X = need("torch-cpu")._backend.detach, torch.ones(2)
+    X = torch.ones(2)
     assert detach(X) is X
     assert not detach(X * torch.ones(1, requires_grad=True)).requires_grad
 
@@ -118,12 +119,10 @@ def test_detach(torch):
 def test_a_probe_finds_what_a_device_lacks(torch):
     from sklearn_device_follow._arrays._backends._torch_devices import probe
 
-    assert probe(torch.device("cpu")) == (set(), set())
+    assert not probe(torch.device("cpu"))
     need("sim-0")
     with SimulatedAccelerator(missing_operators=["eigh"]):
-        missing, on_cpu = probe.__wrapped__(need("sim-0").device)
-    assert missing == {"eigh", "eigvalsh"}
-    assert {"svd", "svdvals"} <= on_cpu  # the simulator has no kernel of its own
+        assert probe.__wrapped__(need("sim-0").device) == {"eigh", "eigvalsh"}
 
 
 @pytest.mark.parametrize("axes", ["Auto", "Explicit"])
@@ -132,7 +131,7 @@ def test_a_result_takes_the_row_sharding_of_X(jax, axes):
     mesh = sharding.Mesh(devices, "rows", axis_types=(sharding.AxisType[axes],))
     X = jax.device_put(np.ones((2, 3)), sharding.NamedSharding(mesh, jax.P("rows")))
     place = sdf.placement_of(X)
-    layout, rows = place._backend.layout_of(X), np.eye(2, 5)
+    layout, rows = layout_of(X), np.eye(2, 5)
     for result in rows, scipy.sparse.csr_array(rows), sdf.move_to(place, rows):
         moved = move(result, place, "X", densify=True, layout=layout)
         assert [shard.data.shape for shard in moved.addressable_shards] == [(1, 5)] * 2
@@ -140,7 +139,7 @@ def test_a_result_takes_the_row_sharding_of_X(jax, axes):
         np.testing.assert_array_equal(host(moved), rows)
     assert bring(np.ones(3), place, "X", layout=layout).is_fully_replicated
     assert host(bring(rows, need("strict-device1"), "X", layout=layout)).shape == (2, 5)
-    assert place._backend.layout_of(sdf.move_to(X, rows)) is None
+    assert layout_of(sdf.move_to(X, rows)) is None
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import pytest
 import scipy.sparse
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._arrays._backends import Backend
 from sklearn_device_follow._arrays._move import bring, move
-from sklearn_device_follow._arrays._sparse import is_sparse
+from sklearn_device_follow._arrays._sparse import is_sparse, scatter
 from tests.helpers import HOST, host
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CS|invariant):UserWarning")
@@ -40,11 +39,10 @@ def test_densify_at_the_edges(placement, dense):
 
 @pytest.mark.parametrize("positions", [[], [0], [5, 2**18, 299_999]])
 def test_the_standard_alone_can_build_the_dense_array(device1, positions):
-    backend = Backend("standard", device1.xp)
     expected = np.zeros((600, 500))
     expected.flat[positions] = values = np.arange(1.0, len(positions) + 1)
     entries = sdf.move_to(device1, values, np.int32(positions))
-    dense = backend.scatter(*entries, expected.shape, device1.device)
+    dense = scatter.__wrapped__(*entries, expected.shape, device1.device)
     np.testing.assert_array_equal(host(dense), expected)
 
 

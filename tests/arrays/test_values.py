@@ -252,7 +252,7 @@ def test_a_dtype_that_one_library_lacks_is_cast_within_the_memory_they_share():
 
     target = _placement.place(Neighbour("neighbour", np), "cpu")
     for dtype in None, "float32":
-        plan = make_plan(gpu, "bfloat16", target, dtype)
+        plan = make_plan(gpu, "bfloat16", target, dtype, None)
         assert (plan.cast_at_source, plan.routes[0][0]) == (True, "from_dlpack")
 
 

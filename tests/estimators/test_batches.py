@@ -13,7 +13,11 @@ from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
+from sklearn.neighbors import (
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    NearestNeighbors,
+)
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -206,8 +210,10 @@ def test_a_step_that_is_not_known_to_be_row_wise_gets_all_rows(sim, following):
 
 
 def test_what_cannot_be_batched_says_how_much_it_needs(sim, switch):
-    model = on(sim, LogisticRegression(max_iter=500))
-    sizes = r"LogisticRegression .* needs about [\d,]+ bytes, and 32,000 bytes are free"
+    model = on(sim, KNeighborsClassifier())
+    sizes = (
+        r"KNeighborsClassifier .* needs about [\d,]+ bytes, and 32,000 bytes are free"
+    )
     with SimulatedAccelerator(memory_limit=X.nbytes / 4):
         with pytest.raises(sdf.DeviceTransferError, match=f"{sizes}.* Free some"):
             model.fit(X, names)

@@ -120,29 +120,27 @@ def test_the_width_of_a_steps_output_is_foretold(following):
     assert "depends on the data" in sdf.explain(model, wide)[-1].reason
 
 
-@pytest.mark.parametrize("n_categories", [3, 40])
-def test_a_sparse_output_of_a_column_transformer_is_foretold(n_categories, following):
-    frame = pd.DataFrame(
-        {"a": X[:, 0], "b": (np.arange(90) % n_categories).astype(str)}
-    )
+def test_a_column_transformer_that_may_give_sparse_output_is_said_to(device1):
+    frame = pd.DataFrame({"a": X[:, 0], "b": (np.arange(90) % 40).astype(str)})
     columns = make_column_transformer((OneHotEncoder(), ["b"]), remainder="passthrough")
     model = make_pipeline(columns, clone(TO_DEVICE), Ridge())
     *_, move, last = sdf.explain(model, frame, y)
-    with sdf.profile() as report:
-        model.fit(frame, y)
-    assert places([move, last]) == places(report[-2:])
-    assert (
-        ("densify=True" in move.remedy) == model[0].sparse_output_ == (n_categories > 3)
-    )
+    assert "may be sparse" in move.reason
+    assert "may be sparse" in last.reason
+    assert "densify=True" in move.remedy
+    for change in {"moveto__densify": True}, {"columntransformer__sparse_threshold": 0}:
+        last = sdf.explain(clone(model).set_params(**change), frame, y)[-1]
+        assert (last.placement, "sparse" in last.reason) == (device1, False)
 
 
 def test_a_missing_operator_is_foreseen(switch):
-    X_device = sdf.move_to(need("sim-no_float64"), X[:5])  # too few rows to summarise
+    X_device = sdf.move_to(need("sim-0"), X)
+    model = RidgeCV(store_cv_results=True)  # which scikit-learn's own code fits
     with SimulatedAccelerator(missing_operators=["eigh"]):
-        (row,) = sdf.explain(RidgeCV(), X_device, y[:5])
+        (row,) = sdf.explain(model, X_device, y)
         assert (row.placement, "eigh" in row.reason) == (HOST, True)
         assert 'gcv_mode="svd"' in row.remedy
-        RidgeCV(gcv_mode="svd").fit(X_device, y[:5])
+        model.set_params(gcv_mode="svd").fit(X_device, y)
 
 
 def test_steps_are_named_and_nothing_is_touched(device1, following):

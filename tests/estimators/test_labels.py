@@ -159,7 +159,7 @@ def test_several_outputs(estimator, y, place, follow):
 
 
 def test_another_authors_classifier_sees_values_where_it_can(device1, follow):
-    declared = sdf.register_estimator(type("Declared", (Nearest,), {}))
+    declared = sdf.register_estimator(type("Declared", (Nearest,), {}), labels="codes")
     model = follow(declared()).fit(sdf.move_to(device1, X), LABELS["signed"])
     assert host(model.y_).tolist() == LABELS["signed"].tolist()
     model.fit(sdf.move_to(device1, X), NAMES)

@@ -1,6 +1,6 @@
 """Fit from a summary, and compare all that happens with scikit-learn on NumPy."""
 
-import dataclasses
+import functools
 import warnings
 
 import numpy as np
@@ -9,16 +9,17 @@ from sklearn.base import BaseEstimator, clone
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._models._record import Fit, find_fit
-from sklearn_device_follow._models._source import Source
+from sklearn_device_follow._models._source import Source, rows_of
 
 
 def batches(X, place, batch_size=None):
-    found = Source.of(sdf.move_to(place, X), batch_size)
-    return dataclasses.replace(found, dtype=X.dtype.name)
+    read = functools.partial(rows_of, sdf.move_to(place, X))
+    sizes = {"shape": X.shape, "batch_size": batch_size or len(X)}
+    return Source(place, place, read=read, dtype=X.dtype.name, **sizes)
 
 
 def fit_beside(estimator, X, y=None, method="fit", **arguments):
-    """Fit on ``Batches``, with no other route to fall back on."""
+    """Fit on a ``Source``, with no other route to fall back on."""
     fit = find_fit(estimator, method, X.shape, arguments)
     assert isinstance(fit, Fit), fit
     fit.run(estimator, X, y=y, **arguments)

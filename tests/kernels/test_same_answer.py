@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow import _models
+from sklearn_device_follow._models import _record
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import assert_same, host, need
 

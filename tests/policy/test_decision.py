@@ -227,7 +227,7 @@ def test_the_decision_holds_the_dtype(dtype, device, compute, is_narrowed):
 
 def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
     call = facts(Ridge(), X={"arrived": False})
-    monkeypatch.setattr(call.X.place._backend, "free_memory", lambda device: 2000)
+    monkeypatch.setattr(call.X.place._backend, "_free_bytes", lambda _: 2000, False)
     decision, sizes = decide(call), []
     while decision.place is not HOST:
         assert decision.streams

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import array_api_compat
 import numpy as np
@@ -21,6 +21,8 @@ import numpy as np
 from ._base import HOST_MEMORY, Array, Backend
 
 __all__ = ["HOST_MEMORY", "Array", "Backend"]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 KNOWN = frozenset(
     module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"
@@ -68,6 +70,28 @@ def backend_of(value: Any) -> Backend | None:
         if backend is not None and backend.plain_device:
             HAS_PLAIN_DEVICE.add(cls)
     return BY_TYPE[cls]
+
+
+def overridable(default: F) -> F:
+    """Let a back end replace a function of an array or of a place.
+
+    It does so with a method of the same name behind an underscore, which gets the
+    place's device. The function itself serves every other library, and each call for
+    which the method returns ``NotImplemented``.
+    """
+    name = f"_{default.__name__}"
+
+    @functools.wraps(default)
+    def call(first: Any, *args: Any) -> Any:
+        is_place = type(first).__name__ == "Placement"
+        own = getattr(first._backend if is_place else backend_of(first), name, None)
+        if own is not None:
+            result = own(first.device if is_place else first, *args)
+            if result is not NotImplemented:
+                return result
+        return default(first, *args)
+
+    return call  # type: ignore[return-value]
 
 
 def owner_of(value: Any) -> Backend | None:
@@ -131,7 +155,7 @@ def backends_in_use() -> list[Backend]:
 
 def is_model(value: Any) -> bool:
     """Tell whether an object, such as a torch module, must keep the arrays it has."""
-    return any(backend.is_model(value) for backend in backends_in_use())
+    return any(backend._is_model(value) for backend in backends_in_use())
 
 
 def _load(name: str, namespace: Any) -> Backend:

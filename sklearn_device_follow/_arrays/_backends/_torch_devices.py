@@ -25,13 +25,11 @@ OPERATORS = {
     "svd": "_linalg_svd",
     "svdvals": "_linalg_svd",
 }
-# These run on any device, but only hand the work to another operator.
-_DELEGATES = {"linalg_lstsq": "linalg_lstsq.out", "linalg_pinv": "_linalg_svd"}
 
 
 @functools.cache
-def probe(device: Any) -> tuple[frozenset[str], frozenset[str]]:
-    """Name the functions that raise on a device, and those that it leaves to the CPU.
+def probe(device: Any) -> frozenset[str]:
+    """Name the functions that raise on a device.
 
     Each is tried, since each release of torch adds kernels for MPS and XPU.
     """
@@ -47,19 +45,7 @@ def probe(device: Any) -> tuple[frozenset[str], frozenset[str]]:
                 if is_final(error):
                     raise
                 missing.add(name)
-    key = torch._C._dispatch_key_for_device(device.type)
-    on_cpu = {name for name, op in OPERATORS.items() if not _has_kernel(op, key)}
-    return frozenset(missing), frozenset(on_cpu - missing)
-
-
-def _has_kernel(operator: str, key: str) -> bool:
-    # Each line gives a dispatch key and a source file. MPS and XPU register their
-    # fallbacks to the CPU in files with "Fallback" in the name.
-    lines = torch._C._dispatch_dump(f"aten::{_DELEGATES.get(operator, operator)}")
-    return any(
-        line.startswith(f"{key}:") and "Fallback" not in line
-        for line in lines.splitlines()
-    )
+    return frozenset(missing)
 
 
 def free_memory(device: Any) -> int | None:

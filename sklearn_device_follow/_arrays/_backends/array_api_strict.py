@@ -33,11 +33,8 @@ class Strict(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device == _CPU else device
 
-    def survives_fork(self, device: Any) -> bool:
-        return True
-
-    def inspectable(self, array: Array) -> tuple[Any, Array]:
-        return np, np.atleast_1d(np.from_dlpack(self.export(array)[0]))
+    def _inspectable(self, array: Array) -> tuple[Any, Array]:
+        return np, np.atleast_1d(np.from_dlpack(self._export(array)[0]))
 
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
         return xp.asarray(array, device=device, copy=True)
@@ -49,7 +46,7 @@ class Strict(Backend):
         copied = array.device != _CPU
         return np.asarray(array.to_device(_CPU)), copied
 
-    def scatter(
+    def _scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
         # searchsorted fails on "no_x64" in array-api-strict 2.6, by returning int64.

@@ -23,7 +23,7 @@ class CuPy(Backend):
     def device_of(self, array: Array) -> Any:
         if isinstance(array, cupy.ndarray):
             return array.device
-        if self.is_sparse(array):
+        if self._is_sparse(array):
             return array.data.device
         return cupy.cuda.Device()  # cuDF works on the current GPU, and records none
 
@@ -42,7 +42,7 @@ class CuPy(Backend):
     def device_name(self, device: Any) -> str:
         return f"cuda:{device.id}"
 
-    def device_model(self, device: Any) -> str | None:
+    def _device_model(self, device: Any) -> str | None:
         return str(cupy.cuda.runtime.getDeviceProperties(device.id)["name"].decode())
 
     def find_device(self, spec: Any) -> Any:
@@ -53,14 +53,14 @@ class CuPy(Backend):
     def memory(self, device: Any) -> Hashable:
         return "cuda", device.id
 
-    def free_memory(self, device: Any) -> int | None:
+    def _free_bytes(self, device: Any) -> int | None:
         pool = cupy.get_default_memory_pool()
         with self.entered(device):  # the pool answers for the current device
             free = int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes())
             limit = pool.get_limit()
             return min(free, int(limit - pool.used_bytes())) if limit else free
 
-    def release_cached_memory(self, device: Any) -> None:
+    def _release_cache(self, device: Any) -> None:
         with self.entered(device):
             cupy.get_default_memory_pool().free_all_blocks()
 
@@ -105,7 +105,7 @@ class CuPy(Backend):
     def to_host(self, array: Array) -> tuple[Array, bool]:
         return array.get(order="A"), True
 
-    def export(self, array: Array) -> tuple[Array, bool]:
+    def _export(self, array: Array) -> tuple[Array, bool]:
         tame = all(
             stride > 0 or (stride == 0 and length <= 1)
             for stride, length in zip(array.strides, array.shape, strict=True)
@@ -117,26 +117,26 @@ class CuPy(Backend):
         with self.entered(device):
             return cupy.from_dlpack(array)
 
-    def is_sparse(self, value: Any) -> bool:
+    def _is_sparse(self, value: Any) -> bool:
         return hasattr(type(value), "tocoo")
 
-    def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
+    def _sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
         if matrix.format in ("csr", "csc"):
             return matrix.format, matrix.data, [matrix.indices, matrix.indptr]
         matrix = matrix.tocoo()
         return "coo", matrix.data, [matrix.row, matrix.col]
 
-    def to_dense(self, matrix: Any) -> Array:
+    def _to_dense(self, matrix: Any) -> Array:
         return matrix.toarray()
 
-    def scatter(
+    def _scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
         dense = cupy.zeros(shape, values.dtype)
         dense.reshape(-1)[positions.astype("int64")] = values
         return dense
 
-    def sum_rows(self, values: Array) -> Array:
+    def _sum_rows(self, values: Array) -> Array:
         # A reduction to few numbers gets very few thread blocks, and a product many:
         # https://github.com/cupy/cupy/issues/6512
         return cupy.ones(len(values), values.dtype) @ values

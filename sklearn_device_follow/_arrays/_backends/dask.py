@@ -34,21 +34,18 @@ class Dask(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY
 
-    def survives_fork(self, device: Any) -> bool:
-        return True
-
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY
 
     def astype(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)
 
-    def shape(self, array: Array) -> tuple[int, ...]:
+    def _shape(self, array: Array) -> tuple[int, ...]:
         if any(map(math.isnan, array.shape)):
             array = array.copy().compute_chunk_sizes()
-        return super().shape(array)
+        return super()._shape(array)
 
-    def inspectable(self, array: Array) -> tuple[Any, Array]:
+    def _inspectable(self, array: Array) -> tuple[Any, Array]:
         with np.errstate(all="ignore"):
             return np, np.atleast_1d(array.compute(scheduler="synchronous"))
 

@@ -26,7 +26,7 @@ class Dpnp(Backend):
     def device_name(self, device: Any) -> str:
         return str(device.sycl_device.filter_string)
 
-    def device_model(self, device: Any) -> str | None:
+    def _device_model(self, device: Any) -> str | None:
         return str(device.sycl_device.name)
 
     def find_device(self, spec: Any) -> Any:

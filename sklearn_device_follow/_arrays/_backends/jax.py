@@ -64,9 +64,9 @@ class Jax(Backend):
         return list(dict.fromkeys(found))
 
     def default_device(self) -> Any:
-        return self.find_device(jax.config.jax_default_device or self.best_device())
+        return self.find_device(jax.config.jax_default_device or self._best_device())
 
-    def best_device(self) -> Any:
+    def _best_device(self) -> Any:
         return jax.local_devices()[0]
 
     def device_name(self, device: Any) -> str:
@@ -76,10 +76,10 @@ class Jax(Backend):
             return f"{device.platform}:{device.id}"
         return "+".join(map(self.device_name, device.mesh.devices.flat))
 
-    def device_model(self, device: Any) -> str | None:
+    def _device_model(self, device: Any) -> str | None:
         return getattr(device, "device_kind", None)
 
-    def portable_device(self, device: Any) -> Any:
+    def _portable_device(self, device: Any) -> Any:
         if isinstance(device, NamedSharding):
             mesh = device.mesh
             kinds = tuple(kind.name for kind in mesh.axis_types)
@@ -118,19 +118,19 @@ class Jax(Backend):
             return HOST_MEMORY
         return {"gpu": "cuda"}.get(device.platform, device.platform), device.id
 
-    def free_memory(self, device: Any) -> int | None:
+    def _free_bytes(self, device: Any) -> int | None:
         devices = device.device_set if isinstance(device, NamedSharding) else [device]
         stats = [(one.memory_stats() if one else None) or {} for one in devices]
         if not all("bytes_limit" in one for one in stats):  # as on the CPU
             return None
         return int(min(one["bytes_limit"] - one["bytes_in_use"] for one in stats))
 
-    def simulate_devices(self, name: str) -> None:
+    def _simulate_devices(self, name: str) -> None:
         with suppress(RuntimeError):  # too late once JAX has made an array
             if jax.config.jax_num_cpu_devices < 2:
                 jax.config.update("jax_num_cpu_devices", 4)
 
-    def foreseen_devices(self) -> list[str] | None:
+    def _foreseen_devices(self) -> list[str] | None:
         # Starting takes 75% of each GPU's memory, and nothing public tells if it has.
         if backends_are_initialized():
             return None
@@ -143,7 +143,7 @@ class Jax(Backend):
             count = int(flag[1]) if flag else 1
         return [f"cpu:{index}" for index in range(count)]
 
-    def start_for_tests(self) -> None:
+    def _start_for_tests(self) -> None:
         with SHARING_DEVICES.held():
             jax.local_devices()
 
@@ -172,23 +172,23 @@ class Jax(Backend):
         block: AbstractContextManager[Any] = jax.default_matmul_precision("highest")
         return block
 
-    def outside_trace(self) -> AbstractContextManager[Any]:
+    def _outside_trace(self, device: Any = None) -> AbstractContextManager[Any]:
         block: AbstractContextManager[Any] = jax.ensure_compile_time_eval()
         return block
 
-    def mode(self) -> Hashable:
+    def _mode(self) -> Hashable:
         return bool(jax.config.jax_enable_x64)
 
     def dtypes(self, device: Any) -> Set[str]:
-        return _WITH_X64 if self.mode() else _WITHOUT_X64
+        return _WITH_X64 if self._mode() else _WITHOUT_X64
 
     def astype(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)
 
-    def is_traced(self, array: Array) -> bool:
+    def _is_traced(self, array: Array) -> bool:
         return isinstance(array, jax.core.Tracer)
 
-    def inspectable(self, array: Array) -> tuple[Any, Array]:
+    def _inspectable(self, array: Array) -> tuple[Any, Array]:
         if self.memory(self.device_of(array)) == HOST_MEMORY:
             # NumPy needs no compilation, and does not flush tiny floats to zero.
             return np, np.atleast_1d(self.to_host(array)[0])
@@ -198,14 +198,14 @@ class Jax(Backend):
         # The copy is asynchronous, and its source may be about to change.
         return jax.block_until_ready(jnp.array(array, copy=True))
 
-    def layout_of(self, array: Array) -> Any:
+    def _layout_of(self, array: Array) -> Any:
         sharding = array.sharding if _is_concrete(array) else None
         if isinstance(sharding, NamedSharding) and sharding.spec and sharding.spec[0]:
             by_rows = NamedSharding(sharding.mesh, PartitionSpec(sharding.spec[0]))
             return _RowLayout(by_rows, array.shape[0])
         return None
 
-    def row_shards(self, array: Array) -> list[Array]:
+    def _row_shards(self, array: Array) -> list[Array]:
         if len(array.sharding.device_set) == 1:
             return [array]
         # By first row and first column, which leaves one of each shard's replicas.
@@ -223,7 +223,7 @@ class Jax(Backend):
             for band in bands.values()
         ]
 
-    def laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
+    def _laid_out(self, device: Any, layout: Any, shape: tuple[int, ...]) -> Any:
         fits = (
             isinstance(layout, _RowLayout)
             and shape[:1] == (layout.n_rows,)
@@ -243,17 +243,17 @@ class Jax(Backend):
 
     def to_host(self, array: Array) -> tuple[Array, bool]:
         values = np.asarray(array)  # read-only: JAX's buffer, or its cached download
-        if self.dtype_name(values.dtype) not in NUMPY:
+        if self._dtype_name(values.dtype) not in NUMPY:
             return values.astype(np.float32), True
         return values, False
 
-    def export(self, array: Array) -> tuple[Array, bool]:
+    def _export(self, array: Array) -> tuple[Array, bool]:
         return array, False
 
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
         return jax.device_put(jnp.from_dlpack(array), device)
 
-    def scatter(
+    def _scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
         if not isinstance(device, NamedSharding):
@@ -280,7 +280,7 @@ class Jax(Backend):
             watched(ArrayImpl, ["to_device"], _transfers_of_put),
             watched(ArrayImpl, reads, read_to_host),
         ]
-        names = self.foreseen_devices()
+        names = self._foreseen_devices()
         if names is None:
             names = [self.device_name(device) for device in self.devices()]
         if sum(name.startswith("cpu") for name in names) > 1:
@@ -292,7 +292,7 @@ class Jax(Backend):
                 stack.enter_context(patch)
             yield
 
-    def smallest(self, array: Array, k: int) -> Array:
+    def _smallest(self, array: Array, k: int) -> Array:
         return jax.lax.top_k(-array, k)[1]
 
 
@@ -316,7 +316,7 @@ def _going(data: Any, device: Any) -> list[PendingTransfer]:
     origin = where(data)
     if origin[1] == _TRACED or (device is None and origin[0] == "jax"):
         return []
-    target = BACKEND.resolve_device(getattr(device, "sharding", device))
+    target = BACKEND._resolve_device(getattr(device, "sharding", device))
     return [(data, origin, ("jax", BACKEND.device_name(target)))]
 
 

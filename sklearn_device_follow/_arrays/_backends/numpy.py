@@ -21,9 +21,6 @@ class NumPy(Backend):
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY
 
-    def survives_fork(self, device: Any) -> bool:
-        return True
-
     def dtypes(self, device: Any) -> Set[str]:
         return NUMPY
 
@@ -33,7 +30,7 @@ class NumPy(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)
 
-    def inspectable(self, array: Array) -> tuple[Any, Array]:
+    def _inspectable(self, array: Array) -> tuple[Any, Array]:
         if array.dtype.name not in NUMPY:  # JAX's bfloat16, from ml_dtypes
             array = array.astype(np.float32)
         return np, np.atleast_1d(np.asarray(array))

@@ -68,7 +68,7 @@ class Torch(Backend):
     def default_device(self) -> Any:
         return torch.empty(0).device
 
-    def best_device(self) -> Any:
+    def _best_device(self) -> Any:
         return self.find_device(_accelerator() or _CPU)
 
     def find_device(self, spec: Any) -> Any:
@@ -81,30 +81,30 @@ class Torch(Backend):
         # A tensor reports "cuda" as "cuda:0", or as whichever device is current.
         return torch.empty(0, device=spec).device
 
-    def device_model(self, device: Any) -> str | None:
+    def _device_model(self, device: Any) -> str | None:
         name_of = getattr(_device_module(device), "get_device_name", None)
         return str(name_of(device)) if name_of else None
 
     def memory(self, device: Any) -> Hashable:
         return HOST_MEMORY if device.type == "cpu" else (device.type, device.index)
 
-    def free_memory(self, device: Any) -> int | None:
+    def _free_bytes(self, device: Any) -> int | None:
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.free_memory()
         return _torch_devices.free_memory(device)
 
-    def release_cached_memory(self, device: Any) -> None:
+    def _release_cache(self, device: Any) -> None:
         module = _device_module(device)
         if hasattr(module, "empty_cache"):
             with self.entered(device):
                 module.empty_cache()
 
-    def survives_fork(self, device: Any) -> bool:
+    def _survives_fork(self, device: Any) -> bool:
         # OpenMP would wait for ever for the threads that the parent had.
         on_cpu = device.type in ("cpu", _torch_simulator.KIND)
         return on_cpu and torch.get_num_threads() == 1
 
-    def simulate_devices(self, name: str) -> None:
+    def _simulate_devices(self, name: str) -> None:
         if name.startswith(_torch_simulator.KIND):
             _torch_simulator.register()
         elif name == "lazy" and not any(d.type == "lazy" for d in self.devices()):
@@ -128,28 +128,21 @@ class Torch(Backend):
     def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
         return exact_arithmetic(device)
 
-    def outside_trace(self) -> AbstractContextManager[Any]:
+    def _outside_trace(self, device: Any = None) -> AbstractContextManager[Any]:
         return _torch_tracing.outside_trace()
 
     def missing_operations(self, device: Any) -> frozenset[str]:
         # Not probed, since a test can change what the simulator lacks at any time.
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.missing_linalg()
-        return (
-            _torch_devices.probe(device)[0] if device.type in _PARTIAL else frozenset()
-        )
-
-    def host_operations(self, device: Any) -> frozenset[str]:
-        return (
-            _torch_devices.probe(device)[1] if device.type in _PARTIAL else frozenset()
-        )
+        return _torch_devices.probe(device) if device.type in _PARTIAL else frozenset()
 
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
     def dtypes(self, device: Any) -> Set[str]:
         found = set()
         for name in STANDARD | {"float16", "bfloat16"}:
             try:  # MPS has no float64, and old systems lack more
-                with self.outside_trace():
+                with self._outside_trace():
                     torch.empty(0, dtype=getattr(torch, name), device=device)
             except (TypeError, RuntimeError) as error:
                 if is_final(error):
@@ -167,13 +160,13 @@ class Torch(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype), copy=True)
 
-    def is_traced(self, array: Array) -> bool:
+    def _is_traced(self, array: Array) -> bool:
         return _torch_tracing.is_traced(array)
 
-    def has_values(self, array: Array, exact: bool = False) -> bool:
-        return super().has_values(array, exact) and not array.is_meta
+    def _has_values(self, array: Array, exact: bool = False) -> bool:
+        return super()._has_values(array, exact) and not array.is_meta
 
-    def inspectable(self, array: Array) -> tuple[Any, Array]:
+    def _inspectable(self, array: Array) -> tuple[Any, Array]:
         array = array.detach()
         if array.layout is not torch.strided:
             array = array.to_sparse_coo().coalesce().values()
@@ -181,19 +174,19 @@ class Torch(Backend):
             return np, np.atleast_1d(array.numpy(force=True))
         return self.xp, array.to(_STORAGE_ONLY.get(array.dtype, array.dtype))
 
-    def is_model(self, value: Any) -> bool:
+    def _is_model(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module | torch.optim.Optimizer)
 
     def copy(self, array: Array) -> Array:
         return array.clone()
 
-    def detach(self, array: Array) -> Array:
+    def _detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
 
-    def differentiable_writes(self) -> AbstractContextManager[Any]:
+    def _differentiable_writes(self) -> AbstractContextManager[Any]:
         return differentiable_writes()
 
-    def is_result(self, array: Array) -> bool:
+    def _is_result(self, array: Array) -> bool:
         return array.grad_fn is not None
 
     def to_device(self, array: Array, device: Any, copy: bool | None) -> Array:
@@ -219,15 +212,15 @@ class Torch(Backend):
             except (TypeError, RuntimeError):  # one of the cases below
                 pass
         _require_data(array)
-        if self.is_sparse(array):  # a device has refused it
+        if self._is_sparse(array):  # a device has refused it
             raise Refusal(NEVER_DENSE)
         array = array.detach().resolve_conj().resolve_neg().cpu()
         if array.dtype not in _IN_NUMPY:
-            is_complex = DTYPES[self.dtype_name(array.dtype)].kind == "c"
+            is_complex = DTYPES[self._dtype_name(array.dtype)].kind == "c"
             array = array.to(torch.complex64 if is_complex else torch.float32)
         return array.numpy(), True
 
-    def export(self, array: Array) -> tuple[Array, bool]:
+    def _export(self, array: Array) -> tuple[Array, bool]:
         # DLPack cannot carry torch's conjugate and negative flags, so the sign would be
         # lost.
         lazy = array.is_conj() or array.is_neg()
@@ -239,10 +232,10 @@ class Torch(Backend):
     def from_dlpack(self, array: Array, device: Any, copy: bool | None) -> Array:
         return torch.from_dlpack(array).to(device)
 
-    def is_sparse(self, value: Any) -> bool:
+    def _is_sparse(self, value: Any) -> bool:
         return value.layout is not _STRIDED and value.layout in _SPARSE_LAYOUTS
 
-    def sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
+    def _sparse_entries(self, matrix: Any) -> tuple[str, Array, list[Array]]:
         if matrix.ndim != 2 or matrix.dense_dim():
             raise Refusal(
                 f"it is a sparse tensor of shape {tuple(matrix.shape)}, and no plain "
@@ -256,10 +249,10 @@ class Torch(Backend):
         matrix = matrix.to_sparse_coo().coalesce()
         return "coo", matrix.values(), list(matrix.indices())
 
-    def to_dense(self, matrix: Any) -> Array:
+    def _to_dense(self, matrix: Any) -> Array:
         return matrix.to_dense()
 
-    def scatter(
+    def _scatter(
         self, values: Array, positions: Array, shape: tuple[int, ...], device: Any
     ) -> Array:
         dtype = values.dtype
@@ -270,7 +263,7 @@ class Torch(Backend):
         return (dense.view(dtype) if dtype in _SIGNED else dense).reshape(shape)
 
     @contextmanager
-    def watch_thread(self) -> Iterator[None]:
+    def _watch_thread(self) -> Iterator[None]:
         # asyncio tasks can close their blocks in any order, so a thread has only one
         # mode.
         depth = getattr(_THREAD, "depth", 0)
@@ -287,35 +280,37 @@ class Torch(Backend):
     def _watch_other_threads(self) -> AbstractContextManager[Any]:
         return _PATCHES.held()
 
-    def for_gradients(self, array: Array) -> Array:
+    def _for_gradients(self, array: Array) -> Array:
         return array.clone() if array.is_inference() else array
 
-    def example_shape(self, array: Array) -> tuple[int, ...]:
-        with self.outside_trace():  # under jit.trace, the sizes would be tensors
+    def _example_shape(self, array: Array) -> tuple[int, ...]:
+        if not self._is_traced(array):
+            return tuple(array.shape)
+        with self._outside_trace():  # under jit.trace, the sizes would be tensors
             return tuple(n if type(n) is int else n.node.hint for n in array.shape)
 
     # The standard's versions of these two launch four and seven operators.
 
-    def take_rows(self, array: Array, rows: Array) -> Array:
+    def _take_rows(self, array: Array, rows: Array) -> Array:
         return array[rows]
 
-    def take_in_rows(self, array: Array, columns: Array) -> Array:
+    def _take_in_rows(self, array: Array, columns: Array) -> Array:
         return torch.gather(array, 1, columns)
 
-    def manhattan_distances(self, X: Array, Y: Array) -> Array | None:
+    def _manhattan_distances(self, X: Array, Y: Array) -> Array | None:
         # On MPS, cdist builds the whole array of differences. Drop the condition with
         # https://github.com/pytorch/pytorch/pull/192289
         return None if X.is_mps else torch.cdist(X, Y, p=1)
 
-    def sum_by_label(
+    def _sum_by_label(
         self, values: Array, labels: Array, n_labels: int, step: int
     ) -> Array:
         if not values.is_cpu:  # where the order of index_add's additions can vary
-            return super().sum_by_label(values, labels, n_labels, step)
+            return NotImplemented
         sums = values.new_zeros((n_labels, *values.shape[1:]))
         return sums.index_add_(0, labels, values)
 
-    def smallest(self, array: Array, k: int) -> Array:
+    def _smallest(self, array: Array, k: int) -> Array:
         return torch.topk(array, k, dim=1, largest=False, sorted=False).indices
 
 

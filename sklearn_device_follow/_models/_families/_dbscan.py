@@ -8,10 +8,7 @@ from ..._arrays._dtypes import in_numpy
 from ..._arrays._move import move
 from ..._arrays._operations import replicated, take_rows
 from ..._sklearn_compat.neighbors import dbscan_labels
-from .._record import (
-    declare,
-    register_fit,
-)
+from .._record import declare, register_fit
 from .._source import Source
 from ._neighbors import (
     fit_search,

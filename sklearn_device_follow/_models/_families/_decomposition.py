@@ -13,15 +13,7 @@ from .._dtypes import promoted, wide_float
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError
 from .._prepared import Split
-from .._record import (
-    Answer,
-    always,
-    declare,
-    in_fit,
-    prepares,
-    products,
-    register,
-)
+from .._record import Answer, always, declare, in_fit, prepares, products, register
 from .._solving import (
     fit_from_shape,
     fits,

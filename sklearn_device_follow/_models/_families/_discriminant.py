@@ -14,14 +14,7 @@ from ..._sklearn_compat.fitted import LDA_COMPONENTS
 from .._dtypes import promoted
 from .._math import Affine, affine, affine_around
 from .._precision import Dtypes, PrecisionError
-from .._record import (
-    Answer,
-    declare,
-    in_fit,
-    prepares,
-    products,
-    register,
-)
+from .._record import Answer, declare, in_fit, prepares, products, register
 from .._solving import (
     check_y,
     fits,

@@ -17,16 +17,8 @@ from ..._sklearn_compat.fitted import link_name
 from ..._sklearn_compat.fitting import linear_loss_from
 from .._dtypes import promoted, wide_float
 from .._math import Affine, affine, log_expit, log_softmax
-from .._precision import Dtypes, PrecisionError, require_harmless_cast
-from .._record import (
-    Answer,
-    always,
-    declare,
-    in_fit,
-    prepares,
-    products,
-    register,
-)
+from .._precision import ROUNDING, Dtypes, PrecisionError, require_harmless_cast
+from .._record import Answer, always, declare, in_fit, prepares, products, register
 from .._solving import WEIGHTS, check_weights, check_y, fits, is_single, solve
 from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite
@@ -107,6 +99,22 @@ def _sums(
     return xp.concat([(slopes.T @ X).T, xp.stack([sum_rows(slopes), sum_rows(losses)])])
 
 
+def _without_rounding(
+    loss: float, gradient: Array, at: Array, last: list[Any]
+) -> float:
+    """Return a float32 loss with the digits that the line search needs near its end.
+
+    Over a short step, the mean of the two gradients tells the change of the loss better
+    than the two losses do. ``last`` keeps the previous evaluation.
+    """
+    if last:
+        step = float(np.sum((gradient + last[1]) / 2 * (at - last[2])))
+        if abs(last[0] + step - loss) < 16 * ROUNDING * abs(loss):
+            loss = last[0] + step
+    last[:] = loss, gradient, at
+    return loss
+
+
 def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     return (
         None if model.solver == "lbfgs" else f"solver={model.solver!r} is not covered"
@@ -123,6 +131,7 @@ def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
     if is_narrowed(X) and is_regressor(model):
         require_harmless_cast([y], "y")
     passes: list[Passes] = []
+    last: list[Any] = []
 
     def mean_loss(
         loss: Any, coef: Array, intercept: Array, targets: Array, weights: Array | None
@@ -134,8 +143,11 @@ def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
         function = functools.partial(_sums, _LOSSES[type(loss).__name__])
         total = len(targets) if weights is None else weights.sum()
         means = passes[0].sum(function, parameters, 8 * len(rows)) / total
+        value = float(means[-1].sum())
+        if is_narrowed(X):
+            value = _without_rounding(value, means[:-1], parameters, last)
         gradient = means[:-2].T.reshape(coef.shape)
-        return float(means[-1].sum()), gradient, means[-2].reshape(coef.shape[:-1])
+        return value, gradient, means[-2].reshape(coef.shape[:-1])
 
     # The system gives these zeros no memory, since nothing reads or writes them.
     zeros = np.zeros(X.shape, np.float32 if is_single(X) else np.float64)

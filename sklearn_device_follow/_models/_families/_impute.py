@@ -13,12 +13,7 @@ from ..._sklearn_compat.fitted import FILL_DTYPE, FIT_DTYPE
 from .._dtypes import FLOAT64, any_float, float64
 from .._precision import Dtypes
 from .._prepared import positions
-from .._record import (
-    Answer,
-    declare,
-    prepares,
-    register,
-)
+from .._record import Answer, declare, prepares, register
 from .._solving import fits, solve
 from .._source import Source
 from .._summaries._columns import column_moments

@@ -18,13 +18,7 @@ from .._precision import (
     require_conditioning,
     require_finite_model,
 )
-from .._record import (
-    Answer,
-    declare,
-    prepares,
-    products,
-    register,
-)
+from .._record import Answer, declare, prepares, products, register
 from .._solving import blank, fit_from_shape, fits, narrow, parameters, solve
 from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite, some_rows

@@ -164,7 +164,7 @@ class _Rows:
         sums = xp.stack([sum_rows(chunk) for _, chunk in self])
         sums = move(sums, HOST, "sums of X").sum(axis=0, dtype=np.float64)
         if not np.isfinite(sums).all():
-            for _, batch in self.X:
+            for _, batch in self.X.batches():
                 validate_X(kmeans, batch, reset=True)
         self.mean = (sums / n_rows).astype(self.dtype)
         if self.dtype == "float32" and isinstance(self.X.original, np.ndarray):
@@ -196,7 +196,7 @@ class _Rows:
         return rows if self._origin is None else rows - self._origin
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        for rows, batch in self.X:
+        for rows, batch in self.X.batches():
             size = batch.shape[0]
             step = rows_that_fit(batch, self._width, streams=True)
             if step >= size or is_sharded(batch):

@@ -23,14 +23,7 @@ from .._math import (
     tie_tolerance,
 )
 from .._precision import Dtypes, PrecisionError
-from .._record import (
-    Answer,
-    declare,
-    in_fit,
-    prepares,
-    products,
-    register,
-)
+from .._record import Answer, declare, in_fit, prepares, products, register
 from .._solving import (
     WEIGHTS,
     cast,

@@ -9,13 +9,7 @@ from .._dtypes import promoted
 from .._math import classify, differences, logsumexp, squared_norms
 from .._precision import Dtypes, PrecisionError
 from .._prepared import Split
-from .._record import (
-    declare,
-    in_fit,
-    prepares,
-    products,
-    register,
-)
+from .._record import declare, in_fit, prepares, products, register
 
 declare(
     """

@@ -11,11 +11,7 @@ from .._dtypes import promoted
 from .._math import Affine, affine, choose, classify, differences, probabilities
 from .._precision import Dtypes
 from .._prepared import Split
-from .._record import (
-    declare,
-    prepares,
-    register,
-)
+from .._record import declare, prepares, register
 from .._solving import (
     WEIGHTS,
     check_weights,

@@ -16,12 +16,7 @@ from .._dtypes import any_float, as_given
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
 from .._precision import Dtypes, require_finite_model
 from .._prepared import Split, positions
-from .._record import (
-    always,
-    declare,
-    prepares,
-    register,
-)
+from .._record import always, declare, prepares, register
 from .._solving import (
     WEIGHTS,
     blank,

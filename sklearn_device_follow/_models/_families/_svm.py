@@ -19,14 +19,7 @@ from .._math import (
     tie_tolerance,
 )
 from .._precision import Dtypes
-from .._record import (
-    Answer,
-    always,
-    declare,
-    prepares,
-    products,
-    register,
-)
+from .._record import Answer, always, declare, prepares, products, register
 
 declare(
     """

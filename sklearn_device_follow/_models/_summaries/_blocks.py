@@ -20,7 +20,13 @@ from ..._arrays._operations import (
     row_shards,
     shape_of,
 )
-from ..._arrays._placement import HOST, compiles_shapes, has_float64, locate
+from ..._arrays._placement import (
+    HOST,
+    compiles_shapes,
+    has_float64,
+    locate,
+    shares_host_memory,
+)
 from .._precision import CENTRE, ROUNDING, TOLERANCE, PrecisionError
 from .._source import Source
 
@@ -35,7 +41,7 @@ _BLOCKS = 8
 _MOST_BLOCKS = 64  # if the targets are much larger than X
 _MOST_CONSTANTS = 8  # that the blocks of a pass keep on the device
 _SMALLEST_BLOCK = 1 << 13  # bytes
-_SMALLEST_COMPILED_BLOCK = 1 << 20  # where each shape costs a compilation
+_SMALLEST_ROOMY_BLOCK = 1 << 22  # on a CPU, and where each shape costs a compilation
 _SMALL_UPLOAD = 1 << 14  # bytes
 
 
@@ -72,29 +78,14 @@ def require_resolution(X: Source, centre: Array, spread: Array) -> None:
         raise PrecisionError(reason, CENTRE)
 
 
-class Span(NamedTuple):
-    """What the host knows of a block."""
-
-    group: int
-    rows: Any  # a slice of X, or positions in X
-    weights: Array | None  # rows that only fill out a shape weigh nothing
-
-    @property
-    def shares(self) -> Array | None:
-        """The weights, scaled so that they add up to one."""
-        return (
-            None if self.weights is None else self.weights / (self.weights.sum() or 1)
-        )
-
-
 class Block(NamedTuple):
     """Some rows of one group, as floats on a device. Nothing writes to them."""
 
     group: int
-    rows: Any
-    values: Array
-    weights: Array | None = None  # in NumPy
-    shares: Callable[[], Array | None] = lambda: None  # the span's, on the device
+    rows: Any  # a slice of X, or positions in X
+    values: Array  # None until the block is read
+    weights: Array | None = None  # in NumPy. Rows that fill out a shape have none.
+    shares: Callable[[], Array | None] = lambda: None  # see shares_of, on the device
     weights_there: Callable[[], Array | None] = lambda: None
     constants: dict[Hashable, Array] | None = None  # uploads that other blocks share
 
@@ -128,6 +119,11 @@ class Block(NamedTuple):
         return deviations
 
 
+def shares_of(weights: Array | None) -> Array | None:
+    """Return the weights, scaled so that they add up to one."""
+    return None if weights is None else weights / (weights.sum() or 1)
+
+
 def centre(
     values: Array, weights: Array | None, shares: Array | None
 ) -> tuple[Array, Array, Array]:
@@ -145,7 +141,7 @@ def centre(
     return deviations, origin, offset
 
 
-class Part(NamedTuple):
+class Batch(NamedTuple):
     """A batch of X, or one device's shard of a batch."""
 
     start: int
@@ -159,8 +155,9 @@ class Part(NamedTuple):
 
     def block_size(self, width: int = 0) -> int:
         """Return the rows of a block, if work on it makes ``width`` more columns."""
-        compiles = compiles_shapes(locate(self.values))
-        smallest = _SMALLEST_COMPILED_BLOCK if compiles else _SMALLEST_BLOCK
+        place = locate(self.values)
+        is_roomy = compiles_shapes(place) or shares_host_memory(place)
+        smallest = _SMALLEST_ROOMY_BLOCK if is_roomy else _SMALLEST_BLOCK
         row_bytes = (int(self.values.shape[1]) + width) * DTYPES[self.dtype].size
         size = max(self.nbytes / _BLOCKS, smallest) / row_bytes
         return math.ceil(max(size, len_of(self.values) / _MOST_BLOCKS))
@@ -170,10 +167,16 @@ class Part(NamedTuple):
         weights: Array | None = None,
         groups: Sequence[Group] = (None,),
         width: int = 0,
-    ) -> "Blocks":
-        """Return the rows that each group has in this part."""
+    ) -> Iterator[Block]:
+        """Yield the rows that each group has in this batch."""
+        return self.reader(self.divide(weights, groups, width))()
+
+    def divide(
+        self, weights: Array | None, groups: Sequence[Group], width: int
+    ) -> list[Block]:
+        """Return the blocks without their values."""
         size, stop = self.block_size(width), self.start + len_of(self.values)
-        spans = []
+        blocks = []
         for group, members in enumerate(groups):
             if members is None:
                 members = range(self.start, stop)
@@ -181,10 +184,10 @@ class Part(NamedTuple):
                 members = members[slice(*np.searchsorted(members, [self.start, stop]))]
             for first in range(0, len(members), size):
                 rows = members[first : first + size]
-                spans.append(self._span(group, rows, weights, size))
-        return Blocks(self, spans)
+                blocks.append(self._unread(group, rows, weights, size))
+        return blocks
 
-    def _span(self, group: int, rows: Any, weights: Array | None, size: int) -> Span:
+    def _unread(self, group: int, rows: Any, weights: Array | None, size: int) -> Block:
         count, padding = len(rows), 0
         if isinstance(rows, range):
             rows = slice(rows.start, rows.stop)
@@ -196,7 +199,31 @@ class Part(NamedTuple):
         if padding:
             is_real = np.arange(len(rows)) < count
             weights = is_real * (1.0 if weights is None else weights)
-        return Span(group, rows, weights)
+        return Block(group, rows, None, weights)
+
+    def reader(self, blocks: list[Block]) -> Callable[[], Iterator[Block]]:
+        """Return a function that makes a pass over some blocks, one at a time."""
+        xp, start = locate(self.values).xp, self.start
+        taken = [None if type(b.rows) is slice else b.rows - start for b in blocks]
+        positions = self.uploader(taken, "y", "int32")
+        shares = self.uploader([shares_of(b.weights) for b in blocks], "sample_weight")
+        weights = self.uploader([b.weights for b in blocks], "sample_weight")
+        constants: dict[Hashable, Array] = {}
+
+        def read(index: int) -> Block:
+            rows = blocks[index].rows
+            if type(rows) is slice:
+                values = self.values[rows.start - start : rows.stop - start, :]
+            else:
+                values = xp.take(self.values, positions(index), axis=0)
+            return blocks[index]._replace(
+                values=astype(values, self.dtype),
+                shares=functools.partial(shares, index),
+                weights_there=functools.partial(weights, index),
+                constants=constants,
+            )
+
+        return lambda: map(read, range(len(blocks)))
 
     def uploader(
         self, arrays: Sequence[Array | None], name: str, dtype: str | None = None
@@ -237,47 +264,17 @@ class Part(NamedTuple):
                 raise NotFiniteError(move(values[row, :], HOST, "X"), allow_nan)
 
 
-class Blocks:
-    """The blocks of a part. Each pass reads them anew, so only one exists at a time."""
-
-    def __init__(self, part: Part, spans: list[Span]) -> None:
-        self.part, self.spans = part, spans
-        self._constants: dict[Hashable, Array] = {}
-        positions = [
-            None if isinstance(span.rows, slice) else span.rows - part.start
-            for span in spans
-        ]
-        self._positions = part.uploader(positions, "y", "int32")
-        self._shares = part.uploader([span.shares for span in spans], "sample_weight")
-        self._weights = part.uploader([span.weights for span in spans], "sample_weight")
-
-    def __iter__(self) -> Iterator[Block]:
-        return map(self._block, range(len(self.spans)))
-
-    def _block(self, index: int) -> Block:
-        (start, values, dtype), (group, rows, weights) = self.part, self.spans[index]
-        if isinstance(rows, slice):
-            values = values[rows.start - start : rows.stop - start, :]
-        else:
-            values = locate(values).xp.take(values, self._positions(index), axis=0)
-        shares = functools.partial(self._shares, index)
-        there = functools.partial(self._weights, index)
-        return Block(
-            group, rows, astype(values, dtype), weights, shares, there, self._constants
-        )
-
-
 def len_of(array: Array) -> int:
     """Return the number of rows, for which the standard has no ``len``."""
     return int(array.shape[0])
 
 
-def parts(X: Source) -> Iterator[Part]:
+def each_batch(X: Source) -> Iterator[Batch]:
     """Read X once. A sharded X is read where each shard is, so no rows are gathered."""
-    for rows, batch in X:
+    for rows, values in X.batches():
         start = rows.start
-        for shard in row_shards(detach(batch)):
-            yield Part(start, shard, computes_in(X))
+        for shard in row_shards(detach(values)):
+            yield Batch(start, shard, computes_in(X))
             start += len_of(shard)
 
 
@@ -316,36 +313,36 @@ def reduce_blocks(
     """
     results: list[list[Array]] = [[] for _ in groups]
 
-    def collect(part: Part, found: list[tuple[int, Array]]) -> None:
+    def collect(batch: Batch, found: list[tuple[int, Array]]) -> None:
         arrays = download([array for _, array in found])
         if not all_finite(arrays):
-            part.require_finite()
+            batch.require_finite()
             raise overflow()
         for (group, _), array in zip(found, arrays, strict=True):
             results[group].append(array)
 
     with np.errstate(all="ignore"):  # some libraries compute with NumPy
-        for part in parts(X):
+        for batch in each_batch(X):
             found, size = [], 0
-            for block in part.blocks(weights, groups, width):
+            for block in batch.blocks(weights, groups, width):
                 found.append((block.group, reduce(block)))
                 size += math.prod(found[-1][1].shape)
-                if size > part.block_size(width) * X.shape[1]:  # a result for each row
-                    collect(part, found)
+                if size > batch.block_size(width) * X.shape[1]:  # a result for each row
+                    collect(batch, found)
                     found, size = [], 0
-            collect(part, found)
+            collect(batch, found)
     return results
 
 
 def map_blocks(X: Source, function: Callable[[Block], Array]) -> Array:
     """Return the rows that a function makes of those of X, on the device."""
     found = []
-    for rows, batch in X:
-        part = Part(rows.start, detach(batch), computes_in(X))
-        if is_sharded(batch):  # and so is the result
-            found.append(function(Block(0, rows, astype(part.values, part.dtype))))
+    for rows, values in X.batches():
+        batch = Batch(rows.start, detach(values), computes_in(X))
+        if is_sharded(values):  # and so is the result
+            found.append(function(Block(0, rows, astype(batch.values, batch.dtype))))
         else:
-            found += map(function, part.blocks())
+            found += map(function, batch.blocks())
     return found[0] if len(found) == 1 else X.place.xp.concat(found)
 
 
@@ -382,8 +379,10 @@ def require_finite(X: Source) -> None:
 def some_rows(X: Source, positions: Array) -> Array:
     """Return a few rows of X on the host."""
     order, found = np.argsort(positions), []
-    for part in parts(X):
-        uncast = part._replace(dtype=str(dtype_of(part.values)))  # keeps large integers
+    for batch in each_batch(X):
+        uncast = batch._replace(
+            dtype=str(dtype_of(batch.values))
+        )  # keeps large integers
         blocks = list(uncast.blocks(groups=[positions[order]]))
         arrays = download([block.values for block in blocks])
         found += [a[: int(b.weight)] for a, b in zip(arrays, blocks, strict=True)]

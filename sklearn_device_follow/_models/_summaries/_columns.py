@@ -10,15 +10,15 @@ import numpy as np
 from ..._arrays._operations import Array, astype, dtype_of, mean_row, sum_rows
 from .._source import Source
 from ._blocks import (
+    Batch,
     Block,
     Group,
-    Part,
     all_finite,
     cached,
     centre,
     download,
+    each_batch,
     overflow,
-    parts,
     reduce_blocks,
     require_resolution,
 )
@@ -72,13 +72,13 @@ def column_moments(
     pieces: list[list[Moments]] = [[] for _ in groups]
     totals_of_y = []
     allow_nan = missing is not None and math.isnan(missing)
-    for part in parts(X):
+    for batch in each_batch(X):
         # Masks take several times as long, so NaN is looked for only once it shows.
-        found = _moments_of(part, weights, groups, None if allow_nan else missing, y)
+        found = _moments_of(batch, weights, groups, None if allow_nan else missing, y)
         if found is None and allow_nan:
-            found = _moments_of(part, weights, groups, missing, y)
+            found = _moments_of(batch, weights, groups, missing, y)
         if found is None:
-            part.require_finite(allow_nan)
+            batch.require_finite(allow_nan)
             raise overflow()
         for group, total_of_y, moments in found:
             pieces[group].append(moments)
@@ -93,7 +93,7 @@ def column_moments(
 
 
 def _moments_of(
-    part: Part,
+    batch: Batch,
     weights: Array | None,
     groups: Sequence[Group],
     missing: float | None,
@@ -101,7 +101,7 @@ def _moments_of(
 ) -> list[tuple[int, float, Moments]] | None:
     """Return each block's group, sum of y and moments, or None if one is not finite."""
     reduced, facts = [], []
-    for block in part.blocks(weights, groups):
+    for block in batch.blocks(weights, groups):
         target = None if y is None else y[block.rows]
         if missing is None:
             reduced.append(_complete_rows(block, target))
@@ -112,7 +112,7 @@ def _moments_of(
     if not all_finite(arrays):
         return None
     found = []
-    limits = np.finfo(part.dtype)
+    limits = np.finfo(batch.dtype)
     for (group, weight, total_of_y), array in zip(facts, arrays, strict=True):
         origin, offset, variance, *rest = array
         if np.any((offset != 0) & (variance < limits.tiny / limits.eps)):
@@ -180,13 +180,13 @@ def column_sums(
 def column_extremes(X: Source) -> Array:
     """Return a row of least and a row of greatest values. NaN counts only if alone."""
     found = []
-    for part in parts(X):
-        arrays = download([_extremes(block, False) for block in part.blocks()])
+    for batch in each_batch(X):
+        arrays = download([_extremes(block, False) for block in batch.blocks()])
         if not all_finite(arrays):
-            arrays = download([_extremes(block, True) for block in part.blocks()])
+            arrays = download([_extremes(block, True) for block in batch.blocks()])
         for low, high in arrays:
             if np.any(low == -math.inf) or np.any(high == math.inf):
-                part.require_finite(allow_nan=True)
+                batch.require_finite(allow_nan=True)
         found += arrays
     lows, highs = zip(*found, strict=True)
     low, high = functools.reduce(np.minimum, lows), functools.reduce(np.maximum, highs)

@@ -24,18 +24,18 @@ from ..._sklearn_compat.fitting import threads_for
 from .._precision import ROUNDING, TOLERANCE, PrecisionError
 from .._source import Source
 from ._blocks import (
+    Batch,
     Block,
     Group,
-    Part,
-    Span,
     all_finite,
     cached,
     centre,
     download,
+    each_batch,
     is_narrowed,
     overflow,
-    parts,
     require_resolution,
+    shares_of,
 )
 
 # Up to these condition numbers, a Gram matrix keeps nine digits, or four in float32.
@@ -162,8 +162,8 @@ def factors(
     merged = [Factor(0.0, np.zeros(width), empty, n_targets) for _ in groups]
     if X.shape[0] <= merged[0].n_rows // 2 * (1 if pooled else len(groups)):
         raise PrecisionError(NO_SMALLER, "Use more rows.")
-    for part in parts(X):
-        sweep = _Sweep(part, y, weights, groups, pooled, joint)
+    for batch in each_batch(X):
+        sweep = _Sweep(batch, y, weights, groups, pooled, joint)
         roots = sweep.roots(accuracy)
         for group, means in sweep.means.items():
             pieces = [Factor(weight, mean, empty) for weight, mean in means]
@@ -218,34 +218,36 @@ class _Products(NamedTuple):
 
 
 class _Sweep:
-    """The Gram matrices of one part's blocks, each centred on its own mean."""
+    """The Gram matrices of one batch's blocks, each centred on its own mean."""
 
     def __init__(
         self,
-        part: Part,
+        batch: Batch,
         y: Array,
         weights: Array | None,
         groups: Sequence[Group],
         pooled: bool,
         joint: bool,
     ) -> None:
-        self.part, self.y, self.pooled, self.joint = part, y, pooled, joint
+        self.batch, self.y, self.pooled, self.joint = batch, y, pooled, joint
         self.means: dict[int, list[tuple[float, Array]]] = {}
         # The device sees weights and targets of about one, whatever their units.
-        rows = slice(part.start, part.start + part.values.shape[0])
+        rows = slice(batch.start, batch.start + batch.values.shape[0])
         self.unit = 1.0 if weights is None else float(weights[rows].max()) or 1.0
         self.y_units = _power_of_two(np.ptp(y[rows], axis=0))
-        self.blocks = part.blocks(weights, groups, y.shape[1])
-        targets = [self._targets(span) for span in self.blocks.spans]
-        self.upload_y = part.uploader([deviations for deviations, _ in targets], "y")
+        blocks = batch.divide(weights, groups, y.shape[1])
+        self.blocks, targets = batch.reader(blocks), list(map(self._targets, blocks))
+        self.upload_y = batch.uploader([deviations for deviations, _ in targets], "y")
         self.y_means = [mean for _, mean in targets]
 
-    def _targets(self, span: Span) -> tuple[Array | None, Array]:
+    def _targets(self, block: Block) -> tuple[Array | None, Array]:
         """Return a block's weighted deviations of y, if it has any, and their mean."""
-        y, origin, offset = centre(self.y[span.rows], span.weights, span.shares)
+        y, origin, offset = centre(
+            self.y[block.rows], block.weights, shares_of(block.weights)
+        )
         y /= self.y_units
-        if span.weights is not None:
-            y *= np.sqrt(span.weights[:, None] / self.unit)
+        if block.weights is not None:
+            y *= np.sqrt(block.weights[:, None] / self.unit)
         return y if y.size else None, origin + offset
 
     def slot(self, group: int) -> int:
@@ -254,7 +256,7 @@ class _Sweep:
 
     def roots(self, accuracy: Accuracy) -> dict[int, Array]:
         """Return the root of the factor for each of the Gram matrices."""
-        dtype, k = self.part.dtype, self.part.values.shape[1]
+        dtype, k = self.batch.dtype, self.batch.values.shape[1]
         bases: dict[int, _Basis] = {}
         found, offsets = self._products(bases)
         squares, limits = sum(np.diag(p.gram) for p in found.values()), np.finfo(dtype)
@@ -277,12 +279,12 @@ class _Sweep:
 
     def _products(self, bases: dict[int, _Basis]) -> tuple[dict[int, _Products], Array]:
         """Return the sums of products, and the size of a deviation in each column."""
-        k, n_targets = self.part.values.shape[1], self.y.shape[1]
+        k, n_targets = self.batch.values.shape[1], self.y.shape[1]
         width = k + n_targets * self.joint
         sums: dict[int, list[Array]] = {}
         uploaded: dict[int, Array] = {}
         centres, facts = [], []
-        for index, block in enumerate(self.blocks):
+        for index, block in enumerate(self.blocks()):
             slot = self.slot(block.group)
             if slot in bases and slot not in uploaded:
                 basis = bases[slot]
@@ -300,7 +302,7 @@ class _Sweep:
         arrays = iter(download([*centres, *itertools.chain(*sums.values())]))
         centres = list(itertools.islice(arrays, len(centres)))
         if not all_finite(centres):
-            self.part.require_finite()
+            self.batch.require_finite()
             raise overflow()
         found = {}
         for slot, products in sums.items():

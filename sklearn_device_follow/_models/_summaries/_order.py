@@ -11,7 +11,7 @@ from ..._arrays._operations import Array, astype
 from ..._arrays._placement import locate
 from .._precision import PrecisionError
 from .._source import Source
-from ._blocks import Block, Part, cached, download, len_of, parts
+from ._blocks import Batch, Block, cached, download, each_batch, len_of
 from ._columns import column_moments, is_missing
 
 _SORT_COPIES = 3  # more of a block than other passes make, with torch's indices
@@ -58,10 +58,10 @@ def column_modes(X: Source, missing: float) -> Array:
     return np.concatenate(download(found))
 
 
-def _whole(X: Source) -> Part | None:
+def _whole(X: Source) -> Batch | None:
     """Return X if it is one array on one device."""
-    part = next(parts(X)) if X.batch_size >= X.shape[0] else None
-    return part if part is not None and len_of(part.values) == X.shape[0] else None
+    batch = next(each_batch(X)) if X.batch_size >= X.shape[0] else None
+    return batch if batch is not None and len_of(batch.values) == X.shape[0] else None
 
 
 def _sorted(block: Block, missing: float) -> Array:
@@ -72,7 +72,7 @@ def _sorted(block: Block, missing: float) -> Array:
 
 
 def _sorted_columns(
-    whole: Part, missing: float, copies: int
+    whole: Batch, missing: float, copies: int
 ) -> Iterator[tuple[slice, Array]]:
     n_rows, n_columns = whole.values.shape
     size = max(1, 2 * whole.block_size() * n_columns // (n_rows * copies))
@@ -96,9 +96,9 @@ def _select_in_two_passes(X: Source, ranks: Array, missing: float) -> Array:
     """
     width = X.shape[1]  # for the copy that a sort makes
     samples, steps = [], []
-    for part in parts(X):
+    for batch in each_batch(X):
         found = []
-        for block in part.blocks(width=width):
+        for block in batch.blocks(width=width):
             n_rows = len_of(block.values)
             steps.append(max(1, math.isqrt(n_rows // (2 * len(ranks)))))
             rows = slice(steps[-1] - 1, n_rows, steps[-1])
@@ -108,9 +108,9 @@ def _select_in_two_passes(X: Source, ranks: Array, missing: float) -> Array:
 
     n_below, between = np.zeros_like(ranks), []
     pairs = iter(zip(samples, steps, strict=True))
-    for part in parts(X):
+    for batch in each_batch(X):
         found, facts = [], []
-        for block in part.blocks(width=width):
+        for block in batch.blocks(width=width):
             sample, step = next(pairs)
             first = step * np.sum(sample[:, None] <= low, axis=0)
             last = step * np.sum(sample[:, None] < high, axis=0) + step
