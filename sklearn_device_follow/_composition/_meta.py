@@ -24,13 +24,14 @@ from .._execution._outputs import (
     move_transformed,
 )
 from .._execution._shared import SharedSource, can_share
+from .._models._reuse import SEARCH, Search
 from .._models._source import Source
 from .._policy._costs import offloading_to
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Data, Decision, fallback
 from .._policy._fit_info import record_arrays
 from .._policy._kinds import is_estimator, is_users_function, state_of, traits_of
-from .._reversible import NOTHING, undone_by
+from .._reversible import NOTHING, assigned, undone_by
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
 from ._chain_rule import Recording, with_chain_rule
@@ -58,7 +59,7 @@ def run_meta(call: Call) -> Any:
     if data and data.wants_gradient and is_differentiable(meta, name):
         result = _with_gradient(call)
     else:
-        with _grids_on_host(meta) if traits.is_search else NOTHING:
+        with _searching(meta) if traits.is_search else NOTHING:
             result = hand_on_rows(
                 call,
                 type(meta),
@@ -93,8 +94,8 @@ def _with_gradient(call: Call) -> Any:
 
 
 @contextmanager
-def _grids_on_host(search: Any) -> Iterator[None]:
-    """Give a search its ranges of numbers in NumPy, which is all that it accepts."""
+def _searching(search: Any) -> Iterator[None]:
+    """Let a search's candidates share work, and give it its ranges in NumPy."""
 
     def convert(grid: Any) -> Any:
         if isinstance(grid, list):
@@ -108,7 +109,9 @@ def _grids_on_host(search: Any) -> Iterator[None]:
     grids = {key: grid for key, grid in grids.items() if not all_on_host((grid,))}
     with undone_by(lambda: state.update(grids)):
         state.update({key: convert(grid) for key, grid in grids.items()})
-        yield
+        given = flattened([state.get(key) for key in classes.GRID_PARAMETERS])
+        with assigned(SEARCH, Search(given)):
+            yield
 
 
 def _is_range(values: Any) -> bool:

@@ -6,6 +6,7 @@ import inspect
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._arrays._move import bring
 from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
 from .._arrays._placement import HOST, Placement, has_float64, locate, locate_items
 from .._config import setting
+from .._models._reuse import SEARCH
 from .._models._source import Source
 from .._policy._costs import is_array_subclass
 from .._policy._facts import Data, Decision, as_read_by, describe
@@ -193,7 +195,25 @@ class Call:
 
     def summaries(self) -> dict[Hashable, Any] | None:
         """Return the summaries that a search keeps of X, if X is one of its folds."""
+        self._recognise()
         return self.source.cache if self.source.is_fold else None
+
+    def _recognise(self) -> None:
+        """Treat a host X as a fold, since the next candidate may get an equal one."""
+        source, search = self.source, SEARCH.get()
+        is_matrix = type(self.X) is np.ndarray and self.X.ndim == 2 and self.X.size > 0
+        is_new = source.whole is None and source.fetch is None and not source.too_large
+        if not (search and is_matrix and is_new and self.X.dtype.kind in "biuf"):
+            return
+        seen = search.reused("X", [self.X], lambda X: SharedSource(Source.of(X)))
+        if seen is not None:
+            self.source = replace(
+                source,
+                fetch=seen.fetching_copies(),
+                whole=seen,
+                is_fold=True,
+                cache=seen.cache,
+            )
 
     def with_batch(self, X: Any) -> "Call":
         """Return this call for some rows of its X, outside any pipeline."""
@@ -226,6 +246,8 @@ class Call:
         is_usable = place is HOST or is_array(X) or self.method.third_party
         if locate(X) is place and is_usable and dtype is None:
             return X
+        if place is not HOST:
+            self._recognise()
         moved = self.source.at(place, dtype)
         if dtype is None and has_float64(place) and self._stands_for_float64():
             return astype(moved, "float64")

@@ -102,6 +102,9 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         if offloaded and "int64" not in dtypes_at(place):
             result = with_numpys_integers(result, call.estimator)
         return widened(result) if narrowed and offloaded else result
+    if decision.route is Route.SUMMARY and locate(result) is HOST:
+        place = HOST  # the solver has made the output there
+        narrowed = narrowed and dtype_of(result) == "float64"
     if call.pipeline is not None:
         call.pipeline.sources.forget(call.X)  # with copy=False, it is the output too
         call.pipeline.narrowed |= narrowed

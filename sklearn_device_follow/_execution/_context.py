@@ -12,6 +12,7 @@ import numpy as np
 
 from .._arrays._placement import Placement
 from .._config import is_switched_on
+from .._models._reuse import SEARCH
 from .._models._source import Sources
 from .._policy._kinds import step_calls
 from .._reversible import SharedPatch, replaced
@@ -235,7 +236,13 @@ def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
         return function(*args)
     except BaseException as error:
         if not isinstance(error, Exception):
-            ours: list[ContextVar[Any]] = [CONTEXT, ESTIMATOR, OBSERVERS, VALID_X]
+            ours: list[ContextVar[Any]] = [
+                CONTEXT,
+                ESTIMATOR,
+                OBSERVERS,
+                SEARCH,
+                VALID_X,
+            ]
             for variable in ours:
                 variable.set(variables.run(variable.get))
             DISPATCH_ALLOWED.unlock()

@@ -16,6 +16,7 @@ from .._arrays._errors import is_final, is_out_of_memory, note_device_loss, summ
 from .._arrays._placement import HOST, Placement, free_memory
 from .._config import setting
 from .._models._precision import PrecisionError
+from .._models._reuse import SEARCH
 from .._policy._costs import lack_of_memory
 from .._policy._facts import Decision, Route, fallback
 from .._sklearn_compat.runtime import is_bad_input, is_from_validation
@@ -184,7 +185,11 @@ def _free_memory(task: Task) -> bool:
         return False
     task.has_freed_memory = True
     held = _models.forget_all()
-    released = [source.release() for source in task.shared]
+    released = [
+        source.release()
+        for source in (*task.shared, SEARCH.get())
+        if source is not None
+    ]
     return any(released) or held > _NEGLIGIBLE
 
 

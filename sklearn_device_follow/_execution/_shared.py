@@ -224,6 +224,10 @@ class SharedSource(Source):
             lambda: self.at(HOST)[np.ix_(*selection)],
         )
 
+    def fetching_copies(self) -> Callable[..., Any]:
+        """Return a ``fetch`` of the whole, for calls that may write to their X."""
+        return self._fetching(lambda place, dtype: copy_of(self.at(place, dtype)))
+
     def _fetching(self, get: Callable[..., Any], *given: Any) -> Callable[..., Any]:
         """Return a ``fetch`` that gives up if the whole X cannot go to the place."""
 

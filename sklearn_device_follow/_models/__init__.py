@@ -59,7 +59,7 @@ def training_place(estimator: Any) -> Placement:
 def why_host_is_faster(estimator: Any) -> str | None:
     """Say why a fitted model's supported methods are faster on the host, if so."""
     rows = getattr(estimator, "__dict__", {}).get(TRAINING_X)
-    if rows is None or locate(rows) is not HOST:
+    if rows is None or locate(rows) is not HOST or not hasattr(estimator, "algorithm"):
         return None
     return why_tree_is_faster(estimator, rows.shape)
 
@@ -104,13 +104,14 @@ def run(
         )
     dtype = str(dtype_of(training_rows(estimator) if X is None else X))
     refuse_complex(dtype)
-    if X is None or kernel.only_searches:
+    if X is None or kernel.ends_on_host:
         if X is not None:
             if not has_values(X) or (method in PREDICTIONS and has_graph(X)):
                 raise NotImplementedError("The end of this method runs on the host.")
             validate_X(estimator, X, names_checked=names_checked)
         given = (dtypes and dtypes.given) or in_numpy(dtype)
-        return run_with_search(estimator, method, X, arguments, given)
+        finish = kernel.apply if kernel.ends_on_host else run_with_search
+        return finish(estimator, method, X, arguments, given)
     if dtypes is None:
         dtypes = kernel_dtypes(kernel, estimator, in_numpy(dtype), locate(X))
     result = run_kernel(kernel, estimator, method, X, arguments, dtypes, names_checked)
@@ -136,6 +137,8 @@ def transform_equals_fit_transform(
         names.add("fit")
     if overrides(estimator, cls, names):
         return False
+    if cls.__name__ == "KernelPCA":
+        return False  # it returns the solver's own factors
     if cls.__name__ in ("PCA", "IncrementalPCA") and not estimator.copy:
         return False  # fit overwrites X
     return cls.__name__ != "PCA" or is_exact(estimator, shape)

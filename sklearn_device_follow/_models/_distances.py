@@ -124,8 +124,13 @@ def to_chosen(
     xp: Any, X: Array, rows: Split, chosen: Array, manhattan: bool = False
 ) -> Array:
     """Return exact distances from each row of X to its own choice of points."""
-    picked = rows.map(lambda part: take_rows(part, chosen))
-    return _reduced(xp, picked.subtracted_from(X[:, None, :]), manhattan)
+
+    def measure(X: Array, chosen: Array) -> tuple[Array]:
+        picked = rows.map(lambda part: take_rows(part, chosen))
+        return (_reduced(xp, picked.subtracted_from(X[:, None, :]), manhattan),)
+
+    width = 3 * example_shape(chosen)[1] * example_shape(X)[1]
+    return in_chunks(measure, rows_that_fit(X, width, streams=True), X, chosen)[0]
 
 
 def lower_bounds(

@@ -32,6 +32,7 @@ from ._record import Answer
 
 _CACHED = 4 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.
 _USABLE = 0.7  # of the free memory. The rest is for the results.
+_ROWS_OF_FAST_PRODUCT = 256  # with fewer, a CPU waits for the other rows to be read
 _HUGE = 1e3
 
 
@@ -92,6 +93,12 @@ def rows_that_fit(X: Array, width: float, streams: bool = False) -> int:
     return max(1, int(budget // (width * DTYPES[str(dtype_of(X))].size)))
 
 
+def rows_per_product(X: Array, width: float) -> int:
+    """Return how many rows to multiply by many others at once. A CPU gains by few."""
+    cached = max(rows_that_fit(X, width, streams=True), _ROWS_OF_FAST_PRODUCT)
+    return min(rows_that_fit(X, width), cached)
+
+
 def in_chunks(
     function: Callable[..., tuple[Array, ...]], step: int, *arrays: Array
 ) -> tuple[Array, ...]:
@@ -105,7 +112,7 @@ def in_chunks(
         function(*(array[i : min(i + step, n_rows), ...] for array in arrays))
         for i in range(0, n_rows, step)
     ]
-    xp = locate(arrays[0]).xp
+    xp = locate(parts[0][0]).xp
     return tuple(xp.concat(pieces) for pieces in zip(*parts, strict=True))
 
 

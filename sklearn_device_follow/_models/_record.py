@@ -67,9 +67,9 @@ class Kernel(NamedTuple):
         Whether scikit-learn overwrites X under ``copy=False``.
     then : callable or None
         Given the estimator, it returns another whose method is run on the result.
-    only_searches : bool
-        Whether the device only finds neighbours, for scikit-learn's own method.
-        ``apply`` is then ``run_with_search``.
+    ends_on_host : bool
+        Whether the device only does a first part, such as finding neighbours. Then
+        ``apply(estimator, method, X, arguments, dtype)`` does the rest on the host.
     """
 
     apply: Callable[..., Any]
@@ -83,7 +83,7 @@ class Kernel(NamedTuple):
     score_type: type = float
     in_place: bool = False
     then: Callable[[Any], Any] | None = None
-    only_searches: bool = False
+    ends_on_host: bool = False
 
 
 class Answer(NamedTuple):
@@ -178,10 +178,13 @@ class Model:
         float64 of a data frame whose dtype it cannot read, such as one of polars.
     needs_all_rows : bool
         Whether the fit must have X on the device whole.
+    needs_float64 : callable
+        Given the dtype of X, it tells whether float32 would change the fit's result.
     only_keeps_X : bool
         Whether the fit does no more than that, so that offloading it gains nothing.
-    fits, kernels : dict
-        A ``Fit`` or a ``Kernel`` for each method that we do ourselves.
+    fits, wide_fits, kernels : dict
+        A ``Fit`` or a ``Kernel`` for each method that we do ourselves. The wide fits
+        are for an X with more columns than rows.
     """
 
     parameters: frozenset[str] = frozenset()
@@ -189,8 +192,10 @@ class Model:
     memory: Cost = few_copies
     asks_for_floats: Callable[[Any, str], bool] = lambda estimator, method: False
     needs_all_rows: bool = False
+    needs_float64: Callable[[str], bool] = lambda dtype: False
     only_keeps_X: bool = False
     fits: dict[str, Fit] = dataclasses.field(default_factory=dict)
+    wide_fits: dict[str, Fit] = dataclasses.field(default_factory=dict)
     kernels: dict[str, Kernel] = dataclasses.field(default_factory=dict)
 
 
@@ -214,6 +219,11 @@ def in_fit(estimator: Any, method: str) -> bool:
 def always(estimator: Any, method: str) -> bool:
     """Say of a class that each of its methods asks for floats."""
     return True
+
+
+def unless_float32(dtype: str) -> bool:
+    """Say of a fit that it needs float64 unless X has no more digits than float32."""
+    return dtype not in ("float32", "bfloat16")
 
 
 def model_of(estimator: Any) -> Model:
@@ -302,12 +312,14 @@ def register_fit(
     method: str = "fit",
     accepts: Iterable[str] = (),
     obstacle: Obstacle | None = None,
+    wide: bool = False,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Declare that a function fits some classes, whose names spaces separate."""
 
     def decorate(run: Callable[..., Any]) -> Callable[..., Any]:
         for name in classes.split():
-            MODELS[name].fits[method] = Fit(run, frozenset({"y", *accepts}), obstacle)
+            fits = MODELS[name].wide_fits if wide else MODELS[name].fits
+            fits[method] = Fit(run, frozenset({"y", *accepts}), obstacle)
         return run
 
     return decorate
@@ -320,8 +332,9 @@ def find_fit(
 
     No array is read. ``shape`` is that of X, and has two positive lengths.
     """
-    cls = sklearn_class(estimator)
-    fit = model_of(estimator).fits.get(method)
+    cls, model = sklearn_class(estimator), model_of(estimator)
+    is_wide = shape[1] > shape[0] and method in model.wide_fits
+    fit = (model.wide_fits if is_wide else model.fits).get(method)
     if fit is None:
         return None
     if name := unknown_parameter(estimator, cls):

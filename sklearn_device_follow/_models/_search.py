@@ -20,13 +20,12 @@ from .._arrays._operations import (
 )
 from .._arrays._placement import HOST, has_float64, locate
 from ._distances import Points, from_differences, lower_bounds, product_error, to_chosen
-from ._math import Selection, in_chunks, rows_that_fit, tie_tolerance
+from ._math import Selection, in_chunks, rows_per_product, rows_that_fit, tie_tolerance
 from ._precision import PrecisionError
 from ._record import Answer
 from ._validation import is_finite
 
 _SPARE_CANDIDATES = 8
-_ROWS_OF_FAST_PRODUCT = 256  # with fewer, a CPU waits for the points to be read
 # The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
 # library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
 _SELECTION = 44
@@ -112,7 +111,7 @@ def _by_bounds(
 
     selection = _SELECTION * math.sqrt(n_points * n_candidates)
     width = (4 if manhattan else 2) * n_points + selection
-    step = _rows_to_search(X, width + 5 * n_candidates * n_features)
+    step = rows_per_product(X, width + 5 * n_candidates * n_features)
     distances, indices, unsure = in_chunks(search, step, X)
     if n_candidates == n_points or not xp.any(unsure):
         return distances, indices
@@ -196,7 +195,9 @@ def pairs_within(
         return graph.without(positions[is_out]), unsure
 
     n_rows = X.shape[0]
-    step = min(_rows_to_search(X, 6 * n_points), max(1, 2**30 // n_points))  # for int32
+    step = min(
+        rows_per_product(X, 6 * n_points), max(1, 2**30 // n_points)
+    )  # for int32
     chunks = [search(X[i : min(i + step, n_rows), :]) for i in range(0, n_rows, step)]
     graphs, unsure = zip(*chunks, strict=True)
     counts, columns, distances = zip(*graphs, strict=True)
@@ -218,12 +219,6 @@ def _true_positions(xp: Any, mask: Array) -> Any:
     return move(astype(xp.nonzero(flat)[0], "int32"), HOST, "neighbours")
 
 
-def _rows_to_search(X: Array, width: float) -> int:
-    """Return how many queries to take at once. On a CPU, more gain no speed."""
-    cached = max(rows_that_fit(X, width, streams=True), _ROWS_OF_FAST_PRODUCT)
-    return min(rows_that_fit(X, width), cached)
-
-
 def _in_float64(
     xp: Any, X: Array, points: Points, found: Nearest, manhattan: bool
 ) -> tuple[Array, Array]:
@@ -235,17 +230,23 @@ def _in_float64(
     place, k = locate(X), found.ties.shape[1]
     close = Selection(xp.any(found.ties, axis=1))
     (n_points, _), n_candidates = points.exact.high.shape, found.indices.shape[1]
-    if close.count * n_candidates > max(n_points, X.shape[0]):  # these ties are real
-        return found.indices, found.ties
     wide = place if has_float64(place) else HOST
+    n_numbers = close.count * n_candidates
+    most = max(n_points, X.shape[0]) * (1 if wide is HOST else max(1, n_candidates / 4))
+    if n_numbers > most:  # these ties are real
+        return found.indices, found.ties
 
     def widened(array: Array) -> Array:
         return astype(move(detach(array), wide, "nearly tied rows"), "float64")
 
+    def measure(queries: Array, chosen: Array) -> tuple[Array]:
+        rows = points.exact.map(lambda part: widened(take_rows(part, chosen)))
+        offsets = rows.subtracted_from(widened(queries)[:, None, :])
+        return (wide.xp.sum(wide.xp.abs(offsets) if manhattan else offsets**2, axis=2),)
+
     chosen = close.take(found.indices)
-    rows = points.exact.map(lambda part: widened(take_rows(part, chosen)))
-    offsets = rows.subtracted_from(widened(close.take(X))[:, None, :])
-    sizes = wide.xp.sum(wide.xp.abs(offsets) if manhattan else offsets**2, axis=2)
+    step = rows_that_fit(X, 8 * n_candidates * X.shape[1])
+    (sizes,) = in_chunks(measure, step, close.take(X), chosen)
     order = wide.xp.argsort(sizes, axis=1)
     ties = _ties(wide.xp, take_in_rows(sizes, order), k)
     order, ties = (move(a, place, "order of nearly tied rows") for a in (order, ties))

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_X_y, validate_data
 
 from .._arrays._dtypes import in_numpy
 from .._arrays._operations import Array
-from .._arrays._placement import has_float64
+from .._arrays._placement import HOST, has_float64
 from .._sklearn_compat import fitting
 from .._sklearn_compat.classes import sklearn_class
 from ._precision import PrecisionError
@@ -30,6 +30,7 @@ def fits(
     method: str = "fit",
     accepts: Iterable[str] = (),
     obstacle: Obstacle | None = None,
+    wide: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a function of an estimator, X, y and the accepted arguments.
 
@@ -57,7 +58,7 @@ def fits(
             validate_data(estimator, row, ensure_all_finite=finite)
             raise PrecisionError("X is not finite", "Turn assume_finite off.")
 
-        register_fit(classes, method, accepts, find_obstacle)(run)
+        register_fit(classes, method, accepts, find_obstacle, wide)(run)
         return function
 
     return decorate
@@ -128,6 +129,20 @@ def solve(
     """Call scikit-learn's own method. A subclass's override has run already."""
     with fitting.threads_for(X.size):
         return getattr(sklearn_class(estimator), method)(estimator, X, *args, **kwargs)
+
+
+def fit_on_host(estimator: Any, X: Source, *args: Any, method: str = "fit") -> Any:
+    """Call scikit-learn's own method with X on the host, to check and to keep it.
+
+    The caller has redirected the method's heavy part to the device.
+    """
+    result = getattr(sklearn_class(estimator), method)(estimator, X.at(HOST), *args)
+    return None if method == "fit" else np.asarray(result)
+
+
+def zeros_like(X: Source) -> Array:
+    """Return a stand-in for X, which takes no memory while nothing touches it."""
+    return np.zeros(X.shape, np.float32 if is_single(X) else np.float64)
 
 
 def in_float64(X: Source) -> Source:

@@ -99,4 +99,4 @@ def _on_host(model: Any, method: str, X: Any, arguments: Mapping[str, Any]) -> A
     if method == "predict" and is_classifier(model):
         order = np.argsort(model.classes_)
         return order[np.searchsorted(model.classes_, answers, sorter=order)]
-    return answers[-1] if isinstance(answers, tuple) else answers
+    return answers[-1] if isinstance(answers, tuple) else np.asarray(answers)

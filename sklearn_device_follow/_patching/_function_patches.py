@@ -207,17 +207,19 @@ def frame_maker() -> Patch:
     return replaced(*targets.find(targets.FRAME_MAKER), patch)
 
 
-def array_check() -> Patch:
-    """Patch the check of an X that we know to be valid."""
-    check = targets.resolve(targets.ARRAY_CHECK)
+def input_check(path: str) -> Patch:
+    """Patch a module's check of an X whose values we know to be valid."""
+    check = targets.resolve(path)
 
-    def following(X: Any, *args: Any, **options: Any) -> Any:
-        if X is not VALID_X.get() or args or options.keys() - targets.PLAIN_CHECKS:
-            return check(X, *args, **options)
+    def following(estimator: Any, *args: Any, **options: Any) -> Any:
+        is_plain = len(args) == 1 and options.keys() <= targets.PLAIN_CHECKS
+        if not (is_plain and args[0] is VALID_X.get()):
+            return check(estimator, *args, **options)
+        X = check(estimator, *args, **options, skip_check_array=True)
         return copy_of(X) if options.get("copy") else X
 
     patch = FunctionPatch(check, following, lambda: VALID_X.get() is not None)
-    return replaced(*targets.find(targets.ARRAY_CHECK), patch)
+    return replaced(*targets.find(path), patch)
 
 
 def fold_maker(path: str) -> Patch:

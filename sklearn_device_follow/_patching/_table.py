@@ -51,7 +51,7 @@ SKLEARN_PATCHES: Table = {
         path: partial(_function_patches.fold_maker, path)
         for path in targets.FOLD_MAKERS
     },
-    targets.ARRAY_CHECK: _function_patches.array_check,
+    **{p: partial(_function_patches.input_check, p) for p in targets.INPUT_CHECKS},
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
     "the tags of pipelines": _function_patches.pipeline_tags,

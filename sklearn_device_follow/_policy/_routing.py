@@ -4,7 +4,14 @@ from typing import Any
 
 from .. import _models
 from .._arrays._dtypes import DTYPES, holds
-from .._arrays._placement import HOST, Placement, is_immutable, is_lazy, locate
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    has_float64,
+    is_immutable,
+    is_lazy,
+    locate,
+)
 from .._models._record import Fit, find_fit, model_of
 from .._sklearn_compat import classes, dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS
@@ -150,6 +157,8 @@ def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
         return None
     if place is HOST or is_lazy(place) or facts.method not in FITS:
         return None
+    if model_of(facts.estimator).needs_float64(str(X.dtype)) and not has_float64(place):
+        return "it needs float64, which the device lacks"
     return find_fit(facts.estimator, method, X.shape, facts.arguments)
 
 

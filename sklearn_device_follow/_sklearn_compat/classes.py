@@ -43,7 +43,8 @@ ENTRY_POINTS = (
 )
 CALLS = {
     "decision_function": {"kneighbors", "score_samples", "transform"},
-    "fit": {"fit_transform", "kneighbors", "partial_fit"},
+    "fit": {"fit_predict", "fit_transform", "kneighbors", "partial_fit"},
+    "fit_transform": {"fit"},
     "predict": {
         "decision_function",
         "kneighbors",

@@ -7,12 +7,13 @@ and ``tests/dtypes/test_differential.py`` run each entry.
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
 import sklearn
 
 from .classes import FITS
+from .fitting import has_l1_penalty
 
 _VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 
@@ -230,9 +231,7 @@ def keeps_the_model(
     if parameter not in _SOLVER_PARAMETERS or value == parameters[parameter]:
         return False
     if name.startswith("LogisticRegression"):  # liblinear penalises the intercept too
-        ratios = parameters.get("l1_ratio") or parameters.get("l1_ratios")
-        has_l1 = parameters.get("penalty") in ("l1", "elasticnet")
-        has_l1 |= not isinstance(ratios, str) and bool(np.any(ratios))
+        has_l1 = has_l1_penalty(SimpleNamespace(**parameters))
         return not has_l1 and "liblinear" not in (value, parameters["solver"])
     if name == "PCA":  # the other two approximate, or restrict n_components
         return value in ("full", "covariance_eigh")

@@ -1,5 +1,6 @@
 """What we read from fitted models beyond their public attributes."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ LDA_COMPONENTS = "_max_components"  # the number of columns that transform keeps
 POLYNOMIAL_DEGREES = "_min_degree", "_max_degree"
 # What libsvm predicts with. For two classes the public ones have the opposite sign.
 LIBSVM_DUAL_COEF, LIBSVM_INTERCEPT = "_dual_coef_", "_intercept_"
+LIBSVM_GAMMA = "_gamma"
 LIBSVM_SIZES = "_n_support"  # the number of support vectors of each class
 
 
@@ -29,3 +31,21 @@ def is_multilabel(ridge_classifier: Any) -> bool:
     """Tell whether a ridge classifier was fitted on several labels for each row."""
     binarizer = getattr(ridge_classifier, "_label_binarizer", None)
     return binarizer is not None and bool(binarizer.y_type_.startswith("multilabel"))
+
+
+def kernel_means(kernel_pca: Any) -> Any:
+    """Return the column means of the kernel that a ``KernelPCA`` was fitted on."""
+    return kernel_pca._centerer.K_fit_rows_
+
+
+def libsvm_probabilities(svc: Any, sums: Any) -> Any:
+    """Return libsvm's probabilities, given each class's sums for its pairs of classes.
+
+    libsvm is given those as the kernel of a model whose dual coefficients are ones.
+    """
+    n_classes, model = len(svc.classes_), copy.copy(svc)
+    model.kernel, model.support_vectors_ = "precomputed", np.empty((0, 0))
+    model.support_ = np.arange(sums.shape[1], dtype=np.int32)
+    model._n_support = np.full(n_classes, n_classes - 1, np.int32)
+    model._dual_coef_ = np.tile(np.eye(n_classes - 1), n_classes)
+    return model._dense_predict_proba(np.ascontiguousarray(sums, np.float64))

@@ -1,10 +1,7 @@
 """What the fits from a summary need of scikit-learn's private code."""
 
-import functools
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -13,8 +10,11 @@ from sklearn.utils import validation
 from sklearn.utils.parallel import _get_threadpool_controller
 
 from .._arrays._operations import Array
-from .._reversible import NOTHING, SharedPatch, assigned, replaced
+from .._reversible import NOTHING, SharedPatch
+from .redirects import with_methods
 
+# LogisticRegressionCV keeps float32 from 1.10 on.
+CV_FITS_IN_FLOAT64 = sklearn.__version__.startswith("1.9.")
 _MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
 _ONE_THREAD = SharedPatch(
     lambda: _get_threadpool_controller().limit(limits=1, user_api="blas")
@@ -113,42 +113,29 @@ def pls_scales(pls: Any) -> tuple[Array, Array]:
     return pls._x_std, pls._y_std
 
 
-# Given a linear model's loss object, its weights and intercept, its encoded targets and
-# any sample weights, it returns the mean loss and its gradients for those first two.
-MeanLoss = Callable[
-    [Any, Array, Array, Array, Array | None], tuple[float, Array, Array]
-]
-_MEAN_LOSS: ContextVar[MeanLoss | None] = ContextVar("mean loss", default=None)
+def libsvm_with_kernel(
+    svm: Any, kernel_of: Callable[[Array, float], Array]
+) -> AbstractContextManager[None]:
+    """Return a block in which a fit gives libsvm ``kernel_of(X, gamma)``."""
+    dense_fit = svm._dense_fit
+
+    def fit(
+        X: Array, y: Array, weights: Array, solver: int, _: str, **seed: Any
+    ) -> None:
+        dense_fit(kernel_of(X, svm._gamma), y, weights, solver, "precomputed", **seed)
+        # libsvm numbers the rows after it has dropped those that have no weight.
+        svm.support_vectors_ = (X[weights > 0] if len(weights) else X)[svm.support_]
+
+    return with_methods(svm, _dense_fit=fit)
 
 
-def _patch_loss() -> AbstractContextManager[None]:
-    from sklearn.linear_model._linear_loss import LinearModelLoss
-
-    original = LinearModelLoss.loss_gradient
-    signature = inspect.signature(original)
-
-    @functools.wraps(original)
-    def loss_gradient(self: Any, coef: Array, *args: Any, **kwargs: Any) -> Any:
-        if (mean_loss := _MEAN_LOSS.get()) is None:
-            return original(self, coef, *args, **kwargs)
-        given = signature.bind(self, coef, *args, **kwargs).arguments
-        (weights, intercept), l2 = self.weight_intercept(coef), given["l2_reg_strength"]
-        loss, of_weights, of_intercept = mean_loss(
-            self.base_loss, weights, intercept, given["y"], given["sample_weight"]
-        )
-        parts = [of_weights + l2 * weights, of_intercept[..., None]]
-        gradient = np.concatenate(parts[: 1 + self.fit_intercept], axis=-1)
-        loss += self.l2_penalty(weights, l2)
-        return loss, gradient.astype(weights.dtype).ravel(order="F")
-
-    return replaced(LinearModelLoss, "loss_gradient", loss_gradient)
+def has_l1_penalty(model: Any) -> bool:
+    """Tell whether the parameters of a linear model ask for any L1 penalty."""
+    ratios = getattr(model, "l1_ratio", getattr(model, "l1_ratios", None))
+    is_named = getattr(model, "penalty", None) in ("l1", "elasticnet")
+    return is_named or (not isinstance(ratios, str) and bool(np.any(ratios)))
 
 
-_LOSS_PATCH = SharedPatch(_patch_loss)
-
-
-@contextmanager
-def linear_loss_from(mean_loss: MeanLoss) -> Iterator[None]:
-    """Make the L-BFGS fits of linear models in this thread get their loss elsewhere."""
-    with _LOSS_PATCH.held(), assigned(_MEAN_LOSS, mean_loss):
-        yield
+def reads_X(scoring: Any) -> bool:
+    """Tell a scorer of the user's from one that only calls the model's methods."""
+    return callable(scoring) and not hasattr(scoring, "_score_func")

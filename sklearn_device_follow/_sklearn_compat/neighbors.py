@@ -45,12 +45,11 @@ def keep_rows(model: Any, rows: Any) -> None:
 
 def keep_host_rows(model: Any, X: Any) -> None:
     """Give a model that was fitted beside a copy of X the rows of X itself."""
-    rows = check_array(X, order="C", ensure_all_finite=False)
     if hasattr(model, TRAINING_X):
-        keep_rows(model, rows)
+        keep_rows(model, check_array(X, order="C", ensure_all_finite=False))
         build_tree(model)
-    elif len(model.core_sample_indices_):
-        model.components_ = rows[model.core_sample_indices_]
+    elif len(core := getattr(model, "core_sample_indices_", ())):
+        model.components_ = check_array(X, order="C", ensure_all_finite=False)[core]
 
 
 def build_tree(model: Any) -> None:
@@ -142,3 +141,19 @@ def kmeans_labels(rows: Any, positions: Any, n_rows: int, centers: Any) -> Any:
     X[slots] = rows
     weights = np.ones(len(X), X.dtype)
     return _labels_inertia(X, weights, centers, return_inertia=False)[slots]
+
+
+def hdbscan_tree(sources: Any, rows: Any, lengths: Any) -> Any:
+    """Return HDBSCAN's tree of single linkage, given the edges in Prim's order."""
+    from sklearn.cluster._hdbscan.hdbscan import MST_edge_dtype, _process_mst
+
+    edges = np.rec.fromarrays([sources, rows, lengths], dtype=MST_edge_dtype)
+    return _process_mst(np.asarray(edges))
+
+
+def single_linkage(rows: Any, lengths: Any) -> Any:
+    """Return the tree of ``linkage="single"``, given the rows in Prim's order."""
+    from sklearn.cluster._hierarchical_fast import single_linkage_label
+
+    edges = np.column_stack([np.append(0, rows[:-1]), rows, lengths])
+    return single_linkage_label(edges[np.argsort(lengths, kind="stable")])

@@ -64,17 +64,19 @@ FOLD_MAKERS = (
 )
 # `f(candidates)` makes NumPy arrays of a search's candidates, for `cv_results_`.
 CANDIDATE_TABULATOR = "model_selection._search._yield_masked_array_for_each_param"
-# `f(X, **options)` is how `validate_data` checks X. These options ask only for a matrix
-# of finite numbers, in the dtype to compute in.
-ARRAY_CHECK = "utils.validation.check_array"
+# `f(estimator, X, **options)` is how predictions check X. The options below ask only
+# for a matrix of finite numbers, in the dtype to compute in.
+INPUT_CHECKS = tuple(
+    f"{module}.validate_data"
+    for module in ("decomposition._base", "linear_model._base", "preprocessing._data")
+)
 PLAIN_CHECKS = {
     "accept_sparse",
     "copy",
     "dtype",
     "ensure_all_finite",
-    "estimator",
     "force_writeable",
-    "input_name",
+    "reset",
 }
 # `f(on)` parses SciPy's version and reads its flag, each time a namespace is asked for.
 DISPATCH_CHECK = "utils._array_api._check_array_api_dispatch"

@@ -191,7 +191,7 @@ def test_workers_share_a_gpu_and_give_memory_back_when_idle():
             import array_api_strict as xp
             backend = sdf.Placement(xp)._backend
             released = getattr(backend, "released", False)
-            backend.release_cached_memory = lambda _: setattr(backend, "released", True)
+            backend._release_cache = lambda _: setattr(backend, "released", True)
             return os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"], released
 
         with sdf.config_context(y_follows_X=True), joblib.Parallel(2) as parallel:

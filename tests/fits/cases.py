@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import (
+    cluster,
     covariance,
     cross_decomposition,
     decomposition,
@@ -11,14 +12,18 @@ from sklearn import (
     impute,
     kernel_approximation,
     linear_model,
+    manifold,
+    mixture,
     naive_bayes,
     neighbors,
     preprocessing,
     random_projection,
+    svm,
 )
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.feature_selection import chi2, f_regression
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.utils.validation import has_fit_parameter
 
@@ -161,6 +166,63 @@ CASES = [
 ]
 ONE_OF_EACH = list({type(case.estimator): case for case in CASES[::-1]}.values())
 
+_TYPES = "full", "tied", "diag", "spherical"
+_CV = {"Cs": 3, "cv": 3, "use_legacy_attributes": False, "scoring": "neg_log_loss"}
+if "alphas" in lm.LogisticRegressionCV().get_params():
+    _CV["alphas"] = _CV.pop("Cs")
+# The fits from pairs of rows, from a graph of neighbours and from passes.
+HEAVY_CASES = [
+    *_cases(
+        None,
+        svm.OneClassSVM(nu=0.3),
+        decomposition.KernelPCA(3, kernel="rbf", gamma=0.1, eigen_solver="dense"),
+        decomposition.KernelPCA(
+            2, kernel="cosine", eigen_solver="dense", fit_inverse_transform=True
+        ),
+        cluster.HDBSCAN(copy=True, store_centers="both"),
+        cluster.HDBSCAN(3, 9, alpha=0.7, metric="manhattan", copy=True),
+        cluster.HDBSCAN(algorithm="brute", alpha=2.0, copy=True),
+        *(
+            cluster.AgglomerativeClustering(3, linkage=name, compute_distances=True)
+            for name in ("ward", "average", "single")
+        ),
+        cluster.AgglomerativeClustering(3, linkage="complete", metric="manhattan"),
+        cluster.SpectralClustering(2, gamma=0.05, random_state=0),
+        cluster.SpectralClustering(2, affinity="nearest_neighbors", random_state=0),
+        manifold.Isomap(n_neighbors=9, eigen_solver="dense"),
+        manifold.TSNE(perplexity=5, max_iter=250, random_state=0),
+        *(
+            mixture.GaussianMixture(2, covariance_type=t, random_state=0)
+            for t in _TYPES
+        ),
+        mixture.GaussianMixture(2, init_params="random", n_init=2, random_state=0),
+        *(
+            mixture.BayesianGaussianMixture(
+                n_components=2, covariance_type=t, max_iter=8, random_state=0
+            )
+            for t in _TYPES
+        ),
+    ),
+    *_cases(
+        "classes",
+        svm.SVC(),
+        svm.SVC(kernel="poly", degree=2, class_weight={"a": 2}),
+        svm.NuSVC(nu=0.2, kernel="linear"),
+        lm.LogisticRegression(C=0.1, max_iter=5),
+        lm.LogisticRegressionCV(l1_ratios=[0], max_iter=5, **_CV),
+    ),
+    *_cases("binary", svm.SVC(kernel="sigmoid", gamma=0.001)),
+    *_cases(
+        "positive",
+        lm.PoissonRegressor(max_iter=5),
+        lm.GammaRegressor(max_iter=5),
+        lm.TweedieRegressor(max_iter=5),
+        lm.TweedieRegressor(power=1.5, max_iter=5),
+    ),
+    *_cases("number", svm.SVR(), svm.NuSVR(gamma="auto"), KernelRidge(kernel="rbf")),
+    *_cases("numbers", KernelRidge(kernel="laplacian"), KernelRidge(kernel="poly")),
+]
+
 
 def data(case, kind="plain", n_rows=300, seed=0):
     """Return X, which is exact in float32 and positive, y and the other arguments."""
@@ -172,6 +234,7 @@ def data(case, kind="plain", n_rows=300, seed=0):
     y = {
         None: None,
         "number": numbers[:, 0],
+        "positive": np.abs(numbers[:, 0]),
         "column": numbers[:, :1],
         "numbers": numbers,
         "classes": np.array(["b", "c", "a"])[codes],

@@ -60,10 +60,15 @@ def assert_same_model(got, want, tol=1e-6):
 def _assert_same(got, want, name, tol, model):
     if isinstance(want, BaseEstimator):
         assert_same_model(got, want, tol)
-    elif isinstance(want, list):
+    elif isinstance(want, list | tuple):
         assert len(got) == len(want), name
         for pair in zip(got, want, strict=True):
             _assert_same(*pair, name, tol, model)
+    elif getattr(getattr(want, "dtype", None), "names", None):  # HDBSCAN's tree
+        for field in want.dtype.names:
+            _assert_same(got[field], want[field], name, tol, model)
+    elif type(want).__name__.endswith(("Loss", "LossIdentity", "Tree")):
+        assert type(got) is type(want)
     elif scipy.sparse.issparse(want):
         _assert_same(got.toarray(), want.toarray(), name, tol, model)
     elif np.asarray(want).dtype.kind == "f":

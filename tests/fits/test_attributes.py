@@ -21,7 +21,7 @@ from sklearn.preprocessing import (
 import sklearn_device_follow as sdf
 from sklearn_device_follow._models._precision import PrecisionError
 from sklearn_device_follow._models._record import MODELS, find_fit
-from tests.fits.cases import CASES, ONE_OF_EACH, Case, data
+from tests.fits.cases import CASES, HEAVY_CASES, ONE_OF_EACH, Case, data
 from tests.fits.compare import (
     assert_fits_alike,
     assert_same_model,
@@ -61,8 +61,8 @@ def test_each_registered_class_has_a_case():
         for name, model in MODELS.items()
         if any(not fit.run.__module__.endswith(others) for fit in model.fits.values())
     }
-    by_passes = {"LogisticRegression", "PoissonRegressor"}  # see test_glm.py
-    assert names - by_passes == set(map(_name, CASES))
+    others = {type(model).__name__ for model, _ in HEAVY_CASES}
+    assert names - others == set(map(_name, CASES)) - others
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

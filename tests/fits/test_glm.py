@@ -69,7 +69,7 @@ def test_warm_starts_warnings_and_errors_are_scikit_learns():
 
 
 def test_a_fit_in_another_thread_keeps_its_own_loss():
-    from sklearn_device_follow._sklearn_compat.fitting import linear_loss_from
+    from sklearn_device_follow._sklearn_compat.redirects import linear_loss_from
 
     model = LogisticRegression()
     thread = threading.Thread(target=model.fit, args=(X, CODES))

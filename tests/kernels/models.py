@@ -20,6 +20,7 @@ from sklearn import (
 from sklearn.base import clone, is_regressor
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.utils import all_estimators
 
@@ -50,7 +51,8 @@ _NEEDS_PARAMETERS = [
     linear_model.TheilSenRegressor(max_subpopulation=20),
     linear_model.LogisticRegressionCV(Cs=2, cv=2),
     mixture.GaussianMixture(3),
-    *(cls(kernel="linear") for cls in (svm.SVC, svm.NuSVC, svm.SVR, svm.NuSVR)),
+    mixture.BayesianGaussianMixture(n_components=3),
+    decomposition.KernelPCA(3, kernel="rbf"),
 ]
 _VARIANTS = [
     covariance.EmpiricalCovariance(store_precision=False),
@@ -90,6 +92,14 @@ _VARIANTS = [
     preprocessing.RobustScaler(with_centering=False),
     preprocessing.StandardScaler(with_mean=False, with_std=False),
     SimpleImputer(strategy="median", missing_values=1),
+    *(cls(kernel="linear") for cls in (svm.SVC, svm.NuSVC, svm.SVR, svm.NuSVR)),
+    svm.SVC(kernel="poly", degree=2, coef0=1, break_ties=True),
+    svm.SVR(kernel="sigmoid", gamma=0.01),
+    *(KernelRidge(kernel=name) for name in ("cosine", "laplacian", "rbf")),
+    *(
+        neighbors.KernelDensity(kernel=k, bandwidth=4)
+        for k in ("exponential", "linear")
+    ),
     svm.SVC(kernel="linear", break_ties=True),
     svm.SVC(kernel="linear", decision_function_shape="ovo"),
 ]
@@ -131,8 +141,10 @@ def fitted(name, dtype="float64", n_classes=3):
 def calls(model, X):
     """Yield each method that must be covered, and an input of the right width."""
     for method, kernel in METHODS[type(model).__name__].items():
-        if kernel.only_searches or not hasattr(model, method):  # see test_graphs.py
+        if kernel.ends_on_host or not hasattr(model, method):  # see test_graphs.py
             continue
+        if method == "score" and getattr(model, "kernel", None) == "linear":
+            continue  # a density that ends has a score only on the host
         if method == "inverse_transform":
             if not isinstance(model, SimpleImputer):
                 yield method, X[:, : model.transform(X_TEST).shape[1]]

@@ -12,7 +12,7 @@ from sklearn.neighbors import (
 )
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._arrays._backends._base import Backend
+from sklearn_device_follow._arrays._operations import smallest
 from sklearn_device_follow._models import supports
 from sklearn_device_follow._models._precision import PrecisionError
 from tests.helpers import host, need
@@ -157,6 +157,6 @@ def test_other_states_are_not_covered():
 
 def test_smallest(place):
     values = sdf.move_to(place, [[3.0, 1, 2, 0], [-1, 5, -2, 7]])
-    for smallest in type(place._backend).smallest, Backend.smallest:
-        found = host(smallest(place._backend, values, 2))
+    for function in smallest, smallest.__wrapped__:
+        found = host(function(values, 2))
         np.testing.assert_array_equal(np.sort(found), [[1, 3], [0, 2]])

@@ -183,7 +183,7 @@ class Torch(Backend):
     def _detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
 
-    def _differentiable_writes(self) -> AbstractContextManager[Any]:
+    def _differentiable_writes(self, array: Array) -> AbstractContextManager[Any]:
         return differentiable_writes()
 
     def _is_result(self, array: Array) -> bool:

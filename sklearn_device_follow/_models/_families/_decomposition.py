@@ -156,7 +156,7 @@ register("PCA", "score", _pca_gaussian, _PCA_DTYPE, accepts=["y"])(mean_log_dens
 
 
 _MOST_TARGETS = 64  # of PLS, whose factor grows with their square
-_SPECTRUM = "components_ explained_variance_ explained_variance_ratio_ singular_values_"
+SPECTRUM = "components_ explained_variance_ explained_variance_ratio_ singular_values_"
 
 
 def _unbiased_rows(factor: Factor) -> Array:
@@ -201,7 +201,7 @@ def _fit_pca(pca: Any, X: Source, method: str) -> tuple[Array, Array, Any]:
     pca.singular_values_ *= math.sqrt((n_rows - 1) / (len(rows) - 1))
     if pca.whiten and pca.n_components_:  # divides by the least singular value kept
         factor.require_decided(X, pca.singular_values_[-1] ** 2)
-    narrow(pca, X, f"{_SPECTRUM} mean_ noise_variance_")
+    narrow(pca, X, f"{SPECTRUM} mean_ noise_variance_")
     return factor.mean, rows, result
 
 
@@ -214,7 +214,7 @@ def _truncated_svd(svd: Any, X: Source, y: Any) -> None:
     (factor,) = factors(X)
     solve(svd, factor.mean + factor.rows(factor.n_rows))
     svd.singular_values_ = svd.singular_values_ * math.sqrt(X.shape[0] / factor.n_rows)
-    narrow(svd, X, _SPECTRUM)
+    narrow(svd, X, SPECTRUM)
 
 
 @fits("PLSRegression", obstacle=too_wide)

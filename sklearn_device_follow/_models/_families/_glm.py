@@ -1,10 +1,11 @@
-"""Generalised linear models, of which we fit logistic and Poisson regression.
+"""Generalised linear models: logistic, Poisson, gamma and Tweedie regression.
 
 scikit-learn's own fit with L-BFGS reads X only to get the loss and its gradient. Each
 of those is one pass on the device, so scikit-learn is given zeros in the place of X.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,23 @@ from sklearn.base import is_regressor
 from ..._arrays._operations import Array, sum_rows
 from ..._arrays._placement import locate
 from ..._sklearn_compat.fitted import link_name
-from ..._sklearn_compat.fitting import linear_loss_from
+from ..._sklearn_compat.fitting import CV_FITS_IN_FLOAT64, has_l1_penalty, reads_X
+from ..._sklearn_compat.redirects import LINEAR_PRODUCT, linear_loss_from, redirected
 from .._dtypes import promoted, wide_float
 from .._math import Affine, affine, log_expit, log_softmax
 from .._precision import ROUNDING, Dtypes, PrecisionError, require_harmless_cast
 from .._record import Answer, always, declare, in_fit, prepares, products, register
-from .._solving import WEIGHTS, check_weights, check_y, fits, is_single, solve
+from .._solving import (
+    WEIGHTS,
+    check_weights,
+    check_y,
+    fits,
+    in_float64,
+    is_single,
+    parameters,
+    solve,
+    zeros_like,
+)
 from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite
 from .._summaries._columns import column_extremes
@@ -32,6 +44,7 @@ from ._linear import (
     predict_probabilities,
     register_classifiers,
 )
+from ._linear_cv import splitter_obstacle
 
 declare(
     """
@@ -74,16 +87,25 @@ def _multinomial(xp: Any, scores: Array, y: Array) -> tuple[Array, Array]:
     return xp.where(is_own, -logs, 0.0), xp.exp(logs) - xp.astype(is_own, y.dtype)
 
 
-def _poisson(xp: Any, scores: Array, y: Array) -> tuple[Array, Array]:
-    means = xp.exp(scores)
-    return means - y[:, None] * scores, means - y[:, None]
+def _tweedie(
+    power: float, is_log: bool, xp: Any, scores: Array, y: Array
+) -> tuple[Array, Array]:
+    """Return half the deviance, less its terms in y alone, as scikit-learn does."""
+    y = y[:, None]
+    if not is_log:  # and the power is 0
+        return (scores - y) ** 2 / 2, scores - y
+    first = 1.0 if power == 2 else xp.exp((2 - power) * scores)
+    second = y if power == 1 else y * xp.exp((1 - power) * scores)
+    losses = scores if power == 2 else first / (2 - power)
+    return losses - (y * scores if power == 1 else second / (1 - power)), first - second
 
 
-_LOSSES = {
-    "HalfBinomialLoss": _binomial,
-    "HalfMultinomialLoss": _multinomial,
-    "HalfPoissonLoss": _poisson,
-}
+def _loss_function(loss: Any) -> Callable[..., tuple[Array, Array]]:
+    name = type(loss).__name__
+    if name in ("HalfBinomialLoss", "HalfMultinomialLoss"):
+        return _binomial if name == "HalfBinomialLoss" else _multinomial
+    power = {"HalfPoissonLoss": 1, "HalfGammaLoss": 2}.get(name) or loss.closs.power
+    return functools.partial(_tweedie, power, not name.endswith("Identity"))
 
 
 def _sums(
@@ -116,12 +138,81 @@ def _without_rounding(
 
 
 def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
-    return (
-        None if model.solver == "lbfgs" else f"solver={model.solver!r} is not covered"
-    )
+    if model.solver not in ("lbfgs", "auto"):
+        return f"solver={model.solver!r} has no device version"
+    if model.solver == "auto" and has_l1_penalty(model):
+        return "an L1 penalty has no device version"
+    if getattr(model, "link", None) != "log" and getattr(model, "power", 0) != 0:
+        is_identity = model.link == "identity" or not model.power > 0
+        return (
+            "link='identity' has a device version only for power=0"
+            if is_identity
+            else None
+        )
+    if hasattr(model, "cv") and reads_X(model.scoring):
+        return "its scoring function would be given X"
+    return splitter_obstacle(getattr(model, "cv", None))
 
 
-@fits("LogisticRegression PoissonRegressor", accepts=WEIGHTS, obstacle=_obstacle)
+class _Loss:
+    """The mean loss and its gradient over the rows that scikit-learn is fitting on."""
+
+    def __init__(self, X: Source) -> None:
+        self.X, self.passes = X, Passes(X)
+        self._targets: Array | None = None
+        self._last: list[Any] = []
+
+    def __call__(
+        self,
+        loss: Any,
+        coef: Array,
+        intercept: Array,
+        stand_in: Array,
+        y: Array,
+        weights: Array | None,
+    ) -> tuple[float, Array, Array]:
+        if (
+            y is not self._targets
+        ):  # a new fold, with y encoded and the classes weighted
+            self._start(stand_in, y, weights)
+        rows = np.atleast_2d(coef)
+        parameters = np.vstack([rows.T, np.broadcast_to(intercept, len(rows))])
+        function = functools.partial(_sums, _loss_function(loss))
+        means = self._fold.sum(function, parameters, 8 * len(rows)) / self._total
+        value = float(means[-1].sum())
+        if is_narrowed(self.X):
+            value = _without_rounding(value, means[:-1], parameters, self._last)
+        return (
+            value,
+            means[:-2].T.reshape(coef.shape),
+            means[-2].reshape(coef.shape[:-1]),
+        )
+
+    def _start(self, stand_in: Array, y: Array, weights: Array | None) -> None:
+        self._targets, self._last = y, []
+        self._total = len(y) if weights is None else weights.sum()
+        if stand_in[:2, 0].any():  # the rows outside a fold get no weight
+            rows, n_rows = _positions(stand_in), self.X.shape[0]
+            weights, y = np.bincount(rows, weights, n_rows), np.zeros(n_rows)
+            y[rows] = self._targets
+        self._fold = self.passes.with_targets(y=y, sample_weight=weights)
+
+    def product(self, stand_in: Array, coef: Array, **unused: Any) -> Array:
+        """Return the scores of a fold's test rows, less the intercept."""
+        scores = self.passes.map(lambda xp, coef, X: X @ coef, coef, coef.shape[-1])
+        return scores[_positions(stand_in)].astype(stand_in.dtype)
+
+
+def _positions(stand_in: Array) -> Array:
+    return stand_in[:, 0].astype(np.intp) - 1
+
+
+@fits(
+    "GammaRegressor LogisticRegression LogisticRegressionCV PoissonRegressor "
+    "TweedieRegressor",
+    accepts=WEIGHTS,
+    obstacle=_obstacle,
+)
 def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
     require_finite(X)
     y = check_y(model, X, y, y_numeric=is_regressor(model))
@@ -130,29 +221,20 @@ def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
         raise PrecisionError("X is too large or too small to converge in float32")
     if is_narrowed(X) and is_regressor(model):
         require_harmless_cast([y], "y")
-    passes: list[Passes] = []
-    last: list[Any] = []
-
-    def mean_loss(
-        loss: Any, coef: Array, intercept: Array, targets: Array, weights: Array | None
-    ) -> tuple[float, Array, Array]:
-        if not passes:  # only now has scikit-learn encoded y, and weighted the classes
-            passes.append(Passes(X, y=targets, sample_weight=weights))
-        rows = np.atleast_2d(coef)
-        parameters = np.vstack([rows.T, np.broadcast_to(intercept, len(rows))])
-        function = functools.partial(_sums, _LOSSES[type(loss).__name__])
-        total = len(targets) if weights is None else weights.sum()
-        means = passes[0].sum(function, parameters, 8 * len(rows)) / total
-        value = float(means[-1].sum())
-        if is_narrowed(X):
-            value = _without_rounding(value, means[:-1], parameters, last)
-        gradient = means[:-2].T.reshape(coef.shape)
-        return value, gradient, means[-2].reshape(coef.shape[:-1])
-
-    # The system gives these zeros no memory, since nothing reads or writes them.
-    zeros = np.zeros(X.shape, np.float32 if is_single(X) else np.float64)
-    with linear_loss_from(mean_loss), sklearn.config_context(assume_finite=True):
-        solve(model, zeros, y, sample_weight)
+    stand_in, changes = zeros_like(X), {}
+    if hasattr(model, "cv"):  # the first column tells which rows a fold has
+        if X.shape[0] >= 2**24 and is_single(X):
+            raise PrecisionError("float32 cannot number the rows of X", "Use float64.")
+        stand_in[:, 0], changes = np.arange(1, X.shape[0] + 1), {"n_jobs": 1}
+        X = in_float64(X) if CV_FITS_IN_FLOAT64 else X
+    loss = _Loss(X)
+    with (
+        linear_loss_from(loss),
+        redirected(LINEAR_PRODUCT, loss.product),
+        parameters(model, **changes),
+        sklearn.config_context(assume_finite=True),
+    ):
+        solve(model, stand_in, y, sample_weight)
 
 
 _LOGISTIC = "LogisticRegression LogisticRegressionCV"

@@ -7,16 +7,15 @@ from sklearn.utils import check_random_state
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
-from .._distances import from_differences, prepare_points, squared_distances
 from .._dtypes import FLOAT32, pairwise, promoted
-from .._math import divide_by_norms, eps_of, sqrt, squared_norms, tiny_norm
+from .._kernel_functions import KernelFunction, KernelRows, is_covered, kernel_rows
+from .._math import eps_of
 from .._precision import (
     FEWER_COMPONENTS,
     TOLERANCE,
     Dtypes,
     PrecisionError,
     require_conditioning,
-    require_finite_model,
 )
 from .._record import Answer, declare, prepares, products, register
 from .._solving import blank, fit_from_shape, fits, narrow, parameters, solve
@@ -33,7 +32,6 @@ declare(
 )
 
 
-_KERNELS = "cosine", "laplacian", "linear", "poly", "polynomial", "rbf", "sigmoid"
 # Beyond this, the normalization magnifies float32's rounding to about 0.1%.
 _MAX_CONDITION = 1e5
 
@@ -61,57 +59,26 @@ def _random_features(xp: Any, model: _Waves, X: Array) -> Answer:
     return answer._replace(imprecise=xp.max(xp.abs(phases)) * eps_of(X) > TOLERANCE)
 
 
-class _Nystroem(NamedTuple):
-    kernel: str
-    components: Any  # Points, if the kernel is a function of distances
-    normalization: Array
-    gamma: float
-    coef0: float
-    degree: float
-    tiny: float
-
-
 @prepares("components_ normalization_", "kernel kernel_params gamma coef0 degree")
-def _nystroem(model: Any, dtypes: Dtypes) -> _Nystroem:
+def _nystroem(model: Any, dtypes: Dtypes) -> tuple[KernelRows, Array]:
     def parameter(name: str, default: float) -> float:
         given = getattr(model, name), (model.kernel_params or {}).get(name), default
         return float(next(value for value in given if value is not None))
 
     rows, normalization = model.components_, model.normalization_
-    require_finite_model(rows)
     loses_digits = dtypes.narrowed and normalization.dtype != FLOAT32
     if loses_digits and np.linalg.cond(normalization) > _MAX_CONDITION:
         raise PrecisionError(
             f"the kernel of the components is too near singular for {dtypes.compute}",
             FEWER_COMPONENTS,
         )
-    return _Nystroem(
-        model.kernel,
-        prepare_points(rows, dtypes) if model.kernel in ("rbf", "laplacian") else rows,
-        normalization.T,
+    numbers = (
         parameter("gamma", 1 / rows.shape[1]),
         parameter("coef0", 1),
         parameter("degree", 3),
-        tiny_norm(dtypes),
     )
-
-
-def _kernel(xp: Any, model: _Nystroem, X: Array) -> Array:
-    Y = model.components
-    if model.kernel == "rbf":
-        return xp.exp(-model.gamma * squared_distances(xp, X, Y))
-    if model.kernel == "laplacian":
-        return xp.exp(-model.gamma * from_differences(xp, X, Y.exact, manhattan=True))
-    if model.kernel == "cosine":
-        X, Y = (
-            divide_by_norms(xp, A, sqrt(xp, squared_norms(xp, A)), model.tiny)
-            for A in (X, Y)
-        )
-    products = X @ Y.T
-    if model.kernel in ("cosine", "linear"):
-        return products
-    products = model.gamma * products + model.coef0
-    return xp.tanh(products) if model.kernel == "sigmoid" else products**model.degree
+    function = KernelFunction(model.kernel, *numbers)
+    return kernel_rows(function, rows, dtypes, exact=True), normalization.T
 
 
 @register(
@@ -119,10 +86,11 @@ def _kernel(xp: Any, model: _Nystroem, X: Array) -> Array:
     "transform",
     _nystroem,
     promoted("normalization_", pairwise("components_")),
-    when=lambda model, _: model.kernel in _KERNELS,
+    when=lambda model, _: is_covered(model.kernel),
 )
-def _embed(xp: Any, model: _Nystroem, X: Array) -> Array:
-    return _kernel(xp, model, X) @ model.normalization
+def _embed(xp: Any, model: tuple[KernelRows, Array], X: Array) -> Array:
+    kernel, normalization = model
+    return kernel(xp, X) @ normalization
 
 
 @fits("RBFSampler")

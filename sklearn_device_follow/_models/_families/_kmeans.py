@@ -427,9 +427,10 @@ def _obstacle(kmeans: Any, shape: tuple[int, ...]) -> str | None:
 
 @register_fit("KMeans", accepts=["sample_weight"], obstacle=_obstacle)
 @np.errstate(all="ignore")  # some libraries compute with NumPy
-def _fit(
+def fit_kmeans(
     kmeans: Any, batches: Source, y: Any = None, sample_weight: Any = None
 ) -> None:
+    """Fit a ``KMeans``."""
     validate_parameters(kmeans, "fit")
     X, (n_rows, n_columns) = _Rows(kmeans, batches), batches.shape
     stand_in = np.zeros((n_rows, 1), X.dtype)

@@ -56,7 +56,8 @@ register_classifiers("RidgeClassifierCV")
 _NEGLIGIBLE = 1e-60
 
 
-def _splitter_obstacle(cv: Any) -> str | None:
+def splitter_obstacle(cv: Any) -> str | None:
+    """Say why the folds of a ``cv`` parameter cannot be had without X, if so."""
     if cv is None or isinstance(cv, numbers.Integral | list | tuple):
         return None
     return None if is_sklearns(type(cv)) else "cv may read X, or can be read only once"
@@ -102,7 +103,7 @@ def _stacked(problem: Problem, pieces: list[Array]) -> tuple[Array, Array, list[
 
 
 def _path_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
-    return _splitter_obstacle(estimator.cv) or gram_obstacle(estimator, shape)
+    return splitter_obstacle(estimator.cv) or gram_obstacle(estimator, shape)
 
 
 @fits(_PATHS, accepts=WEIGHTS, obstacle=_path_obstacle)

@@ -1,18 +1,38 @@
-"""Gaussian mixtures."""
+"""Gaussian mixtures, with scikit-learn's own iteration.
 
+Its E step and the sums of its M step are one pass on the device. So scikit-learn is
+given zeros in the place of X, and is then handed each component's statistics.
+"""
+
+import functools
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
 
 from ..._arrays._operations import Array
+from ..._sklearn_compat import mixtures
+from ..._sklearn_compat.redirects import MIXTURE_STATISTICS, redirected
 from .._dtypes import promoted
 from .._math import classify, differences, logsumexp, squared_norms
 from .._precision import Dtypes, PrecisionError
 from .._prepared import Split
 from .._record import declare, in_fit, prepares, products, register
+from .._solving import fits, is_single, solve, zeros_like
+from .._source import Source
+from .._summaries._blocks import computes_in, is_narrowed
+from .._summaries._columns import column_moments
+from .._summaries._factor import Factor, square_root
+from .._summaries._passes import Passes
+from ._kmeans import fit_kmeans
 
 declare(
     """
+    BayesianGaussianMixture: covariance_prior covariance_type degrees_of_freedom_prior
+        init_params max_iter mean_precision_prior mean_prior n_components n_init
+        random_state reg_covar tol verbose verbose_interval warm_start
+        weight_concentration_prior weight_concentration_prior_type
     GaussianMixture: covariance_type init_params max_iter means_init n_components n_init
         precisions_init random_state reg_covar tol verbose verbose_interval warm_start
         weights_init
@@ -21,7 +41,7 @@ declare(
     asks_for_floats=in_fit,
 )
 
-
+_BOTH = "BayesianGaussianMixture GaussianMixture"
 _ARRAYS = "means_ precisions_cholesky_ weights_"
 _DTYPE = promoted(_ARRAYS)
 _MATRICES = "full", "tied"
@@ -34,7 +54,7 @@ class _Mixture(NamedTuple):
     constants: Array  # each component's weighted log density at its mean
 
 
-@prepares(_ARRAYS, "covariance_type")
+@prepares(_ARRAYS, "covariance_type", peaks=mixtures.log_peaks)
 def _mixture(model: Any, dtypes: Dtypes) -> _Mixture:
     kind, means, factors = (
         model.covariance_type,
@@ -42,19 +62,13 @@ def _mixture(model: Any, dtypes: Dtypes) -> _Mixture:
         model.precisions_cholesky_,
     )
     if kind not in _MATRICES:
-        diagonals = factors = factors.reshape(len(means), -1)
-    elif np.dtype(dtypes.given).kind == "f":
-        diagonals = np.diagonal(factors, axis1=-2, axis2=-1)
-    else:
+        factors = factors.reshape(len(means), -1)
+    elif np.dtype(dtypes.given).kind != "f":
         raise PrecisionError(
             "scikit-learn truncates this mixture's distances when X holds integers",
             "Convert X to floats.",
         )
-    log_det = np.log(np.broadcast_to(diagonals, means.shape), dtype=float).sum(axis=1)
-    constants = (
-        np.log(model.weights_) + log_det - means.shape[1] * np.log(2 * np.pi) / 2
-    )
-    return _Mixture(kind, Split.of(means, dtypes), factors, constants)
+    return _Mixture(kind, Split.of(means, dtypes), factors, model.peaks)
 
 
 def _weighted_log_densities(xp: Any, model: _Mixture, X: Array) -> Array:
@@ -66,16 +80,189 @@ def _weighted_log_densities(xp: Any, model: _Mixture, X: Array) -> Array:
     return model.constants - xp.stack(squares, axis=1) / 2
 
 
-@register("GaussianMixture", "predict predict_proba", _mixture, _DTYPE)
+@register(_BOTH, "predict predict_proba", _mixture, _DTYPE)
 def _assign(xp: Any, model: _Mixture, X: Array, method: str) -> Any:
     return classify(xp, _weighted_log_densities(xp, model, X), method, model.constants)
 
 
-@register("GaussianMixture", "score_samples", _mixture, _DTYPE)
+@register(_BOTH, "score_samples", _mixture, _DTYPE)
 def _score_samples(xp: Any, model: _Mixture, X: Array) -> Array:
     return logsumexp(xp, _weighted_log_densities(xp, model, X))
 
 
-@register("GaussianMixture", "score", _mixture, _DTYPE, accepts=["y"])
+@register(_BOTH, "score", _mixture, _DTYPE, accepts=["y"])
 def _score(xp: Any, model: _Mixture, X: Array) -> Array:
     return xp.mean(_score_samples(xp, model, X))
+
+
+def _log_responsibilities(
+    xp: Any, state: Array, offsets: Array, has_matrices: bool
+) -> tuple[Array, Array]:
+    """Return a row of them for each component, and the log density of each row of X.
+
+    ``state[k]`` has a component's mean, its constant, and then the factor that whitens
+    it. ``offsets[k]`` is X less that mean.
+    """
+    factors = state[:, 2:, :]
+    whitened = offsets @ factors if has_matrices else offsets * factors
+    logs = state[:, 1, :1] - xp.linalg.vector_norm(whitened, axis=2) ** 2 / 2
+    densities = logsumexp(xp, logs.T)
+    return logs - densities, densities
+
+
+def _sums(has_matrices: bool, xp: Any, state: Array, X: Array, given: Array) -> Array:
+    """Return each component's weighted sums of 1, the offsets and their products.
+
+    The weights are ``given``, or else are the responsibilities. The total log density
+    and the entropy of the responsibilities come last.
+    """
+    offsets = X - state[:, :1, :]
+    if given is None:
+        logs, densities = _log_responsibilities(xp, state, offsets, has_matrices)
+        weights = xp.exp(logs)
+        entropy = -xp.sum(xp.where(weights > 0, weights * logs, 0.0))
+        totals = xp.stack([xp.sum(densities), entropy])
+    else:
+        weights, totals = given.T, xp.zeros_like(xp.concat([X[0, :1], X[0, :1]]))
+    weighted = offsets * weights[:, :, None]
+    squares = (
+        weighted.mT @ offsets if has_matrices else xp.sum(weighted * offsets, axis=1)
+    )
+    parts = xp.sum(weights, axis=1), weights[:, None, :] @ offsets, squares, totals
+    return xp.concat([xp.reshape(part, (-1,)) for part in parts])
+
+
+class _Iteration:
+    """The passes of one fit."""
+
+    def __init__(self, model: Any, X: Source) -> None:
+        self.model, self.X, self.passes = model, X, Passes(X)
+        self.has_matrices = model.covariance_type in _MATRICES
+        self.dtype = np.dtype("float32" if is_single(X) else "float64")
+        self.mean = column_moments(X)[0].mean  # which checks X too
+        self.last: tuple[
+            Array, ...
+        ] = ()  # the sums of the last pass, and their centres
+        self.entropy = 0.0
+
+    def _pass(self, passes: Passes, state: Array, given: bool) -> tuple[float, float]:
+        (k, _, d), state = state.shape, state.astype(computes_in(self.X))
+        sums = functools.partial(_sums, self.has_matrices)
+        sums = sums if given else functools.partial(sums, given=None)
+        found = passes.sum(sums, state, 4 * k * (d + 1), streams=True)
+        if not np.isfinite(found).all():
+            raise PrecisionError(
+                "the squares of X's values overflow the device's floats"
+            )
+        sizes, first, second, totals = np.split(found, [k, k + k * d, len(found) - 2])
+        shape = (k, d, d) if self.has_matrices else (k, d)
+        self.last = sizes, first.reshape(k, d), second.reshape(shape), state[:, 0]
+        return totals[0], totals[1]
+
+    def state(self) -> Array:
+        """Return the model as ``_log_responsibilities`` takes it."""
+        means, factors = self.model.means_, self.model.precisions_cholesky_
+        k, d = means.shape
+        factors = factors if self.has_matrices else factors.reshape(k, 1, -1)
+        state = np.empty((k, 2 + (d if self.has_matrices else 1), d))
+        state[:, 0], state[:, 2:] = means, factors
+        state[:, 1] = mixtures.log_peaks(self.model)[:, None]
+        return state
+
+    def e_step(self) -> tuple[Any, float]:
+        """Return the mean log density and the entropy, and keep the M step's sums."""
+        total, entropy = self._pass(self.passes, self.state(), given=False)
+        return self.dtype.type(total / self.X.shape[0]), entropy
+
+    def weigh(self, weights: Array) -> None:
+        """Keep the sums for given responsibilities, about the means that they give."""
+        passes = self.passes.with_targets(responsibilities=weights)
+        self._pass(passes, np.tile(self.mean, (weights.shape[1], 1, 1)), given=True)
+        sizes, first, _, centres = self.last
+        means = centres + first / np.where(sizes > 0, sizes, 1)[:, None]
+        self._pass(passes, means[:, None, :], given=True)
+
+    def statistics(
+        self, X: Array, weights: Array, reg_covar: float, kind: str, **unused: Any
+    ) -> tuple[Array, ...]:
+        """Return the sizes, means and covariances, as scikit-learn's function does."""
+        if len(weights) == self.X.shape[0]:  # a start, and no E step's stand-in
+            self.weigh(weights)
+        counts, first, second, centres = self.last
+        sizes = counts + 10 * np.finfo(self.dtype).eps
+        means = (first + counts[:, None] * centres) / sizes[:, None]
+        shift = means - centres
+        rest = counts[:, None] * shift - first
+        if self.has_matrices:
+            second = (
+                second
+                + shift[:, :, None] * rest[:, None]
+                - first[:, :, None] * shift[:, None]
+            )
+            second = (second + second.mT) / 2
+            found = second / sizes[:, None, None]
+            found = second.sum(axis=0) / sizes.sum() if kind == "tied" else found
+            found = found + reg_covar * np.eye(means.shape[1])
+        else:
+            found = (second + shift * (rest - first)) / sizes[:, None] + reg_covar
+            found = found.mean(axis=1) if kind == "spherical" else found
+        if is_narrowed(self.X) and kind in _MATRICES:
+            _require_conditioning(found)
+        return tuple(part.astype(self.dtype) for part in (sizes, means, found))
+
+    def rows_like_X(self) -> Array:
+        """Return a few rows that have the mean and the unbiased covariance of X."""
+        n_rows = self.X.shape[0]
+        self.weigh(np.ones((n_rows, 1)))
+        _, (first,), (second,), (centre,) = self.last
+        root = square_root(second) if self.has_matrices else np.diag(np.sqrt(second))
+        factor = Factor(n_rows - 1, centre + first / n_rows, root)
+        return factor.mean + factor.rows(factor.n_rows - 1)
+
+    def labels_of_kmeans(self, random_state: Any) -> Array:
+        """Return the clusters that scikit-learn starts from."""
+        from sklearn.cluster import KMeans
+
+        kmeans = KMeans(self.model.n_components, n_init=1, random_state=random_state)
+        fit_kmeans(kmeans, self.X)
+        return kmeans.labels_
+
+    def labels(self) -> Array:
+        """Return the most likely component of each row, on the host."""
+
+        def assign(xp: Any, state: Array, X: Array) -> Array:
+            offsets = X - state[:, :1, :]
+            logs, _ = _log_responsibilities(xp, state, offsets, self.has_matrices)
+            return xp.argmax(logs, axis=0)
+
+        state = self.state()
+        width = 3 * len(state) * (self.X.shape[1] + 1)
+        return self.passes.map(assign, state, width).astype(np.intp)
+
+
+def _require_conditioning(covariances: Array) -> None:
+    scales = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
+    correlations = covariances / scales[..., None] / scales[..., None, :]
+    if not np.linalg.eigvalsh(correlations).min() > 1e-4:
+        raise PrecisionError("a covariance is too near singular for float32")
+
+
+def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    if model.init_params == "k-means++":
+        return "init_params='k-means++' has no device version"
+    return "X has one row" if shape[0] == 1 else None
+
+
+def _fit(method: str, model: Any, X: Source, y: Any) -> Array | None:
+    steps = _Iteration(model, X)
+    with ExitStack() as stack:
+        for path in MIXTURE_STATISTICS:
+            stack.enter_context(redirected(path, steps.statistics))
+        stack.enter_context(mixtures.steps_taken_by(model, steps))
+        stack.enter_context(sklearn.config_context(assume_finite=True))
+        solve(model, zeros_like(X), method="fit_predict")
+    return steps.labels() if method == "fit_predict" else None
+
+
+for _method in "fit", "fit_predict":
+    fits(_BOTH, _method, obstacle=_obstacle)(functools.partial(_fit, _method))

@@ -23,6 +23,8 @@ from ..._arrays._operations import (
     detach,
     dtype_of,
     example_shape,
+    has_graph,
+    has_values,
     replicated,
     take_in_rows,
     take_rows,
@@ -65,6 +67,7 @@ from .._record import (
     register,
     register_fit,
 )
+from .._reuse import SEARCH
 from .._run import cast_X, run_kernel
 from .._search import Graph, Nearest, nearest, pairs_within
 from .._source import Source
@@ -253,9 +256,27 @@ def as_queries(xp: Any, model: _Index, X: Array) -> Array:
     return directions(xp, X, model.tiny, is_query=True) if is_cosine else X
 
 
+def _shared_search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
+    """Find neighbours, once for all the ``n_neighbors`` and ``weights`` of a search."""
+    points, manhattan, search = model.points, model.metric == "manhattan", SEARCH.get()
+    asked = search.values_of("n_neighbors") if search else []
+    is_plain = has_values(X) and not has_graph(X) and points.exact.low is None
+    if search and is_plain and (asked or search.values_of("weights")):
+        most = max(int(n) for n in (k, *asked) if isinstance(n, Integral))
+        most = min(most, points.exact.high.shape[0])
+        found = search.reused(
+            (manhattan, most),
+            [X, points.exact.high],
+            lambda X, _: nearest(xp, X, points, most, manhattan),
+        )
+        if found is not None:
+            return Nearest(*(part[:, :k] for part in found))
+    return nearest(xp, X, points, k, manhattan)
+
+
 def _search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
     X = as_queries(xp, model, X)
-    found = nearest(xp, X, model.points, int(k), model.metric == "manhattan")
+    found = _shared_search(xp, model, X, int(k))
     if model.metric == "euclidean":
         return found._replace(distances=sqrt(xp, found.distances))
     if model.metric == "manhattan":
@@ -574,7 +595,7 @@ def _register_searches(classes: str, methods: str, accepts: str = "") -> None:
             SEARCH_DTYPE,
             accepts.split(),
             when=lambda model, _: has_covered_search(model),
-            only_searches=True,
+            ends_on_host=True,
         )(run_with_search)
 
 

@@ -1,14 +1,28 @@
-"""Support vector machines from libsvm, with a linear kernel."""
+"""Support vector machines from libsvm, whose kernel the device computes."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, dtype_of
-from ..._arrays._placement import locate
-from ..._sklearn_compat.fitted import LIBSVM_DUAL_COEF, LIBSVM_INTERCEPT, LIBSVM_SIZES
-from .._dtypes import float64
+from ..._arrays._placement import HOST, locate
+from ..._sklearn_compat.fitted import (
+    LIBSVM_DUAL_COEF,
+    LIBSVM_GAMMA,
+    LIBSVM_INTERCEPT,
+    LIBSVM_SIZES,
+    libsvm_probabilities,
+)
+from ..._sklearn_compat.fitting import libsvm_with_kernel
+from .._dtypes import float64, kernel_dtypes
+from .._kernel_functions import (
+    KernelFunction,
+    KernelSum,
+    is_covered,
+    kernel_sum,
+)
 from .._math import (
     Affine,
     affine_around,
@@ -19,67 +33,185 @@ from .._math import (
     tie_tolerance,
 )
 from .._precision import Dtypes
-from .._record import Answer, always, declare, prepares, products, register
+from .._prepared import positions
+from .._record import (
+    Answer,
+    Kernel,
+    always,
+    declare,
+    prepares,
+    products,
+    register,
+    unless_float32,
+)
+from .._run import run_kernel
+from .._solving import WEIGHTS, fit_on_host, fits
+from .._source import Source
+from .._summaries._pairs import kernel_matrix
+from ._kernel_methods import kernel_obstacle
 
 declare(
     """
     NuSVC: break_ties cache_size class_weight coef0 decision_function_shape degree gamma
         kernel max_iter nu probability random_state shrinking tol verbose
     NuSVR: C cache_size coef0 degree gamma kernel max_iter nu shrinking tol verbose
+    OneClassSVM: cache_size coef0 degree gamma kernel max_iter nu shrinking tol verbose
     SVC: C break_ties cache_size class_weight coef0 decision_function_shape degree gamma
         kernel max_iter probability random_state shrinking tol verbose
     SVR: C cache_size coef0 degree epsilon gamma kernel max_iter shrinking tol verbose
     """,
     work=products,
     asks_for_floats=always,
+    needs_float64=unless_float32,
 )
 
 
+_ARRAYS = f"support_vectors_ {LIBSVM_DUAL_COEF} {LIBSVM_INTERCEPT} {LIBSVM_SIZES}"
+_KERNEL = f"kernel {LIBSVM_GAMMA} coef0 degree"
+
+
+@fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)
+def _fit(svm: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+    def kernel_of(rows: Array, gamma: float) -> Array:
+        return kernel_matrix(X, rows, KernelFunction.of(svm, gamma, X.shape[1]))
+
+    with libsvm_with_kernel(svm, kernel_of):
+        fit_on_host(svm, X, y, sample_weight)
+
+
+def _pair_columns(n_classes: int) -> tuple[Array, Array]:
+    """Return where each pair of classes finds its two sums, among those of all classes.
+
+    Each class has a row of dual coefficients, and so a sum, for each other class.
+    """
+    first, second = np.triu_indices(n_classes, 1)
+    return first * (n_classes - 1) + second - 1, second * (n_classes - 1) + first
+
+
+def _kernel_sums(model: Any, dtypes: Dtypes, by_class: bool = True) -> KernelSum:
+    vectors, dual = model.support_vectors_, getattr(model, LIBSVM_DUAL_COEF)
+    function = KernelFunction.of(model, getattr(model, LIBSVM_GAMMA), vectors.shape[1])
+    ends = np.cumsum(getattr(model, LIBSVM_SIZES)) if by_class else None
+    return kernel_sum(function, vectors, dual.T, dtypes, ends=ends, scale=1.0)
+
+
+class _Curved(NamedTuple):
+    """The scores of a machine whose kernel is not linear."""
+
+    sums: KernelSum
+    columns: tuple[Array, Array] | None  # for three classes or more
+    intercept: Array
+
+    def with_terms(self, xp: Any, X: Array) -> tuple[Array, Array]:
+        sums, terms = self.sums.with_terms(xp, X)
+        if self.columns is not None:
+            sums = xp.add(*(xp.take(sums, some, axis=1) for some in self.columns))
+        return sums + self.intercept, terms + xp.max(xp.abs(self.intercept))
+
+    def checked(self, xp: Any, X: Array) -> Answer:
+        scores, terms = self.with_terms(xp, X)
+        return Answer(scores, imprecise=self.sums.is_lost(xp, scores, terms))
+
+
 class _Machine(NamedTuple):
-    hyperplanes: Affine  # for a classifier, one for each pair of classes
+    scores: Affine | _Curved  # for a classifier, one for each pair of classes
     noise: float  # about the rounding error of libsvm's sum over the support vectors
     n_classes: int
     break_ties: bool
     one_against_one: bool
 
 
-def _is_linear(model: Any, arguments: Mapping[str, Any]) -> bool:
+def _is_covered(model: Any, arguments: Mapping[str, Any]) -> bool:
     invalid = getattr(model, "break_ties", False) and (
         model.decision_function_shape == "ovo"
     )
-    return model.kernel == "linear" and not invalid
+    # libsvm drops a class that has no weight, and may find no support vector.
+    sizes = getattr(model, LIBSVM_SIZES, [1])
+    is_whole = sum(sizes) and len(getattr(model, "classes_", sizes)) == len(sizes)
+    return is_covered(model.kernel) and bool(is_whole) and not invalid
 
 
-@prepares(
-    f"support_vectors_ {LIBSVM_DUAL_COEF} {LIBSVM_INTERCEPT} {LIBSVM_SIZES}",
-    "break_ties decision_function_shape",
-)
+@prepares(_ARRAYS, f"{_KERNEL} break_ties decision_function_shape")
 def _machine(model: Any, dtypes: Dtypes) -> _Machine:
     vectors, dual = model.support_vectors_, getattr(model, LIBSVM_DUAL_COEF)
-    if len(dual) == 1:
+    intercept, n_classes = getattr(model, LIBSVM_INTERCEPT), len(dual) + 1
+    first, second = _pair_columns(n_classes)
+    scores: Affine | _Curved
+    if model.kernel == "linear":
         coef = dual @ vectors
+        if n_classes > 2:
+            cuts = np.cumsum(getattr(model, LIBSVM_SIZES))[:-1]
+            blocks = zip(np.hsplit(dual, cuts), np.vsplit(vectors, cuts), strict=True)
+            sums = np.vstack([weights @ rows for weights, rows in blocks])
+            coef = sums[first] + sums[second]
+        scores = affine_around(dtypes, coef, intercept, vectors.mean(axis=0))
+        noise = 1e-15 * float(np.max(np.abs(dual) @ np.sum(vectors**2, axis=1)))
     else:
-        # Class i has a row of dual coefficients for each other class, in order.
-        cuts = np.cumsum(getattr(model, LIBSVM_SIZES))[:-1]
-        blocks = zip(np.hsplit(dual, cuts), np.vsplit(vectors, cuts), strict=True)
-        sums = np.stack([weights @ rows for weights, rows in blocks])
-        first, second = np.triu_indices(len(sums), 1)
-        coef = sums[first, second - 1] + sums[second, first]
-    center = vectors.sum(axis=0) / max(len(vectors), 1)
-    sizes = np.abs(dual) @ np.sum(vectors**2, axis=1)
-    return _Machine(
-        affine_around(dtypes, coef, getattr(model, LIBSVM_INTERCEPT), center),
-        1e-15 * float(sizes.max()),
-        len(dual) + 1,
-        getattr(model, "break_ties", False),
-        getattr(model, "decision_function_shape", None) == "ovo",
-    )
+        columns = (positions(first), positions(second)) if n_classes > 2 else None
+        scores = _Curved(_kernel_sums(model, dtypes, n_classes > 2), columns, intercept)
+        noise = 0.0
+    shape = getattr(model, "decision_function_shape", None)
+    break_ties = getattr(model, "break_ties", False)
+    return _Machine(scores, noise, n_classes, break_ties, shape == "ovo")
 
 
-@register("NuSVR SVR", "predict", _machine, float64, when=_is_linear)
+def _with_error(xp: Any, model: _Machine, X: Array) -> tuple[Array, Array]:
+    """Return the scores, and how far each row's may be from those of libsvm."""
+    if isinstance(model.scores, Affine):
+        scores, terms = model.scores(X), model.scores.terms(xp, X)
+    else:
+        scores, terms = model.scores.with_terms(xp, X)
+    return scores, tie_tolerance(X) * terms + model.noise
+
+
+@register("OneClassSVM", "decision_function", _machine, float64, when=_is_covered)
+@register("NuSVR SVR", "predict", _machine, float64, when=_is_covered)
 def _regress(xp: Any, model: _Machine, X: Array) -> Answer:
-    answer = model.hyperplanes.checked(xp, X)
+    answer = model.scores.checked(xp, X)
     return answer._replace(result=answer.result[:, 0])
+
+
+@prepares(f"{_ARRAYS} offset_", _KERNEL)
+def _without_offset(model: Any, dtypes: Dtypes) -> _Machine:
+    setattr(model, LIBSVM_INTERCEPT, getattr(model, LIBSVM_INTERCEPT) + model.offset_)
+    return _machine.function(model, dtypes)  # type: ignore[no-any-return]
+
+
+register("OneClassSVM", "score_samples", _without_offset, float64, when=_is_covered)(
+    _regress
+)
+
+
+@register("OneClassSVM", "predict", _machine, float64, when=_is_covered)
+def _detect(xp: Any, model: _Machine, X: Array) -> Answer:
+    scores, error = _with_error(xp, model, X)
+    return Answer(2 * as_positions(scores[:, 0] > 0) - 1, xp.abs(scores[:, 0]) <= error)
+
+
+_SUMS = Kernel(
+    lambda xp, model, X: model.checked(xp, X),
+    prepares(_ARRAYS, _KERNEL)(_kernel_sums),
+    float64,
+)
+
+
+@register(
+    "NuSVC SVC",
+    "predict_proba",
+    _SUMS.preparation,
+    float64,
+    when=lambda m, arguments: (
+        _is_covered(m, arguments) and len(getattr(m, "_probA", "a")) > 0
+    ),
+    ends_on_host=True,
+)
+def _probabilities(
+    svc: Any, method: str, X: Array, arguments: Any, given: str
+) -> Array:
+    """Let libsvm couple the pairs of classes, from sums that the device has made."""
+    dtypes = kernel_dtypes(_SUMS, svc, given, locate(X))
+    sums = run_kernel(_SUMS, svc, method, X, {}, dtypes, names_checked=True)
+    return libsvm_probabilities(svc, move(sums, HOST, "predictions"))
 
 
 def _against_others(xp: Any, scores: Array, n_classes: int) -> Array:
@@ -93,17 +225,16 @@ def _against_others(xp: Any, scores: Array, n_classes: int) -> Array:
     return xp.reshape(picked, (-1, n_classes, n_classes)) * signs
 
 
-@register("NuSVC SVC", "predict decision_function", _machine, float64, when=_is_linear)
+@register("NuSVC SVC", "predict decision_function", _machine, float64, when=_is_covered)
 def _classify(xp: Any, model: _Machine, X: Array, method: str) -> Answer:
     predicts, n_classes = method == "predict", model.n_classes
     if not predicts and (n_classes == 2 or model.one_against_one):
-        answer = model.hyperplanes.checked(xp, X)
+        answer = model.scores.checked(xp, X)
         scores = answer.result
         return answer._replace(result=-scores[:, 0] if n_classes == 2 else scores)
 
     def vote(X: Array) -> tuple[Array, Array]:
-        scores = model.hyperplanes(X)
-        error = tie_tolerance(X) * model.hyperplanes.terms(xp, X) + model.noise
+        scores, error = _with_error(xp, model, X)
         tied = xp.min(xp.abs(scores), axis=1) <= error
         if n_classes == 2:
             return as_positions(scores[:, 0] <= 0), tied

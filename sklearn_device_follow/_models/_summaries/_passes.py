@@ -1,5 +1,6 @@
 """The sum of a function over all rows, for a solver that asks for it many times."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 
@@ -14,46 +15,73 @@ from ._blocks import computes_in
 
 
 class Passes:
-    """X and its targets, which stay on the device from one pass to the next.
+    """X and its targets, which stay on the device from one pass to the next."""
 
-    ``targets`` are NumPy arrays with an entry for each row, or None.
-    """
-
-    def __init__(self, X: Source, **targets: Array | None) -> None:
+    def __init__(self, X: Source) -> None:
         self._X, self._dtype = X, computes_in(X)
-        self._targets = [self._upload(v, name) for name, v in targets.items()]
-        self._whole = functools.cache(lambda: self._read(slice(0, X.shape[0])))
+        self._targets: list[Array | None] = []
+        self._whole = functools.cache(lambda: _cast(X, slice(0, X.shape[0])))
+
+    def with_targets(self, **targets: Array | None) -> "Passes":
+        """Return passes that also give NumPy arrays with an entry for each row."""
+        other = copy.copy(self)
+        other._targets = [self._upload(v, name) for name, v in targets.items()]
+        return other
 
     def _upload(self, values: Array | None, name: str) -> Array | None:
         rounded = None if values is None else np.asarray(values, self._dtype)
         return move(rounded, self._X.place, name)
 
-    def _read(self, rows: slice) -> list[Array | None]:
-        targets = [None if t is None else t[rows, ...] for t in self._targets]
-        return [astype(detach(self._X.read(rows)), self._dtype), *targets]
-
-    def _chunks(self, width: int) -> Iterator[list[Array | None]]:
+    def _chunks(self, width: int, streams: bool) -> Iterator[list[Array | None]]:
         slices = self._X.slices()
-        for batch in map(self._read, slices) if slices[1:] else [self._whole()]:
-            rows: Array = batch[0]
-            n_rows, step = rows.shape[0], rows_that_fit(rows, width)
-            if step >= n_rows or is_sharded(rows):
-                yield batch
-                continue
+        for rows in slices:
+            values = _cast(self._X, rows) if slices[1:] else self._whole()
+            batch = [values, *(_part(t, rows) for t in self._targets)]
+            n_rows, step = values.shape[0], rows_that_fit(values, width, streams)
+            step = n_rows if is_sharded(values) else step
             for start in range(0, n_rows, step):
-                part = slice(start, min(start + step, n_rows))
-                yield [None if a is None else a[part, ...] for a in batch]
+                yield [_part(a, slice(start, min(start + step, n_rows))) for a in batch]
+
+    def _results(
+        self,
+        function: Callable[..., Array],
+        parameters: Array,
+        width: int,
+        streams: bool,
+    ) -> Iterator[Array]:
+        xp, there = self._X.place.xp, self._upload(parameters, "the model")
+        return (function(xp, there, *chunk) for chunk in self._chunks(width, streams))
 
     def sum(
-        self, function: Callable[..., Array], parameters: Array, width: int
+        self,
+        function: Callable[..., Array],
+        parameters: Array,
+        width: int,
+        streams: bool = False,
     ) -> Array:
         """Add up ``function(xp, parameters, rows, *targets)`` over the batches of X.
 
         The parameters go up in one move, and the total comes down in one, as float64.
-        ``width`` is how many numbers the function holds for each row.
+        ``width`` and ``streams`` describe the function's memory, for ``rows_that_fit``.
         """
-        xp, there = self._X.place.xp, self._upload(parameters, "the model")
-        chunks = self._chunks(width)
         with np.errstate(all="ignore"):  # some libraries compute with NumPy
-            total = functools.reduce(xp.add, (function(xp, there, *c) for c in chunks))
+            results = self._results(function, parameters, width, streams)
+            total = functools.reduce(self._X.place.xp.add, results)
         return move(total, HOST, "a summary of X").astype(np.float64)
+
+    def map(
+        self, function: Callable[..., Array], parameters: Array, width: int
+    ) -> Array:
+        """Return what such a function gives for each row, on the host."""
+        with np.errstate(all="ignore"):
+            results = self._results(function, parameters, width, False)
+            return np.concatenate([move(part, HOST, "predictions") for part in results])
+
+
+def _cast(X: Source, rows: slice) -> Array:
+    return astype(detach(X.read(rows)), computes_in(X))
+
+
+def _part(array: Array | None, rows: slice) -> Array | None:
+    is_whole = array is None or rows == slice(0, array.shape[0])
+    return array if is_whole else array[rows, ...]  # type: ignore[index]

@@ -1,0 +1,197 @@
+"""Hierarchical clustering: HDBSCAN, and agglomerative clustering.
+
+The device finds a spanning tree or all the distances. SciPy links those, and
+scikit-learn's own fit cuts the tree into clusters.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..._arrays._move import move
+from ..._arrays._operations import Array, astype, detach, replicated
+from ..._arrays._placement import HOST
+from ..._sklearn_compat.neighbors import hdbscan_tree, single_linkage
+from ..._sklearn_compat.redirects import TREE_BY_BRUTE_FORCE, TREE_BY_PRIM, redirected
+from .._precision import PrecisionError
+from .._record import declare
+from .._solving import fit_on_host, fits, parameters
+from .._source import Source
+from .._summaries._pairs import FEW_COLUMNS, blocks_of_pairs, middle_of, too_many_pairs
+from .._summaries._spanning_tree import spanning_tree
+from .._ties import is_on_grid
+from ._neighbors import METRICS, search_work
+
+declare(
+    """
+    AgglomerativeClustering: compute_distances compute_full_tree connectivity
+        distance_threshold linkage memory metric n_clusters
+    HDBSCAN: algorithm allow_single_cluster alpha cluster_selection_epsilon
+        cluster_selection_method copy leaf_size max_cluster_size metric metric_params
+        min_cluster_size min_samples n_jobs store_centers
+    """,
+    work=search_work,
+    needs_all_rows=True,
+    needs_float64=lambda dtype: True,
+)
+
+_MEASURES = {"euclidean": "squared", "manhattan": "manhattan", "cosine": "cosine"}
+# A squared distance under this share of the rows' squared norms has lost six digits.
+_CANCELLATION = 1e-6
+
+
+def _metric(model: Any) -> str | None:
+    return METRICS.get(model.metric) if isinstance(model.metric, str) else None
+
+
+def _shortest_trustworthy(rows: Array, metric: str) -> float:
+    """Return the distance below which a matrix product has lost too many digits."""
+    if metric == "cosine":
+        return _CANCELLATION
+    shifted = rows - middle_of(rows)
+    return float(np.sqrt(_CANCELLATION * np.einsum("ij,ij->i", shifted, shifted).max()))
+
+
+def _rounds_alike(rows: Array, metric: str) -> bool:
+    """Tell whether the device's distances are those of the host, bit for bit."""
+    is_exact = rows.shape[1] <= FEW_COLUMNS or (
+        is_on_grid(np, rows[:8]) and is_on_grid(np, rows) and np.ptp(rows) < 1 << 12
+    )
+    return metric != "cosine" and is_exact
+
+
+def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
+    """Raise if rounding has decided which of two merges comes first."""
+    distinct = (np.unique if may_repeat else np.sort)(heights[~(heights <= 1e-14)])
+    if not np.isfinite(distinct).all() or np.any(
+        np.diff(distinct) < 1e-14 * distinct[1:]
+    ):
+        reason = "X has equal distances, whose rounding decides the tree"
+        raise PrecisionError(reason, "")
+
+
+def _prims_edges(
+    X: Source, rows: Array, metric: str, min_samples: int = 1, alpha: float = 1.0
+) -> tuple[Array, Array, Array]:
+    """Return the edges of the spanning tree, given X's valid rows on the host too."""
+    if rows.shape != X.shape:
+        raise PrecisionError("X has rows with NaN or infinity", "Drop those rows.")
+    xp, there = X.place.xp, astype(replicated(detach(X.at(X.place))), "float64")
+    origin = middle_of(rows)
+    if metric == "cosine":  # which is half the squared distance between directions
+        there, origin = (
+            there / xp.linalg.vector_norm(there, axis=1)[:, None],
+            0 * origin,
+        )
+    edges = spanning_tree(there, origin, metric == "manhattan", min_samples, alpha)
+    sources, joined, lengths = edges
+    lengths = lengths**2 / 2 if metric == "cosine" else lengths
+    if not _rounds_alike(rows, metric):
+        _require_clear_order(
+            lengths, may_repeat=min_samples > 1
+        )  # as core distances do
+        is_short = (lengths > 0) & (
+            lengths * alpha < _shortest_trustworthy(rows, metric)
+        )
+        by_products = metric != "manhattan" and rows.shape[1] > FEW_COLUMNS
+        if by_products and is_short.mean() > 0.01:
+            raise PrecisionError("the clusters are too narrow for their distances", "")
+    return sources, joined, lengths
+
+
+def _hdbscan_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    if _metric(model) is None:
+        return f"metric={model.metric!r} has no device version"
+    return "metric_params has no device version" if model.metric_params else None
+
+
+@fits("HDBSCAN", obstacle=_hdbscan_obstacle)
+def _hdbscan(model: Any, X: Source, y: Any) -> None:
+    metric, source = str(_metric(model)), X
+
+    def by_prim(X: Array, min_samples: int, alpha: float, **unused: Any) -> Array:
+        return hdbscan_tree(*_prims_edges(source, X, metric, min_samples, alpha))
+
+    def by_brute_force(
+        X: Array, min_samples: int, alpha: float, **unused: Any
+    ) -> Array:
+        _require_directions(X, metric)
+        _, joined, lengths = _prims_edges(source, X, metric, min_samples)
+        # scikit-learn's code for a matrix joins each row to the one before it.
+        return hdbscan_tree(np.append(0, joined[:-1]), joined, lengths / alpha)
+
+    with (
+        redirected(TREE_BY_PRIM, by_prim),
+        redirected(TREE_BY_BRUTE_FORCE, by_brute_force),
+    ):
+        fit_on_host(model, X)
+
+
+def _require_directions(rows: Array, metric: str) -> None:
+    if metric == "cosine" and not rows.any(axis=1).all():
+        raise PrecisionError("a row of zeros has no direction", "Drop such rows.")
+
+
+def _condensed_distances(X: Source, rows: Array, metric: str) -> Array:
+    """Return what SciPy's ``pdist`` would: the upper triangle, row after row."""
+    from scipy.spatial.distance import cdist
+
+    n_rows = len(rows)
+    starts = np.append(0, np.cumsum(np.arange(n_rows - 1, 0, -1))).tolist()
+    condensed = np.empty(starts[-1])
+    is_exact = metric == "manhattan" or _rounds_alike(rows, metric)
+    shortest = 0.0 if is_exact else _shortest_trustworthy(rows, metric)
+    blocks = blocks_of_pairs(X, _MEASURES[metric], middle_of(rows), keeps_ties=True)
+    for some, columns, block in blocks:
+        block = move(block, HOST, "pairs of rows")
+        if metric != "manhattan":  # not every library rounds a root as NumPy does
+            block = 1 - block if metric == "cosine" else np.sqrt(np.abs(block))
+        for i, distances in enumerate(block, some.start):
+            first = max(i + 1, columns.start)
+            part = condensed[
+                starts[i] + first - i - 1 : starts[i] + columns.stop - i - 1
+            ]
+            part[:] = distances[first - columns.start :]
+            if shortest and part.min(initial=np.inf) < shortest:
+                close = np.flatnonzero(part < shortest)
+                part[close] = cdist(rows[i : i + 1], rows[first + close], metric)[0]
+    return condensed
+
+
+def _linkage_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    for name in "connectivity", "memory":
+        if getattr(model, name) is not None:
+            return f"its parameter {name} has no device version"
+    if _metric(model) is None:
+        return f"metric={model.metric!r} has no device version"
+    return None if _is_spanning_tree(model) else too_many_pairs(model, shape)
+
+
+def _is_spanning_tree(model: Any) -> bool:
+    return bool(model.linkage == "single" and _metric(model) != "cosine")
+
+
+@fits("AgglomerativeClustering", obstacle=_linkage_obstacle)
+def _agglomerative(model: Any, X: Source, y: Any) -> None:
+    from scipy.cluster.hierarchy import linkage
+
+    metric = str(_metric(model))
+
+    def build_tree(
+        rows: Array, return_distance: bool, **unused: Any
+    ) -> tuple[Any, ...]:
+        rows = np.asarray(rows, np.float64)
+        _require_directions(rows, metric)
+        if _is_spanning_tree(model):
+            tree = single_linkage(*_prims_edges(X, rows, metric)[1:])
+        else:
+            tree = linkage(_condensed_distances(X, rows, metric), model.linkage)
+            if not _rounds_alike(rows, metric):
+                _require_clear_order(tree[:, 2])
+        distances = [tree[:, 2]] if return_distance else []
+        return tree[:, :2].astype(np.intp), 1, len(rows), None, *distances
+
+    # The fit asks its `memory` for the function that builds the tree.
+    with parameters(model, memory=SimpleNamespace(cache=lambda _: build_tree)):
+        fit_on_host(model, X)

@@ -1,0 +1,107 @@
+"""Embeddings and spectral clustering, whose graph of neighbours the device finds."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+from ..._arrays._operations import Array, astype, detach
+from ..._arrays._placement import nearest_dtype
+from ..._sklearn_compat import redirects
+from ..._sklearn_compat.redirects import redirected
+from .._kernel_functions import KernelFunction, is_covered
+from .._record import declare, unless_float32
+from .._solving import fit_on_host, fits
+from .._source import Source
+from .._summaries._pairs import kernel_matrix, too_many_pairs
+from ._neighbors import asked_metric, fit_search, run_with_search, search_work
+
+declare(
+    """
+    Isomap: eigen_solver max_iter metric metric_params n_components n_jobs n_neighbors
+        neighbors_algorithm p path_method radius tol
+    SpectralClustering: affinity assign_labels coef0 degree eigen_solver eigen_tol gamma
+        kernel_params n_clusters n_components n_init n_jobs n_neighbors random_state
+        verbose
+    """,
+    work=search_work,
+    needs_all_rows=True,
+    needs_float64=unless_float32,
+)
+declare(
+    """
+    TSNE: angle early_exaggeration init learning_rate max_iter method metric
+        metric_params min_grad_norm n_components n_iter_without_progress n_jobs
+        perplexity random_state verbose
+    """,
+    work=search_work,
+    needs_all_rows=True,
+    needs_float64=lambda dtype: True,  # its optimiser amplifies the least change
+)
+
+
+def _graph(X: Source, mode: str, include_self: bool = False, **parameters: Any) -> Any:
+    """Return the ``kneighbors_graph`` of a ``NearestNeighbors`` that is fitted on X."""
+    from sklearn.neighbors import NearestNeighbors
+
+    rows = astype(detach(X.at(X.place)), nearest_dtype(X.place, "float64"))
+    search = NearestNeighbors(**parameters)
+    fit_search(search, rows, "float64")
+    queries = rows if include_self else None
+    return run_with_search(
+        search, "kneighbors_graph", queries, {"mode": mode}, "float64"
+    )
+
+
+def _spectral_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    if model.affinity == "nearest_neighbors":
+        return None
+    if is_covered(model.affinity):
+        return too_many_pairs(model, shape)
+    return f"affinity={model.affinity!r:.40} has no device version"
+
+
+@fits("SpectralClustering", obstacle=_spectral_obstacle)
+def _spectral(model: Any, X: Source, y: Any) -> None:
+    def graph(rows: Array, **options: Any) -> Any:
+        return _graph(X, "connectivity", **options)
+
+    def kernel(rows: Array, **unused: Any) -> Array:
+        numbers = map(float, (model.gamma, model.coef0, model.degree))
+        return kernel_matrix(X, rows, KernelFunction(model.affinity, *numbers))
+
+    with (
+        redirected(redirects.SPECTRAL_GRAPH, graph),
+        redirected(redirects.SPECTRAL_KERNEL, kernel),
+    ):
+        fit_on_host(model, X)
+
+
+def _embedding_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    search = SimpleNamespace(**{"p": 2, **vars(model)})
+    if model.metric_params or asked_metric(search) is None:
+        return f"metric={model.metric!r:.40} has no device version"
+    if getattr(model, "radius", None) is not None:
+        return "its parameter radius has no device version"
+    is_exact = getattr(model, "method", None) == "exact"
+    return "method='exact' has no device version" if is_exact else None
+
+
+def _embed(method: str, model: Any, X: Source, y: Any) -> Any:
+    def isomaps_graph(search: Any, n_neighbors: int, mode: str, **unused: Any) -> Any:
+        return _graph(X, mode, **search.get_params())
+
+    def tsnes_search(**parameters: Any) -> Any:
+        graph = functools.partial(_graph, X, **parameters)
+        return SimpleNamespace(fit=lambda rows: None, kneighbors_graph=graph)
+
+    with (
+        redirected(redirects.ISOMAP_GRAPH, isomaps_graph),
+        redirected(redirects.TSNE_SEARCH, tsnes_search),
+    ):
+        return fit_on_host(model, X, method=method)
+
+
+for _method in "fit", "fit_transform":
+    fits("Isomap TSNE", _method, obstacle=_embedding_obstacle)(
+        functools.partial(_embed, _method)
+    )
