@@ -18,7 +18,7 @@ TORCH_FOR_CUDA_12 = "torch==2.10.0"  # later releases on PyPI need a CUDA 13 dri
 
 # For each task: what to install, and the arguments to Python.
 TASKS = {
-    "demo": (["-e", ".[examples]"], ["examples/main_job.py"]),
+    "demo": (["-e", ".[examples]"], ["examples/compare_models.py"]),
     "test": (["-e", ".[test]", "skorch"], ["-m", "pytest", "-q", "-n", "auto"]),
     "bench": (["-e", ".[examples,jax,testing]"], ["-m", "benchmarks"]),
     "upstream": (["-e", ".[test]"], ["-m", "tests.upstream"]),

@@ -15,7 +15,7 @@ import torch
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
 
-from . import fits, footprint, growth, neighbors, timing, work
+from . import fits, footprint, grid, growth, heavy, neighbors, scripts, timing, work
 
 
 def duration(seconds):
@@ -165,15 +165,29 @@ def main():
         fits.times, device, rounds=options.rounds, intelex=options.intelex
     )
     # These come last: the simulated accelerator stays for the rest of the process.
-    simulated = {**footprint.TABLES, "operators": fits.operators}
-    for name, table in {"fits": fit_times, **simulated}.items():
-        if options.only in ("", name):
+    simulated = {
+        **footprint.TABLES,
+        "operators": fits.operators,
+        "heavy_counts": heavy.on_the_simulator,
+    }
+    # These take minutes even at a small scale, so they run only when named.
+    slow = {
+        "heavy": partial(heavy.times, device, intelex=options.intelex),
+        "grid": partial(grid.ratios, device),
+        "scripts": partial(scripts.times, device),
+    }
+    for name, table in {"fits": fit_times, **slow, **simulated}.items():
+        if options.only == name or not (
+            options.only or name in (*slow, "heavy_counts")
+        ):
             print()
             lines = []
             for cells in table(options.scale):
                 lines.append(cells)
-                show(cells, (56, 18, 18, 16, 16)[: len(cells)])
+                show(cells, (56, *[18] * (len(cells) - 1)))
             save(name, lines, options.output)
+            if name == "heavy" and options.output:
+                heavy.plot(lines[1:], options.output / "heavy.png")
 
 
 if __name__ == "__main__":

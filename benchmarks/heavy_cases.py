@@ -25,7 +25,8 @@ GOALS = {
     "Search of LogisticRegression, 8 C, 40,000 rows": 1.0,
     "GaussianMixture(10), 20,000 x 64 float64": 1.0,
 }
-NOT_IN_INTELEX = "HDBSCAN", "Ward", "GaussianMixture"
+# It lacks the first three, and its PCA decomposes the covariance of all the columns.
+NOT_IN_INTELEX = "HDBSCAN", "Ward", "GaussianMixture", "PCA"
 
 
 def classes(n_rows, n_columns=384, distance=0.12, dtype="float32"):

@@ -1,13 +1,16 @@
 """Blocks that record calls and transfers, or forbid transfers."""
 
+import functools
 import numbers
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from multiprocessing.process import BaseProcess
 
 from ._arrays._watch import observing
 from ._composition._report import Report, Row
 from ._config import check_flag
 from ._patching._joblib import JOBLIB
+from ._reversible import SharedPatch, replaced
 from ._transfers._log import TransferLog
 from ._transfers._observers import Observer
 from ._transfers._record import Transfer
@@ -94,8 +97,34 @@ def profile(*, all_threads: bool = False) -> Iterator[Report]:
     [('Ridge', 'fit', 'array_api_strict/device1')]
     """
     rows: list[Row] = []
-    with _opened(Observer(rows=rows), all_threads):
-        yield Report(rows)
+    report = Report(rows)
+    _REPORTS.add(report)
+    try:
+        with _opened(Observer(rows=rows), all_threads), _PROCESS_STARTS.held():
+            yield report
+    finally:
+        _REPORTS.discard(report)
+
+
+def _noting_processes() -> AbstractContextManager[None]:
+    start = BaseProcess.start
+
+    @functools.wraps(start)
+    def noted(process: BaseProcess) -> None:
+        if not type(process).__module__.startswith("joblib"):
+            for report in list(_REPORTS):
+                report._notes[:] = [_OTHER_PROCESSES]
+        start(process)
+
+    return replaced(BaseProcess, "start", noted)
+
+
+_REPORTS: set[Report] = set()  # those of the open profiles
+_PROCESS_STARTS = SharedPatch(_noting_processes)
+_OTHER_PROCESSES = (
+    "Processes were started with multiprocessing. Their fits are not counted here, and "
+    "are not offloaded. Those of joblib's workers are."
+)
 
 
 @contextmanager

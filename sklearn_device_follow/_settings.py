@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import sklearn
 
-from ._arrays._names import ACCELERATORS, device_named, survey
+from ._arrays._names import ACCELERATORS, device_named, find_device, survey
 from ._arrays._placement import HOST, Placement
 from ._config import (
     CHOICES,
@@ -110,12 +110,13 @@ def set_config(
         ``"device"``.
     offload_to : str, Placement or None, default=<unchanged>
         The device to which calls on host data are sent, where that pays. Results are
-        what scikit-learn would return. ``"auto"`` is the best accelerator present.
+        what scikit-learn would return. ``"auto"`` is the best accelerator present,
+        or else torch on the CPU.
         Other names are those of :func:`~sklearn_device_follow.testing.get_device`, or
         like ``"torch/cuda:1"``. It starts as ``None``, which sends nothing.
     offload_min_bytes : int or None, default=<unchanged>
         A smaller X stays on the host, and 0 sends all that can go. It starts as
-        ``None``, which weighs each call's work against its upload.
+        ``None``, which sends the calls that are expected to gain.
     **sklearn_config
         Passed to :func:`sklearn.set_config`, which holds for this thread only.
         ``array_api_dispatch=True`` needs no environment variable here.
@@ -283,7 +284,7 @@ def _offload_place(device: Any) -> Placement | None:
             f"'torch/cuda:1', a Placement or None, not {device!r:.60}."
         )
     if device == "auto":
-        return _best_accelerator()
+        return _best_device()
     try:
         place = device_named(device) if isinstance(device, str) else device
     except ValueError as error:
@@ -294,16 +295,24 @@ def _offload_place(device: Any) -> Placement | None:
 
 
 @functools.cache  # so that it warns once
-def _best_accelerator() -> Placement | None:
+def _best_device() -> Placement | None:
     answers = []
     for library in ACCELERATORS:
         found = survey(library)
         if found.accelerator is not None:
             return found.accelerator
         answers.append(f"{library}: {found.text}")
+    on_cpu = find_device("torch-cpu")
+    if isinstance(on_cpu, str):
+        outcome = (
+            "all work stays with scikit-learn. To speed it up on the CPU, run "
+            "`pip install torch`"
+        )
+    else:
+        outcome = "the calls that gain on the CPU run there through torch"
     warn_user(
-        f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so all work "
-        "stays on the host. `python -m sklearn_device_follow check` says more.",
+        f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so {outcome}. "
+        "`python -m sklearn_device_follow check` says more.",
         UserWarning,
     )
-    return None
+    return None if isinstance(on_cpu, str) else on_cpu

@@ -1,5 +1,6 @@
 """``python -m sklearn_device_follow run``, compared with Python itself, and IPython."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -25,7 +26,7 @@ SHOWS_ITSELF = """
     import atexit, pickle, sys
     class Own: pass
     atexit.register(lambda: print(len(pickle.dumps(Own()))))
-    print(__name__, __file__, __package__, __spec__ and __spec__.name)
+    print(__name__, globals().get("__file__"), __package__, __spec__ and __spec__.name)
     print(sorted(globals()))
     print(sys.argv, sys.path, sys.modules["__main__"].Own is Own)
     sys.exit(3)
@@ -42,6 +43,7 @@ def python(tmp_path):
             [sys.executable, *ours, *(arguments or ["job/__main__.py"])],
             cwd=tmp_path,
             env={**os.environ, "PYTHONPATH": str(ROOT)},
+            input=textwrap.dedent(source),
             capture_output=True,
             text=True,
             check=False,
@@ -52,9 +54,12 @@ def python(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "program", [["job/__main__.py"], ["-m", "job"], ["job"]], ids=" ".join
+    "program",
+    [["job/__main__.py"], ["-m", "job"], ["job"], ["-c", "CODE"], ["-"]],
+    ids=" ".join,
 )
 def test_a_program_sees_what_python_shows_it(python, program):
+    program = [textwrap.dedent(SHOWS_ITSELF) if p == "CODE" else p for p in program]
     arguments = *program, "--profile", "--dev", "-m", "--", "-h"
     plain = python(SHOWS_ITSELF, *arguments)
     assert plain[0] == 3
@@ -94,6 +99,8 @@ def test_without_an_accelerator_it_says_so_once(python):
         pytest.skip("a machine without a GPU is missing")
     assert (status, printed) == python(source)[:2]
     assert errors.count("found no accelerator") == 1
+    has_torch = importlib.util.find_spec("torch") is not None
+    assert ("gain on the CPU" if has_torch else "pip install torch") in errors
 
 
 @pytest.mark.parametrize(
@@ -119,9 +126,16 @@ def test_the_ipython_extension():
     printed = run_python("""
         from IPython.core.interactiveshell import InteractiveShell
         shell = InteractiveShell.instance()
-        for magic in "load_ext", "reload_ext", "unload_ext":
-            shell.run_cell(f"%{magic} sklearn_device_follow").raise_error()
-            shell.run_cell("from sklearn_device_follow import get_config")
-            shell.run_cell("print(get_config()['offload_to'])")
+        shell.run_cell("%load_ext sklearn_device_follow").raise_error()
+        shell.run_cell("from sklearn_device_follow import get_config, set_config")
+        shell.run_cell("print(get_config()['offload_to'])")
+        shell.run_cell("set_config(offload_to='device1', offload_min_bytes=0)")
+        shell.run_cell("%reload_ext sklearn_device_follow").raise_error()
+        fit = "m = Ridge().fit([[0], [1]], [0, 1])"
+        shell.run_cell("from sklearn.linear_model import Ridge")
+        print(shell.run_cell_magic("sklearn_profile", "", fit)[0].step)
+        shell.run_cell("print(get_config()['offload_to'], m.alpha)")
+        shell.run_cell("%unload_ext sklearn_device_follow").raise_error()
+        shell.run_cell("print(get_config()['offload_to'])")
     """)
-    assert printed.split() == ["auto", "auto", "None"]
+    assert printed.split() == ["auto", "Ridge", "device1", "1.0", "None"]

@@ -15,8 +15,8 @@ def test_readme(torch):
     assert run_python("\n".join(blocks)).startswith("0.4")
 
 
-def test_the_demo(torch):
-    """The build of the manual runs every other example."""
+def test_the_main_example(torch):
+    """The build of the manual runs every example."""
     assert "R2" in run_python(RUN.format("path"), ROOT / "examples" / "main_job.py")
 
 

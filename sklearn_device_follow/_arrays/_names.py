@@ -38,7 +38,12 @@ CATALOGUE: dict[str, tuple[str, Any]] = {
 }
 # Known by name, but not in the list of all: a meta tensor has no values to compare.
 _EXTRA = {"torch-meta": ("torch", "meta")}
-_ALIASES = {"cuda": "torch-cuda", "mps": "torch-mps", "device1": "strict-device1"}
+_ALIASES = {
+    "cpu": "torch-cpu",
+    "cuda": "torch-cuda",
+    "mps": "torch-mps",
+    "device1": "strict-device1",
+}
 # Each library's best accelerator, in the order in which "auto" tries them.
 ACCELERATORS = {"torch": "auto", "cupy": "auto", "jax": "auto", "dpnp": "gpu"}
 

@@ -12,18 +12,21 @@ import numpy as np
 import scipy.sparse
 from sklearn import metrics
 from sklearn.base import clone
-from sklearn.cluster import KMeans
+from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 
 from .. import (
     FollowXTransformer,
@@ -153,6 +156,11 @@ _ESTIMATORS = [
     (GaussianNB(), _LABELS, "predict_proba"),
     (KMeans(3, random_state=0), None, "transform"),
     (KNeighborsClassifier(), _LABELS, "predict_proba"),
+    (SVC(C=0.1, tol=1e-6), _LABELS, "decision_function"),
+    (KernelRidge(kernel="rbf"), _TARGET, "predict"),
+    (GaussianMixture(3, random_state=0), None, "score_samples"),
+    (AgglomerativeClustering(3), None, "fit_predict"),
+    (HDBSCAN(copy=True), None, "fit_predict"),
     (RandomForestClassifier(5, random_state=0), _LABELS, "predict_proba"),
 ]
 CASES: dict[str, Case] = {

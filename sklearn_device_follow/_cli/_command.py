@@ -12,7 +12,7 @@ from .._arrays._names import device_named
 from .._config import setting
 from ._script import run
 
-_NAMES = "such as cuda, mps, cupy, jax-gpu or torch/cuda:1"
+_NAMES = "such as cpu, cuda, mps, cupy, jax-gpu or torch/cuda:1"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,8 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     ours, program = _split(list(sys.argv[1:] if arguments is None else arguments))
     options = parser.parse_args(ours)
     if options.command == "run":
-        if program in ([], ["-m"]):
-            runner.error("name a script, or a module after -m")
+        if program in ([], ["-m"], ["-c"]):
+            runner.error("name a script, a module after -m, or code after -c")
         _offload(runner, options)
         return run(program, options.profile)
     try:
@@ -58,14 +58,14 @@ def _add_run(commands: Any) -> argparse.ArgumentParser:
         help=purpose,
         description=purpose,
         usage="%(prog)s [--device NAME] [--min-bytes N] [--profile] "
-        "(script.py | -m module) [args ...]",
+        "(script.py | -m module | -c code | -) [args ...]",
         allow_abbrev=False,
     )
     parser.add_argument(
         "--device",
         default="auto",
         metavar="NAME",
-        help=f"{_NAMES}; by default, the best accelerator",
+        help=f"{_NAMES}; by default, the best accelerator, or else the CPU",
     )
     parser.add_argument(
         "--min-bytes",
@@ -96,9 +96,9 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     while end < len(arguments) and arguments[end].startswith("-"):
         if arguments[end] == "--":
             return arguments[:end], arguments[end + 1 :]
-        if arguments[end].startswith("-m"):
-            joined = [arguments[end][2:]] if arguments[end] != "-m" else []
-            return arguments[:end], ["-m", *joined, *arguments[end + 1 :]]
+        if (flag := arguments[end][:2]) in ("-", "-c", "-m"):
+            joined = [arguments[end][2:]] if arguments[end] != flag else []
+            return arguments[:end], [flag, *joined, *arguments[end + 1 :]]
         end += 2 if arguments[end] in ("--device", "--min-bytes") else 1
     return arguments[:end], arguments[end:]
 

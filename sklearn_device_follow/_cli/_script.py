@@ -22,8 +22,8 @@ _FRAME = re.compile(rf'^  File "{re.escape(_FOLDER)}.*\n(    .*\n)*', re.MULTILI
 
 
 def run(program: list[str], profiled: bool) -> int:
-    """Run ``[script, *arguments]`` or ``["-m", module, *arguments]``."""
-    if program[0] != "-m" and not os.path.exists(program[0]):
+    """Run a script, ``-m module``, ``-c code`` or ``-``, and then its arguments."""
+    if program[0] not in ("-m", "-c", "-") and not os.path.exists(program[0]):
         path = os.path.abspath(program[0])
         print(
             f"{sys.executable}: can't open file {path!r}: no such file", file=sys.stderr
@@ -53,6 +53,16 @@ def _execute(program: list[str], main: ModuleType) -> None:
         sys.argv = ["-m", *program[2:]]
         run_module(program[1])
         return
+    if program[0] in ("-c", "-"):
+        is_code = program[0] == "-c"
+        sys.argv = [program[0], *program[1 + is_code :]]
+        sys.path[: not sys.flags.safe_path] = [] if sys.flags.safe_path else [""]
+        name = "<string>" if is_code else "<stdin>"
+        vars(main).update(__loader__=importlib.machinery.BuiltinImporter)
+        vars(main).update({} if is_code else {"__file__": name, "__cached__": None})
+        source = program[1] if is_code else sys.stdin.buffer.read()
+        exec(compile(source, name, "exec", dont_inherit=True), vars(main))
+        return
     sys.argv, path = list(program), os.path.join(os.getcwd(), program[0])
     has_folder = not sys.flags.safe_path  # at the start of sys.path
     if pkgutil.get_importer(path) is not None:  # a folder or a zip file
@@ -74,7 +84,8 @@ def _profile_until_exit() -> None:
     def show() -> None:
         if os.getpid() == process:  # and not in a child that the script forked
             block.close()
-            text = by_estimator(report) or "The script called no estimator."
+            text: Any = by_estimator(report)
+            text = text if text or text._notes else "The script called no estimator."
             print(text, file=sys.__stderr__)
 
 

@@ -15,10 +15,10 @@ from .._execution._compute import compute
 from .._execution._context import CONTEXT, SUSPENDED, CallContext, interruptible
 from .._execution._nested import all_on_host
 from .._execution._outputs import move_output
-from .._policy._costs import TOO_SMALL, may_be_large
 from .._policy._facts import Decision, overwrites
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
+from .._policy._offloading import TOO_QUICK, may_gain
 from .._policy._routing import ON_HOST
 from .._sklearn_compat.classes import PREDICTIONS
 from .._transfers._observers import ESTIMATOR, OBSERVERS
@@ -98,7 +98,7 @@ def _follow(
         # scikit-learn's prediction may run on a copy that has codes for its labels.
         is_copy = parent.call is not None and not parent.call.fits
         estimator = parent.call.estimator if is_copy else estimator
-    decision = host_decision(estimator, args, kwargs, parent)
+    decision = host_decision(estimator, method.name, args, kwargs, parent)
     if decision is not None:
         if not (OBSERVERS.get() and is_profiling()):
             return run_untouched(method, estimator, args, kwargs, parent)
@@ -135,6 +135,7 @@ _HOST_OUTPUTS = frozenset({None, HOST, "unchanged"})
 
 def host_decision(
     estimator: Any,
+    method: str,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     parent: CallContext | None,
@@ -159,9 +160,10 @@ def host_decision(
     if setting("offload_to") is None:
         return ON_HOST
     X: Any = args[0] if args else kwargs.get("X")
-    if not hasattr(X, "shape"):
-        return ON_HOST
-    return None if may_be_large(X.shape) else TOO_SMALL
+    if OBSERVERS.get() and is_profiling():  # which wants the real reason
+        return None
+    shape = getattr(X, "shape", ())
+    return None if may_gain(estimator, method, shape) else Decision(HOST, TOO_QUICK)
 
 
 def run_untouched(

@@ -26,11 +26,11 @@ from .._execution._outputs import (
 from .._execution._shared import SharedSource, can_share
 from .._models._reuse import SEARCH, Search
 from .._models._source import Source
-from .._policy._costs import offloading_to
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Data, Decision, fallback
 from .._policy._fit_info import record_arrays
 from .._policy._kinds import is_estimator, is_users_function, state_of, traits_of
+from .._policy._offloading import offloading_to
 from .._reversible import NOTHING, assigned, undone_by
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
@@ -110,7 +110,7 @@ def _searching(search: Any) -> Iterator[None]:
     with undone_by(lambda: state.update(grids)):
         state.update({key: convert(grid) for key, grid in grids.items()})
         given = flattened([state.get(key) for key in classes.GRID_PARAMETERS])
-        with assigned(SEARCH, Search(given)):
+        with assigned(SEARCH, Search(given, state.get("n_iter"))):
             yield
 
 

@@ -14,7 +14,8 @@ from sklearn.base import clone
 
 from .. import _models
 from .._arrays._placement import HOST
-from .._policy._costs import as_offloaded, with_batches
+from .._models._reuse import SEARCH, Search
+from .._policy._costs import with_batches
 from .._policy._decision import decide, decide_move
 from .._policy._facts import Data, Decision, Facts, Route, describe, facts_of
 from .._policy._kinds import (
@@ -27,7 +28,9 @@ from .._policy._kinds import (
     step_calls,
     traits_of,
 )
+from .._policy._offloading import as_offloaded
 from .._policy._support import unfitted
+from .._reversible import assigned
 from .._sklearn_compat import classes
 from .._sklearn_compat.outputs import (
     branches_of,
@@ -147,7 +150,8 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
 
     def facts(method: str, owner: type) -> Facts:
         third_party, later = is_third_party(owner), around.later_steps
-        return facts_of(estimator, method, owner, third_party, X, around.y, {}, later)
+        y = {"y": around.y} if method in classes.FITS else {}
+        return facts_of(estimator, method, owner, third_party, X, around.y, y, later)
 
     decision, later = decide(facts(method, owner)), []
     if decision.route is Route.PARTS:
@@ -200,7 +204,7 @@ def _pipeline(pipeline: Any, method: str, X: Data, around: Surroundings) -> Plan
     for position, (name, step, step_method) in enumerate(calls):
         here = around._replace(
             name=name,
-            later_steps=tuple(later for _, later, _ in calls[position + 1 :]),
+            later_steps=tuple(call[1:] for call in calls[position + 1 :]),
             values=None if position else around.values,
             preprocessed=around.preprocessed or (around.in_folds and position > 0),
         )
@@ -241,7 +245,10 @@ def _meta(meta: Any, method: str, X: Data, around: Surroundings) -> Plan:
     names: Any = (*classes.X_CONSUMERS, *classes.TARGET_CONSUMERS)
     if method not in classes.FITS:  # its parts are fitted copies, and it relays to them
         names = ()
-        if (best := state.get("best_estimator_")) is not None:
+        best = state.get(
+            "best_estimator_", state["estimator"] if traits.is_search else None
+        )
+        if best is not None:
             yield from plan(best, method, X, around)
     elif traits.kind is not Kind.META:  # by a declaration, or for this method alone
         names = {"estimator": None, **state}
@@ -271,12 +278,15 @@ def plan_candidates(
 ) -> Iterator[Step]:
     """Yield the calls of a fit, for each candidate of some grids."""
     around = around._replace(in_folds=around.in_folds or in_folds)
+    search = Search(flattened(grids))
     for choices in _candidates(grids):
         candidate = estimator
         if choices:
             with suppress(TypeError, ValueError):  # for the search itself to explain
                 candidate = clone(estimator).set_params(**clone(choices, safe=False))
-        yield from plan(candidate, "fit", X, around)
+        with assigned(SEARCH, search):  # whose candidates share work
+            steps = list(plan(candidate, "fit", X, around))
+        yield from steps
 
 
 def flattened(grids: list[Any]) -> list[Mapping[str, Any]]:

@@ -50,6 +50,8 @@ def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> A
     finally:
         seconds = time.perf_counter() - start
         rows = _rows(call, kind, inner, seconds, sum(t.nbytes for t in own.transfers))
+        if own.host_seconds > 0 and rows and rows[-1].placement is not HOST:
+            rows[-1] = replace(rows[-1], _host_seconds=own.host_seconds)
         for profile in profiles:
             assert profile.rows is not None
             profile.rows.extend(rows)
@@ -81,7 +83,8 @@ def _rows(
     decision = _shown(call)
     hands_on = kind not in _COMPUTING and (decision is None or bool(inner))
     if kind is Kind.COMPUTES and decision is not None and decision.place is HOST:
-        inner = [row for row in inner if not _is_idle(row)]  # the trees of a forest
+        is_same = ON_HOST.reason, decision.reason  # as for the trees of a forest
+        inner = [row for row in inner if row.nbytes or row.reason not in is_same]
     elif kind is Kind.META or (kind is None and inner):
         inner = _as_planned(call, inner)
     # The time of a pipeline or a scorer is counted in the row of what called it.

@@ -1,8 +1,8 @@
 """The rows that ``explain`` and ``profile`` give, and their table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, overload
 
 from .._arrays._placement import HOST, Placement
@@ -23,13 +23,16 @@ class Row:
     batches: int | None = None
     peak_memory: int | None = None
     estimator: str = ""
+    # What a step on a device has left to a solver on the host, or to its ties.
+    _host_seconds: float = field(default=0.0, repr=False, compare=False)
 
 
 class Report(Sequence[Row]):
     """Where each step runs: the rows from :func:`explain` or :func:`profile`.
 
     It prints as a table, in which calls that are alike share a line, and renders as
-    HTML in a notebook. A row has these fields:
+    HTML in a notebook. A profile's lines are sorted by their time.
+    A row has these fields:
 
     ``step``
         The step's name in its pipeline, or else the name of its class.
@@ -62,8 +65,8 @@ class Report(Sequence[Row]):
     Placement('numpy', 'cpu')
     """
 
-    def __init__(self, rows: list[Row]) -> None:
-        self._rows = rows
+    def __init__(self, rows: list[Row], notes: Iterable[str] = ()) -> None:
+        self._rows, self._notes = rows, list(notes)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -79,21 +82,28 @@ class Report(Sequence[Row]):
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row for each of the report's."""
-        names = [field.name for field in fields(Row)]
+        names = [one.name for one in fields(Row) if one.repr]
         rows = [[getattr(row, name) for name in names] for row in self]
         return make_frame("Report", rows, names)
 
     def __repr__(self) -> str:
-        return text_table(*self._table()) if self else _EMPTY
+        return text_table(*self._table()) if self else self._empty()
 
     def _repr_html_(self) -> str:
-        return html_table(*self._table()) if self else f"<p>{_EMPTY}</p>"
+        return html_table(*self._table()) if self else f"<p>{self._empty()}</p>"
+
+    def _empty(self) -> str:
+        return " ".join(self._notes) or _EMPTY
 
     @property
     def device_share(self) -> float:
         """The share of the profiled time that was spent off the host, from 0 to 1."""
         total = sum(row.seconds or 0 for row in self)
-        on_device = sum(row.seconds or 0 for row in self if row.placement is not HOST)
+        on_device = sum(
+            max((row.seconds or 0) - row._host_seconds, 0)
+            for row in self
+            if row.placement is not HOST
+        )
         return on_device / total if total else 0.0
 
     def _table(self) -> tuple[list[list[str]], str, list[str]]:
@@ -108,10 +118,11 @@ class Report(Sequence[Row]):
         if any(row.peak_memory for row in self):
             columns.update({"batches": _BATCHES[is_profile], "peak bytes": _peak_bytes})
         table = [["step", "method", "placement", *columns, "reason"]]
-        for (*names, reason), rows in groups.items():
+        lines = _by_time(groups) if is_profile else groups
+        for (*names, reason), rows in lines.items():
             table.append([*names, *(cell(rows) for cell in columns.values()), reason])
         if is_profile:
-            notes.append(self._verdict(list(groups.values())))
+            notes += [*self._notes, self._verdict(list(groups.values()))]
         return table, f"<<<{'>' * len(columns)}<", notes
 
     def _verdict(self, groups: list[list[Row]]) -> str:
@@ -141,7 +152,20 @@ def by_estimator(report: Report) -> Report:
         longest = max(group, key=lambda row: row.seconds or 0)
         why: dict[str, Any] = {"reason": longest.reason, "remedy": longest.remedy}
         rows += [replace(row, step=name, **why) for row in group]
-    return Report(rows)
+    return Report(rows, report._notes)
+
+
+def _by_time(
+    groups: Mapping[tuple[str, ...], list[Row]],
+) -> dict[tuple[str, ...], list[Row]]:
+    """Sort the lines of a profile, and fold those under 1% of its time into one."""
+    lines = dict(sorted(groups.items(), key=lambda line: -_seconds(line[1])))
+    least = sum(map(_seconds, lines.values())) / 100
+    quick = [key for key, rows in lines.items() if _seconds(rows) < least]
+    if len(quick) > 1:
+        rows = [row for key in quick for row in lines.pop(key)]
+        lines[f"{len(quick)} others", "", "", "each took under 1% of the time"] = rows
+    return lines
 
 
 def _seconds(rows: list[Row]) -> float:

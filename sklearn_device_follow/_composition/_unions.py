@@ -29,9 +29,9 @@ from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import deliver, move_output, move_transformed, widened
 from .._models._source import Source
 from .._policy._codes import is_dense_numeric
-from .._policy._costs import as_offloaded, offloading_to
 from .._policy._facts import Data, describe, overwrites
 from .._policy._kinds import state_of, sub_estimators
+from .._policy._offloading import as_offloaded, offloading_to
 from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.patch_targets import Function

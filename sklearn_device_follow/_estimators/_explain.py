@@ -13,8 +13,8 @@ from .._policy._kinds import is_estimator
 _LABELS_READ = 1000
 
 
-def explain(estimator: Any, X: Any, y: Any = None) -> Report:
-    """Say where each step of a fit would run, why, and what to change.
+def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Report:
+    """Say where each step of a fit or a prediction would run, why, and what to change.
 
     Nothing is fitted, no function of yours is called and no array moves. The report
     holds for a fit under the switch or in a :class:`FollowXTransformer`.
@@ -27,6 +27,9 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         The data. Only its place, shape, dtypes and column names are looked at.
     y : array-like, default=None
         The targets. Only the type of the labels matters.
+    method : str, default="fit"
+        The method to explain, such as ``"predict"``. An unfitted estimator is taken to
+        have been fitted on X.
 
     Returns
     -------
@@ -53,7 +56,7 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
     >>> X = xp.ones((100, 4), device=xp.Device("device1"))
     >>> (row,) = explain(LogisticRegression(solver="saga"), X)
     >>> print(row.placement, "-", row.reason)
-    numpy/cpu - its tags declare no array API support for solver="saga"
+    numpy/cpu - it has no device version for solver="saga"
     >>> 'solver="lbfgs"' in row.remedy
     True
     """
@@ -61,6 +64,11 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         raise TypeError(
             f"estimator must be an estimator instance, not {estimator!r:.60}. Call "
             "explain(estimator, X, y)."
+        )
+    if not (isinstance(method, str) and hasattr(type(estimator), method)):
+        raise ValueError(
+            f"method must name a method of {type(estimator).__name__}, such as "
+            f"'predict', not {method!r}."
         )
     if isinstance(X, list | tuple):  # its first row speaks for the rest
         data = describe(X, placement_of([first_leaf(X)[0]]))
@@ -70,7 +78,7 @@ def explain(estimator: Any, X: Any, y: Any = None) -> Report:
         y = y[:_LABELS_READ]
     is_readable = data.place is HOST and data.shape and not data.sparse
     around = Surroundings(y, values=X if is_readable else None)
-    rows = map(_row, plan(estimator, "fit", data, around))
+    rows = map(_row, plan(estimator, method, data, around))
     return Report(list(dict.fromkeys(rows)))
 
 

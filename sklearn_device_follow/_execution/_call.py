@@ -18,9 +18,9 @@ from .._arrays._placement import HOST, Placement, has_float64, locate, locate_it
 from .._config import setting
 from .._models._reuse import SEARCH
 from .._models._source import Source
-from .._policy._costs import is_array_subclass
 from .._policy._facts import Data, Decision, as_read_by, describe
 from .._policy._kinds import is_third_party
+from .._policy._offloading import as_offloaded
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
 from .._sklearn_compat.patch_targets import Function
 from ._context import CallContext, OutputDevice
@@ -159,7 +159,7 @@ class Call:
             data = Data(X.place, X.dtype, X.shape, batch_size=X.batch_size)
             return data._replace(arrived=False, offloaded=place is HOST)
         target = None
-        if may_offload and place is HOST and not is_array_subclass(X):
+        if may_offload and place is HOST:
             target = setting("offload_to") if source.place is HOST else source.place
         data = describe(X, target or place)
         if self._stands_for_float64():
@@ -168,9 +168,10 @@ class Call:
             data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
         if target is not None:
             data = as_read_by(self.estimator, self.method.name, data, X)
-        if target is not None and data.is_matrix:
-            arrived = data.arrived or source.has_copy_at(target)
-            return data._replace(offloaded=True, arrived=arrived)
+            sent = as_offloaded(data._replace(place=HOST), target)
+            if sent.offloaded:
+                return sent._replace(arrived=data.arrived or source.has_copy_at(target))
+            data = sent
         on_host = self.is_waiting or source.has_copy_at(HOST)
         return data._replace(
             place=place,

@@ -164,7 +164,7 @@ class MethodTask(Task):
             X,
             values.get(call.y_key) if classes is None else classes,
             {name: value for name, value in values.items() if name != call.X_key},
-            tuple(step for _, step, _ in later or ()),
+            tuple(step[1:] for step in later or ()),
         )
         if call.parent is not None and call.parent.job.failures:
             return facts._replace(

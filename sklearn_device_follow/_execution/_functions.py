@@ -18,8 +18,8 @@ from .._arrays._placement import (
     nearest_dtype,
 )
 from .._models import find_function
+from .._models._functions import OFFLOADED_FUNCTIONS
 from .._models._validation import refuse_complex
-from .._policy._costs import OFFLOADED_FUNCTIONS
 from .._policy._decision import decide_function
 from .._policy._facts import Data, Decision, Route, describe, fallback
 from .._sklearn_compat.dispatch import DATA_ARGUMENTS, averages_in_default_float
@@ -96,13 +96,13 @@ class _FunctionTask(Task):
             context = call.context(suspended=True, dispatch="user")
             return call.run(hosted(call.values), context)
         if decision.route is Route.KERNEL:
-            function = find_function(self.method, call.values, not has_float64(place))
+            narrowed, offloaded = not has_float64(place), call.origin is HOST
+            function = find_function(self.method, call.values, narrowed, offloaded)
             assert function is not None
             with kernel_modes(place), np.errstate(all="ignore"):
-                result = function(**call.with_X(call.X_at(place)))
-            if call.origin is not HOST:
-                return result
-            result = move_output(result, HOST, "the result")  # it was offloaded
+                if not offloaded:
+                    return function(**call.with_X(call.X_at(place)))
+                result = function(place, **hosted(call.values))
             return result if self._dtype == "float32" else widened(result)
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}

@@ -156,7 +156,7 @@ def next_decision(call: Call, X: Data) -> Decision | None:
     _, step, method = later[0]
     if not (is_sklearns_own(step) and hasattr(step, method)):
         return None
-    owner, rest = owner_of(type(step), method), tuple(s for _, s, _ in later[1:])
+    owner, rest = owner_of(type(step), method), tuple(s[1:] for s in later[1:])
     return decide(facts_of(step, method, owner, False, X, None, {}, rest))
 
 

@@ -95,8 +95,10 @@ def rows_that_fit(X: Array, width: float, streams: bool = False) -> int:
 
 def rows_per_product(X: Array, width: float) -> int:
     """Return how many rows to multiply by many others at once. A CPU gains by few."""
-    cached = max(rows_that_fit(X, width, streams=True), _ROWS_OF_FAST_PRODUCT)
-    return min(rows_that_fit(X, width), cached)
+    cached = rows_that_fit(X, width, streams=True)
+    # Beyond eight times the cache, the system maps new pages for each temporary.
+    fast = max(min(8 * cached, _ROWS_OF_FAST_PRODUCT), _ROWS_OF_FAST_PRODUCT // 8)
+    return min(rows_that_fit(X, width), max(cached, fast))
 
 
 def in_chunks(

@@ -19,6 +19,7 @@ from .._sklearn_compat.classes import (
 )
 from .._sklearn_compat.outputs import output_width
 from ._precision import Dtypes
+from ._work import Estimate, one_pass
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])
 Prepare = Callable[[Any, Dtypes], Any]
@@ -112,7 +113,6 @@ class Answer(NamedTuple):
 Obstacle = Callable[[Any, tuple[int, ...]], str | None]
 # Given an estimator, a method's name and the shape of X, it returns a number.
 Cost = Callable[[Any, str, tuple[int, ...]], float]
-TYPICAL_ITERATIONS = 30
 
 
 class Fit(NamedTuple):
@@ -139,18 +139,6 @@ class Fit(NamedTuple):
     obstacle: Obstacle | None
 
 
-def one_pass(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
-    """Return the work of a method that reads each value once or twice."""
-    return 1
-
-
-def products(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
-    """Return the work of a fit from a Gram matrix, or of a product with the model."""
-    if method in FITS:
-        return max(shape[1], TYPICAL_ITERATIONS)
-    return output_width(estimator, method, shape[1]) or 1
-
-
 def few_copies(estimator: Any, method: str, shape: tuple[int, ...]) -> float:
     """Return the memory of a fit in blocks, or of three copies of X and the output."""
     if method in FITS:
@@ -168,8 +156,7 @@ class Model:
         Those that our code has been checked against. If scikit-learn adds another, and
         it is not left at its default, our code is not used.
     work : callable
-        The products that a method computes for each value of X. It decides whether
-        offloading pays.
+        It estimates the time of a call, and so decides whether offloading pays.
     memory : callable
         The numbers that a method holds on the device for each row, besides the row. It
         decides the size of a batch.
@@ -188,7 +175,7 @@ class Model:
     """
 
     parameters: frozenset[str] = frozenset()
-    work: Cost = one_pass
+    work: Estimate = one_pass
     memory: Cost = few_copies
     asks_for_floats: Callable[[Any, str], bool] = lambda estimator, method: False
     needs_all_rows: bool = False
@@ -224,6 +211,12 @@ def always(estimator: Any, method: str) -> bool:
 def unless_float32(dtype: str) -> bool:
     """Say of a fit that it needs float64 unless X has no more digits than float32."""
     return dtype not in ("float32", "bfloat16")
+
+
+def set_work(classes: str, work: Estimate) -> None:
+    """Give some declared classes an estimate of their own."""
+    for name in classes.split():
+        MODELS[name].work = work
 
 
 def model_of(estimator: Any) -> Model:
@@ -343,7 +336,7 @@ def find_fit(
         return "it overrides a method that the fit would call"
     for name, value in arguments.items():
         if name not in fit.accepts and value is not None:
-            return f"its argument {name} is not covered"
+            return f"its argument {name} has no device version"
     return (fit.obstacle and fit.obstacle(estimator, shape)) or fit
 
 

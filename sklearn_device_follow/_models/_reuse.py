@@ -3,6 +3,7 @@
 Two calls get the same result if their arrays are equal, whichever steps made those.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,8 +20,14 @@ _MOST_SHARE = 0.1  # of a device's free memory, for one entry
 class Search:
     """One running search, with the results that it keeps for its later candidates."""
 
-    def __init__(self, grids: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, grids: Iterable[Mapping[str, Any]], n_iter: Any = None) -> None:
         self._grids = list(grids)
+        lengths = (
+            [len(v) for v in g.values() if hasattr(v, "__len__")] for g in self._grids
+        )
+        self.n_candidates = (
+            n_iter if type(n_iter) is int else sum(map(math.prod, lengths))
+        )
         self._entries: dict[Hashable, list[tuple[list[Array], Any]]] = {}
 
     def values_of(self, parameter: str) -> list[Any]:

@@ -14,6 +14,7 @@ from .._arrays._operations import Array
 from .._arrays._placement import HOST, has_float64
 from .._sklearn_compat import fitting
 from .._sklearn_compat.classes import sklearn_class
+from .._transfers._observers import timed_as_host
 from ._precision import PrecisionError
 from ._record import Obstacle, register_fit
 from ._source import Source
@@ -66,6 +67,8 @@ def fits(
 
 def too_wide(estimator: Any, shape: tuple[int, ...]) -> str | None:
     """Say so if a factor would be as large as X."""
+    if shape[1] > shape[0]:
+        return "X has more columns than rows"
     return NO_SMALLER if shape[0] <= shape[1] + 1 else None
 
 
@@ -136,7 +139,8 @@ def fit_on_host(estimator: Any, X: Source, *args: Any, method: str = "fit") -> A
 
     The caller has redirected the method's heavy part to the device.
     """
-    result = getattr(sklearn_class(estimator), method)(estimator, X.at(HOST), *args)
+    with timed_as_host():
+        result = getattr(sklearn_class(estimator), method)(estimator, X.at(HOST), *args)
     return None if method == "fit" else np.asarray(result)
 
 

@@ -20,6 +20,7 @@ from .._sklearn_compat.neighbors import (
     rows_for_same_ties,
     search_state,
 )
+from .._transfers._observers import timed_as_host
 from ._math import Selection
 from ._precision import Dtypes, PrecisionError
 from ._prepared import copies_of
@@ -94,7 +95,7 @@ def host_model(estimator: Any) -> Any:
 
 
 def _on_host(model: Any, method: str, X: Any, arguments: Mapping[str, Any]) -> Any:
-    with config_context(array_api_dispatch=False):
+    with timed_as_host(), config_context(array_api_dispatch=False):
         answers = getattr(model, method)(X, **arguments)
     if method == "predict" and is_classifier(model):
         order = np.argsort(model.classes_)

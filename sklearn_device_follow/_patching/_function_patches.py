@@ -26,7 +26,7 @@ from .._execution._context import (
     is_following,
 )
 from .._execution._nested import all_on_host, hosted, on_host
-from .._policy._costs import OFFLOADED_FUNCTIONS
+from .._models._functions import OFFLOADED_FUNCTIONS
 from .._policy._kinds import Kind, is_estimator, tags_of
 from .._reversible import replaced, undone_by
 from .._sklearn_compat import patch_targets as targets

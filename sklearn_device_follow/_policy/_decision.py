@@ -24,6 +24,7 @@ from .._arrays._placement import (
     locate,
     nearest_dtype,
 )
+from .._models._functions import function_work
 from .._models._record import model_of
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS, is_selector
@@ -32,17 +33,24 @@ from ._arithmetic import function_dtypes, weights_of, with_dtypes
 from ._costs import (
     fits_whole,
     lack_of_memory,
-    min_bytes,
     rows_that_fit,
-    why_not_worth_it,
     with_batches,
     with_smaller_batches,
 )
 from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import FIT_INFO, fit_info_of
 from ._kinds import PLAIN_CLASSES, Kind, declaration_for, tags_of, traits_of
-from ._routing import NO_FLOAT64, ON_HOST, SUPPORTED, choose_route, sklearns_own_route
-from ._support import function_obstacle, unfitted
+from ._offloading import why_not_sent, why_not_worth_it
+from ._reasons import lasting_reason
+from ._routing import (
+    FITTED_ON_HOST,
+    NO_FLOAT64,
+    ON_HOST,
+    SUPPORTED,
+    choose_route,
+    sklearns_own_route,
+)
+from ._support import NO_SUPPORT, function_obstacle, unfitted
 
 KEEPS_X = Decision(HOST, "its fit only keeps X")
 FORKED = fallback(
@@ -127,10 +135,12 @@ def _selects_from_frame(facts: Facts) -> bool:
 def _on_host(facts: Facts, decision: Decision) -> Decision:
     """Say what a call on the host gives up."""
     X = facts.X
-    if X is None or X.place is HOST:
-        return decision
-    if X.offloaded:
-        return decision._replace(fallback=False)
+    is_kept = X is not None and (X.unsent or X.offloaded)
+    if X and (X.unsent or decision.reason == FITTED_ON_HOST.reason):
+        reason = lasting_reason(facts) or X.unsent or decision.reason
+        decision = decision._replace(reason=reason)
+    if X is None or X.place is HOST or is_kept:
+        return decision._replace(fallback=False) if is_kept else decision
     if facts.method == "fit_transform" and _models.supports(
         unfitted(facts.estimator), "transform"
     ):
@@ -230,7 +240,7 @@ def decide_function(
     dispatch, and so vouches for it.
     """
     if X.place is HOST:
-        return ON_HOST
+        return Decision(HOST, X.unsent) if X.unsent else ON_HOST
     supported = (
         dispatch.METRICS_ON_DEVICE if is_metric else dispatch.FUNCTIONS_ON_DEVICE
     )
@@ -238,15 +248,19 @@ def decide_function(
         return FORKED._replace(fallback=not (is_metric or X.offloaded))
     if X.is_complex:
         return Decision(HOST, "X is complex")
+    reason: str | None
     narrowed = not has_float64(X.place)
     is_dense = not (X.sparse or X.traced or is_lazy(X.place))
-    is_ours = is_dense and _models.find_function(name, arguments, narrowed)
-    if X.offloaded and not (is_ours and X.nbytes >= min_bytes()):
-        return ON_HOST
+    is_ours = is_dense and _models.find_function(name, arguments, narrowed, X.offloaded)
+    if X.offloaded:
+        work = [function_work(name, arguments, X.shape, X.dtype)] if is_ours else []
+        reason = why_not_sent(X, work) if work else f"{NO_SUPPORT} for these arguments"
+        if reason is not None:
+            return Decision(HOST, reason)
     if is_ours:
         return Decision(X.place, "our array code computes it there", route=Route.KERNEL)
     if not (name in supported or trusted):
-        reason = "scikit-learn has no device code for it"
+        reason = NO_SUPPORT
     elif X.sparse:
         reason = "X is sparse"
     elif is_lazy(X.place) and not is_metric:

@@ -40,6 +40,10 @@ class Data(NamedTuple):
     offloaded: bool = False  # it is host data, and `place` is where it may be sent
     traced: bool = False  # jit, vmap or export is tracing it, so it has no values
     wants_gradient: bool = False
+    subclass: bool = (
+        False  # a masked array or the like, which only scikit-learn may read
+    )
+    unsent: str = ""  # why it cannot be offloaded, if offloading is on
     unknown: str = ""  # in a plan, what only a fit can tell of it
 
     @property
@@ -75,7 +79,7 @@ class Facts(NamedTuple):
     needs_codes: bool = False  # the device cannot compute with this fit's labels
     overwrites: bool = False  # copy=False
     failure: str | None = None  # why a call like it has just failed on the device
-    later_steps: tuple[Any, ...] = ()  # those that follow it in its pipeline
+    later_steps: tuple[Any, ...] = ()  # each with its method, in its pipeline
 
     @property
     def device(self) -> Placement:
@@ -145,6 +149,7 @@ def describe(X: Any, place: Placement) -> Data:
         arrived=source is place,
         sharded=layout_of(X) is not None,
         traced=is_traced(X),
+        subclass=isinstance(X, np.ndarray) and type(X) is not np.memmap,
     )
 
 

@@ -31,8 +31,8 @@ from ._kinds import (
     traits_of,
     with_state,
 )
+from ._reasons import NOT_SKLEARNS, lasting_reason
 from ._support import (
-    NO_CODE,
     NO_SUPPORT,
     declares_support,
     obstacle,
@@ -45,7 +45,8 @@ from ._support import (
 
 ON_HOST = Decision(HOST, "X is on the host")
 SUPPORTED = "scikit-learn supports it on this device"
-_FITTED_ON_HOST = Decision(HOST, "it was fitted on the host")
+FITTED_ON_HOST = Decision(HOST, "it was fitted on the host")
+_LACKS_FLOAT64 = "it needs float64, which the device lacks"
 NO_FLOAT64 = fallback(
     "scikit-learn computes this in float64, which the device lacks",
     "Use a device that has float64.",
@@ -78,21 +79,20 @@ def choose_route(facts: Facts, advise: bool = True) -> Decision:
     is_unknown = facts.third_party or traits_of(type(estimator)).kind is Kind.FUNCTION
     if X and X.sparse and not (is_unknown and X.place is place):
         remedy = "Make X dense, as MoveTo(densify=True) does, if it fits in memory."
-        return fallback("X is sparse", remedy)
+        reason = None if is_unknown else lasting_reason(facts)
+        return fallback(reason) if reason else fallback("X is sparse", remedy)
     if _wants_frame(facts):
         return WANTS_FRAME
     if is_unknown:
         if X and X.offloaded and fitted is None:
-            return Decision(
-                HOST, "its code is not scikit-learn's, and expects host data"
-            )
+            return Decision(HOST, NOT_SKLEARNS)
         return _third_partys_route(facts, place, declared)
     decision = _by_summary(facts, place) or sklearns_own_route(facts, place)
     return _with_remedy(facts, place, decision) if advise else decision
 
 
 def _left_on_host(origin: Placement) -> Decision:
-    return ON_HOST if origin is HOST else _FITTED_ON_HOST
+    return ON_HOST if origin is HOST else FITTED_ON_HOST
 
 
 def _is_only_parts(facts: Facts) -> bool:
@@ -158,13 +158,13 @@ def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
     if place is HOST or is_lazy(place) or facts.method not in FITS:
         return None
     if model_of(facts.estimator).needs_float64(str(X.dtype)) and not has_float64(place):
-        return "it needs float64, which the device lacks"
+        return _LACKS_FLOAT64
     return find_fit(facts.estimator, method, X.shape, facts.arguments)
 
 
 def _by_summary(facts: Facts, place: Placement) -> Decision | None:
     """Fit from what the device has summarised of X, if that covers the call."""
-    method, reason = facts.method, "X is summarised there, and the host solves"
+    method, reason = facts.method, "the device works on X, and the host solves the rest"
     if model_of(facts.estimator).needs_all_rows:
         reason = "its rows are kept and searched there"
     if isinstance(_find_fit(facts, method, place), Fit):
@@ -242,13 +242,13 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
 
 
 def _why_not_offloaded(facts: Facts, place: Placement) -> str | None:
-    """Say how scikit-learn's code for devices would differ from that for NumPy."""
+    """Say so if scikit-learn's code for devices would leave other attributes."""
     name = getattr(traits_of(type(facts.estimator)).sklearn_base, "__name__", "")
     if name in dispatch.SAME_ON_DEVICE and facts.method in FITS:
         is_frame = facts.method in TRANSFORMS and outputs_frames(facts.estimator)
         if not is_frame and traits_of(type(facts.estimator)).is_sklearns:
             return None
-    return "scikit-learn's code for devices would not leave the same attributes"
+    return NO_SUPPORT
 
 
 def _for_obstacle(
@@ -257,7 +257,7 @@ def _for_obstacle(
     estimator, method = facts.estimator, facts.method
     if method not in FITS and facts.fitted_device is None:
         if tags_of(estimator).requires_fit and not fit_info_of(estimator):
-            return _FITTED_ON_HOST  # or not fitted, as the host will say
+            return FITTED_ON_HOST  # or not fitted, as the host will say
     elif (
         method == "fit_transform"
         and facts.owner.__name__ in classes.MIXIN_PARTS
@@ -269,7 +269,7 @@ def _for_obstacle(
 
 def _with_remedy(facts: Facts, place: Placement, decision: Decision) -> Decision:
     """Say what would put a call on the device and keep its model, if anything."""
-    if decision.place is not HOST or decision.remedy or decision is _FITTED_ON_HOST:
+    if decision.place is not HOST or decision.remedy or decision is FITTED_ON_HOST:
         return decision
     estimator, reason = facts.estimator, decision.reason
     parameters = parameters_of(estimator)
@@ -279,17 +279,19 @@ def _with_remedy(facts: Facts, place: Placement, decision: Decision) -> Decision
         if choose_route(facts._replace(estimator=other), False).place is place:
             working.setdefault(name, []).append(f'{name}="{value}"')
     for name, choices in working.items():
-        if reason in (NO_SUPPORT, NO_CODE):
+        if reason == NO_SUPPORT:
             reason += f' for {name}="{parameters[name]}"'
         return decision._replace(reason=reason, remedy=f"Use {' or '.join(choices)}.")
     if isinstance(uncovered := _find_fit(facts, "fit", place), str):
-        reason = f"{uncovered}, and {reason}"
-    elif reason is NO_CODE:
-        reason += " for these parameters"
+        reason = uncovered
+    elif reason == NO_SUPPORT and facts.method not in FITS:
+        reason = lasting_reason(facts) or reason
     shape, remedy = facts.X.shape if facts.X else (), ""
     if decision.fallback and only_the_library_hinders(estimator, facts.method, shape):
         is_library = is_lazy(place) or is_immutable(place)
         remedy = "Use torch or CuPy." if is_library else ""
+    if reason is _LACKS_FLOAT64 and not model_of(estimator).needs_float64("float32"):
+        remedy = "Cast X to float32, or use a device that has float64."
     return decision._replace(reason=reason, remedy=remedy)
 
 
@@ -320,7 +322,7 @@ def _third_partys_route(
         codes = declared.labels == "codes"
         return Decision(place, "it is registered as running on devices", codes=codes)
     if declares_support(estimator):
-        return Decision(place, "its tags declare array API support")
+        return Decision(place, "it declares support for devices")
     # With dispatch on, scikit-learn's checks would pass a tensor on to code that counts
     # on them to give it NumPy.
     dispatch = False

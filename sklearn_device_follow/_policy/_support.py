@@ -13,8 +13,7 @@ from .._sklearn_compat.classes import (
 )
 from ._kinds import Kind, declaration_for, state_of, tags_of, traits_of, with_state
 
-NO_SUPPORT = "its tags declare no array API support"
-NO_CODE = "scikit-learn has no device code"
+NO_SUPPORT = "it has no device version"
 
 
 def parameters_of(estimator: Any) -> dict[str, Any]:
@@ -111,13 +110,13 @@ def function_obstacle(
 ) -> str | None:
     """Say why one of scikit-learn's functions cannot run on a device, if it cannot."""
     reason = _unmet(dispatch.function_needs(name, arguments), place)
-    return f"{reason} for these arguments" if reason is NO_CODE else reason
+    return f"{reason} for these arguments" if reason is NO_SUPPORT else reason
 
 
 def _unmet(found: Iterable[str], place: Placement) -> str | None:
     for need in found:
         if need == dispatch.NUMPY:
-            return NO_CODE
+            return NO_SUPPORT
         if need == dispatch.WRITES and is_immutable(place):
             return f"scikit-learn assigns into arrays, which {place.namespace} forbids"
         if need in missing_operations(place):

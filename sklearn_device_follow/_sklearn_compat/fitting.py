@@ -1,5 +1,6 @@
 """What the fits from a summary need of scikit-learn's private code."""
 
+import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -114,19 +115,37 @@ def pls_scales(pls: Any) -> tuple[Array, Array]:
 
 
 def libsvm_with_kernel(
-    svm: Any, kernel_of: Callable[[Array, float], Array]
+    svm: Any, kernel_of: Callable[[Array, Array, float], Array | None]
 ) -> AbstractContextManager[None]:
-    """Return a block in which a fit gives libsvm ``kernel_of(X, gamma)``."""
+    """Return a block in which a fit gives libsvm ``kernel_of(X, y, gamma)``, if any."""
     dense_fit = svm._dense_fit
 
     def fit(
-        X: Array, y: Array, weights: Array, solver: int, _: str, **seed: Any
+        X: Array, y: Array, weights: Array, solver: int, kernel: str, **seed: Any
     ) -> None:
-        dense_fit(kernel_of(X, svm._gamma), y, weights, solver, "precomputed", **seed)
+        if (matrix := kernel_of(X, y, svm._gamma)) is None:
+            dense_fit(X, y, weights, solver, kernel, **seed)
+            return
+        dense_fit(matrix, y, weights, solver, "precomputed", **seed)
         # libsvm numbers the rows after it has dropped those that have no weight.
         svm.support_vectors_ = (X[weights > 0] if len(weights) else X)[svm.support_]
 
     return with_methods(svm, _dense_fit=fit)
+
+
+def share_of_support_vectors(svm: Any, X: Array, y: Array, n_rows: int) -> float:
+    """Return that of a trial fit on some rows, while the model is being fitted."""
+    from sklearn.svm._base import LIBSVM_IMPL
+
+    rows = np.argsort(y, kind="stable")[np.linspace(0, len(y) - 1, n_rows).astype(int)]
+    trial = copy.copy(svm)
+    trial.verbose, trial._effective_probability, trial.max_iter = 0, False, 20 * n_rows
+    trial._warn_from_fit_status = lambda: None
+    if hasattr(svm, "classes_"):
+        trial.class_weight_ = svm.class_weight_[np.unique(y[rows]).astype(int)]
+    solver = LIBSVM_IMPL.index(svm._impl)
+    type(svm)._dense_fit(trial, X[rows], y[rows], np.empty(0), solver, svm.kernel, 0)
+    return len(trial.support_) / n_rows
 
 
 def has_l1_penalty(model: Any) -> bool:

@@ -1,6 +1,7 @@
 """Tell the open blocks of this thread or task about a transfer."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ class Observer:
     transfers: list[Transfer] = field(default_factory=list)
     violations: list[ForbiddenTransferError] = field(default_factory=list)
     rows: list[Any] | None = None  # a profile's, which also records calls
+    host_seconds: float = 0.0  # of a call on a device, which it has spent on the host
     is_open: bool = True  # a task started inside a block can outlive it
     serial: int = field(default_factory=_SERIALS.__next__)  # the order of opening
 
@@ -50,6 +52,17 @@ OBSERVERS: ContextVar[Sequence[Observer]] = ContextVar(
 ESTIMATOR: ContextVar[str | None] = ContextVar(
     "sklearn_device_follow.estimator", default=None
 )
+
+
+@contextmanager
+def timed_as_host(sign: int = 1) -> Iterator[None]:
+    """Tell a profile that a block runs on the host, or with -1 that a part does not."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        for observer in OBSERVERS.get():
+            observer.host_seconds += sign * (time.perf_counter() - start)
 
 
 def open_observers() -> list[Observer]:

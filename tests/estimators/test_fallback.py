@@ -33,7 +33,7 @@ def matrices(log):
 @pytest.mark.parametrize(
     ("estimator", "reason"),
     [
-        (HuberRegressor(), "tags declare no"),
+        (HuberRegressor(), "no device version"),
         (Ridge(solver="sag", tol=0.1), 'solver="svd"'),
     ],
 )

@@ -223,7 +223,7 @@ def test_tied_scores_select_the_same_columns(device1):
 @pytest.mark.parametrize(
     ("estimator", "shape", "reason"),
     [
-        (Ridge(), (10, 10), "its summary is no smaller than X"),
+        (Ridge(), (10, 10), "X has too few rows for its number of columns"),
         (Ridge(solver="sag"), (99, 2), "solver='sag' visits the rows one by one"),
         (Lasso(precompute=np.eye(2)), (99, 2), "precompute is a Gram matrix"),
         (LassoCV(cv=iter([])), (99, 2), "cv may read X, or can be read only once"),

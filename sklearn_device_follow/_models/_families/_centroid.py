@@ -11,11 +11,12 @@ from .._dtypes import FLOAT64, float64, pairwise
 from .._math import classify, differences, squared_norms
 from .._precision import Dtypes
 from .._prepared import Split
-from .._record import declare, prepares, products, register
+from .._record import declare, prepares, register
 from .._search import closest
 from .._solving import check_y, fits, parameters, rows_by_class, solve
 from .._source import Source
 from .._summaries._columns import Moments, column_moments, rows_with_moments
+from .._work import products
 
 declare(
     "NearestCentroid: metric priors shrink_threshold",

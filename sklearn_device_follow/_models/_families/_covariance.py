@@ -12,11 +12,12 @@ from ..._sklearn_compat.fitted import COVARIANCE_SCORE
 from .._dtypes import float64, promoted
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError
-from .._record import declare, prepares, products, register
+from .._record import declare, prepares, register
 from .._solving import fits, parameters, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Block, Group, reduce_blocks
 from .._summaries._factor import Factor, factors
+from .._work import products
 
 declare(
     """

@@ -8,12 +8,13 @@ import scipy.linalg
 
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitting import pca_solver
 from .._dtypes import promoted, wide_float
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError
 from .._prepared import Split
-from .._record import Answer, always, declare, in_fit, prepares, products, register
+from .._record import Answer, always, declare, in_fit, prepares, register, set_work
 from .._solving import (
     fit_from_shape,
     fits,
@@ -26,6 +27,7 @@ from .._solving import (
 from .._source import Source
 from .._summaries._blocks import Block, computes_in, map_blocks, reduce_blocks
 from .._summaries._factor import Accuracy, Factor, factors
+from .._work import Size, Work, from_gram_of_rows, from_summary, products
 from ._covariance import Gaussian, gaussian, log_densities, mean_log_density
 from ._linear import Problem
 
@@ -63,6 +65,20 @@ declare(
     """,
     asks_for_floats=in_fit,
 )
+
+
+def _pca_work(pca: Any, method: str, size: Size) -> Work:
+    solver = pca_solver(pca.svd_solver, pca.n_components, size[:2])
+    if method not in FITS or solver == "covariance_eigh":
+        return products(pca, method, size)
+    per_column = 0.6 if solver == "full" else 0.0
+    if size.n_columns > size.n_rows:
+        return from_gram_of_rows(size, 70, 1.5 * per_column)
+    return from_summary(70, per_column, 1.5, passes=1.3)(pca, method, size)
+
+
+set_work("PCA", _pca_work)
+set_work("TruncatedSVD", from_summary(70, 0, 0.5))
 
 
 _PCA = "IncrementalPCA PCA"

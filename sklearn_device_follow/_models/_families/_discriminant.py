@@ -14,7 +14,7 @@ from ..._sklearn_compat.fitted import LDA_COMPONENTS
 from .._dtypes import promoted
 from .._math import Affine, affine, affine_around
 from .._precision import Dtypes, PrecisionError
-from .._record import Answer, declare, in_fit, prepares, products, register
+from .._record import Answer, declare, in_fit, prepares, register, set_work
 from .._solving import (
     check_y,
     fits,
@@ -28,6 +28,7 @@ from .._solving import (
 from .._source import Source
 from .._summaries._blocks import Group, some_rows
 from .._summaries._factor import Factor, factors, square_root
+from .._work import Size, Work, from_summary, products
 from ._covariance import ledoit_wolf_shrinkages, shrunk
 from ._linear import (
     COEFFICIENTS,
@@ -54,6 +55,16 @@ declare(
     """,
     work=products,
 )
+
+
+def _linear_work(lda: Any, method: str, size: Size) -> Work:
+    estimate = (
+        from_summary(225, 0.2, 5, passes=1.3) if lda.solver == "svd" else products
+    )
+    return estimate(lda, method, size)
+
+
+set_work("LinearDiscriminantAnalysis", _linear_work)
 
 
 class _KnownCovariances:

@@ -14,13 +14,14 @@ from sklearn.base import is_regressor
 
 from ..._arrays._operations import Array, sum_rows
 from ..._arrays._placement import locate
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import link_name
 from ..._sklearn_compat.fitting import CV_FITS_IN_FLOAT64, has_l1_penalty, reads_X
 from ..._sklearn_compat.redirects import LINEAR_PRODUCT, linear_loss_from, redirected
 from .._dtypes import promoted, wide_float
 from .._math import Affine, affine, log_expit, log_softmax
 from .._precision import ROUNDING, Dtypes, PrecisionError, require_harmless_cast
-from .._record import Answer, always, declare, in_fit, prepares, products, register
+from .._record import Answer, always, declare, in_fit, prepares, register
 from .._solving import (
     WEIGHTS,
     check_weights,
@@ -36,6 +37,7 @@ from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite
 from .._summaries._columns import column_extremes
 from .._summaries._passes import Passes
+from .._work import Size, Work, iterations, products
 from ._linear import (
     COEFFICIENTS,
     LINEAR_DTYPE,
@@ -46,6 +48,14 @@ from ._linear import (
 )
 from ._linear_cv import splitter_obstacle
 
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    if method not in FITS:
+        return products(model, method, size)
+    n_fits = 20 if hasattr(model, "cv") else 1
+    return iterations(n_fits * size.values * (1 if size.is_single else 2))
+
+
 declare(
     """
     GammaRegressor: alpha fit_intercept l1_ratio max_iter solver tol verbose warm_start
@@ -54,7 +64,7 @@ declare(
     TweedieRegressor: alpha fit_intercept l1_ratio link max_iter power solver tol
         verbose warm_start
     """,
-    work=products,
+    work=_work,
     asks_for_floats=always,
 )
 declare(
@@ -65,7 +75,7 @@ declare(
         l1_ratios max_iter n_jobs penalty random_state refit scoring solver tol
         use_legacy_attributes verbose
     """,
-    work=products,
+    work=_work,
     asks_for_floats=in_fit,
 )
 

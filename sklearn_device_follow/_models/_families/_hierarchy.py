@@ -14,6 +14,7 @@ from ..._arrays._operations import Array, astype, detach, replicated
 from ..._arrays._placement import HOST
 from ..._sklearn_compat.neighbors import hdbscan_tree, single_linkage
 from ..._sklearn_compat.redirects import TREE_BY_BRUTE_FORCE, TREE_BY_PRIM, redirected
+from ..._transfers._observers import timed_as_host
 from .._precision import PrecisionError
 from .._record import declare
 from .._solving import fit_on_host, fits, parameters
@@ -21,7 +22,23 @@ from .._source import Source
 from .._summaries._pairs import FEW_COLUMNS, blocks_of_pairs, middle_of, too_many_pairs
 from .._summaries._spanning_tree import spanning_tree
 from .._ties import is_on_grid
-from ._neighbors import METRICS, search_work
+from .._work import Size, Work
+from ._neighbors import METRICS
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    pairs, d = size.n_rows**2, size.n_columns
+    is_linkage = hasattr(model, "linkage")
+    if is_linkage and not _is_spanning_tree(model):
+        return Work(
+            pairs * (70 + 0.6 * d), pairs * (12 + 0.04 * d), 70 * pairs, 4 * pairs
+        )
+    theirs = 3 + 0.6 * d if is_linkage else 5 + 1.5 * d
+    if not is_linkage and (model.algorithm == "brute" or _metric(model) == "cosine"):
+        theirs = 40 + 0.05 * d
+    ours = 50 + (4 if _metric(model) == "manhattan" else 0.2) * d
+    return Work(pairs * theirs, pairs * ours, 4e4 * size.n_rows, compilations=200)
+
 
 declare(
     """
@@ -31,7 +48,7 @@ declare(
         cluster_selection_method copy leaf_size max_cluster_size metric metric_params
         min_cluster_size min_samples n_jobs store_centers
     """,
-    work=search_work,
+    work=_work,
     needs_all_rows=True,
     needs_float64=lambda dtype: True,
 )
@@ -71,6 +88,7 @@ def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
         raise PrecisionError(reason, "")
 
 
+@timed_as_host(-1)
 def _prims_edges(
     X: Source, rows: Array, metric: str, min_samples: int = 1, alpha: float = 1.0
 ) -> tuple[Array, Array, Array]:
@@ -133,6 +151,7 @@ def _require_directions(rows: Array, metric: str) -> None:
         raise PrecisionError("a row of zeros has no direction", "Drop such rows.")
 
 
+@timed_as_host(-1)
 def _condensed_distances(X: Source, rows: Array, metric: str) -> Array:
     """Return what SciPy's ``pdist`` would: the upper triangle, row after row."""
     from scipy.spatial.distance import cdist

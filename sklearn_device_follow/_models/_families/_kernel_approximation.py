@@ -17,11 +17,12 @@ from .._precision import (
     PrecisionError,
     require_conditioning,
 )
-from .._record import Answer, declare, prepares, products, register
+from .._record import Answer, declare, prepares, register
 from .._solving import blank, fit_from_shape, fits, narrow, parameters, solve
 from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite, some_rows
 from .._summaries._columns import column_moments
+from .._work import products
 
 declare(
     """

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays._operations import Array
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import kernel_means
 from ..._sklearn_compat.redirects import with_methods
 from .._dtypes import FLOAT64, pairwise, promoted
@@ -16,7 +17,19 @@ from .._record import Answer, declare, prepares, register, unless_float32
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._source import Source
 from .._summaries._pairs import kernel_matrix, too_many_pairs
-from ._neighbors import search_work
+from .._work import Size, Work
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    n, d = size.n_rows, size.n_columns
+    if method in FITS:
+        kernel, solver = n * n * (15 + 0.06 * d), n * n * (30 + 0.03 * n)
+        return Work(kernel + solver, kernel, solver, 4 * n * n)
+    n_rows = len(model.X_fit_) if hasattr(model, "X_fit_") else n
+    each = 9 + (4 if model.kernel == "laplacian" else size.product) * d
+    theirs = each + 10 if model.kernel == "rbf" else 0.6 * each
+    return Work(n * n_rows * theirs, n * n_rows * each, 25 * n_rows * d)
+
 
 declare(
     """
@@ -25,7 +38,7 @@ declare(
         remove_zero_eig tol
     KernelRidge: alpha coef0 degree gamma kernel kernel_params
     """,
-    work=search_work,
+    work=_work,
     needs_float64=unless_float32,
 )
 

@@ -6,7 +6,6 @@ An iteration downloads the sums of the clusters, and the host moves the centres.
 
 import math
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,6 @@ from .._math import (
 )
 from .._precision import CENTRE, TOLERANCE, Dtypes, PrecisionError, dtypes_on
 from .._record import (
-    TYPICAL_ITERATIONS,
     Answer,
     always,
     declare,
@@ -61,11 +59,18 @@ from .._search import closest, nearest
 from .._source import Source
 from .._ties import is_on_grid
 from .._validation import validate_X
+from .._work import Size, Work, iterations
 
 
-def _work(kmeans: Any, method: str, shape: tuple[int, ...]) -> float:
-    n_clusters = kmeans.n_clusters if isinstance(kmeans.n_clusters, Integral) else 1
-    return float(n_clusters) * (TYPICAL_ITERATIONS if method in FITS else 1)
+def _work(kmeans: Any, method: str, size: Size) -> Work:
+    each = (
+        kmeans.n_clusters * (size.values * size.product + 3 * size.n_rows) + size.values
+    )
+    return (
+        iterations(each, 120)
+        if method in FITS
+        else Work(each + 3 * size.values, 2 * each)
+    )
 
 
 declare(
@@ -422,7 +427,7 @@ def _first_centers(kmeans: Any, X: _Rows, weights: Any, random_state: Any) -> An
 def _obstacle(kmeans: Any, shape: tuple[int, ...]) -> str | None:
     if callable(kmeans.init):
         return "its init is a function, which would see X"
-    return "it prints its progress" if kmeans.verbose else None
+    return "verbose=True has no device version" if kmeans.verbose else None
 
 
 @register_fit("KMeans", accepts=["sample_weight"], obstacle=_obstacle)

@@ -21,14 +21,22 @@ from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
 from .._precision import Dtypes
 from .._prepared import positions
 from .._record import Answer, always, declare, prepares, register
-from ._neighbors import search_work
+from .._work import Size, Work
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    n_rows = len(getattr(model, TRAINING_X, range(size.n_rows)))
+    pairs, d = size.n_rows * n_rows, size.n_columns
+    ours = pairs * (24 + 0.4 * d) + 1800 * size.values
+    return Work(pairs * (35 + 2 * d), ours, 60 * n_rows * d)
+
 
 declare(
     """
     KNNImputer: add_indicator copy keep_empty_features metric missing_values n_neighbors
         weights
     """,
-    work=search_work,
+    work=_work,
     asks_for_floats=always,
 )
 

@@ -23,7 +23,7 @@ from .._math import (
     tie_tolerance,
 )
 from .._precision import Dtypes, PrecisionError
-from .._record import Answer, declare, in_fit, prepares, products, register
+from .._record import Answer, declare, in_fit, prepares, register, set_work
 from .._solving import (
     WEIGHTS,
     cast,
@@ -40,6 +40,7 @@ from .._solving import (
 from .._source import Source
 from .._summaries._blocks import computes_in
 from .._summaries._factor import Accuracy, Factor, factors
+from .._work import from_summary, products
 
 declare(
     """
@@ -102,6 +103,10 @@ declare(
     work=products,
     asks_for_floats=in_fit,
 )
+set_work("LinearRegression", from_summary(100, 0.1, 1.2))
+set_work("Ridge RidgeClassifier", from_summary(18, 0.04, 0.25))
+set_work("ElasticNet Lasso", from_summary(35, 0.01, 0.25))
+set_work("BayesianRidge", from_summary(170, 0.2, 1.5, passes=1.3))
 
 
 _REGRESSORS = """

@@ -9,11 +9,12 @@ import numpy as np
 from ..._arrays._operations import Array
 from ..._sklearn_compat.classes import is_sklearns
 from .._precision import PrecisionError
-from .._record import declare, in_fit, products, register
+from .._record import declare, in_fit, register, set_work
 from .._solving import WEIGHTS, blank, fits, in_float64, parameters, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Block, computes_in, reduce_blocks
 from .._summaries._factor import Accuracy, Factor, factors
+from .._work import from_summary, products
 from ._linear import (
     LINEAR_DTYPE,
     Problem,
@@ -47,6 +48,8 @@ declare(
     """,
     work=products,
 )
+set_work("ElasticNetCV LassoCV", from_summary(105, 0.2, 12))
+set_work("RidgeCV RidgeClassifierCV", from_summary(55, 0.3, 5, passes=2.2))
 
 _PATHS = "LassoCV ElasticNetCV MultiTaskLassoCV MultiTaskElasticNetCV"
 register(f"{_PATHS} RidgeCV", "predict", coefficients, LINEAR_DTYPE)(predict_values)
@@ -73,7 +76,9 @@ def _fold_factors(problem: Problem, cv: Any) -> tuple[Factor, list[Factor]]:
     for train, test in splits:
         sets += [np.sort(everything[train]), np.sort(everything[test])]
         if len(sets) // 2 * X.shape[1] >= X.shape[0]:
-            raise PrecisionError("its folds' summaries outgrow X", "Use fewer folds.")
+            raise PrecisionError(
+                "X has too few rows for so many folds", "Use fewer folds."
+            )
 
     def summarise(groups: list[Any]) -> list[Factor]:
         return factors(X, problem.targets, problem.weights, groups, Accuracy.GRAM)
@@ -124,9 +129,9 @@ def _elastic_net_cv(
 
 
 def _ridge_cv_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
-    is_plain = estimator.scoring is None and not estimator.store_cv_results
-    if estimator.cv is not None or not is_plain:
-        return "its scoring needs a prediction for each row"
+    for name in "cv", "scoring", "store_cv_results":
+        if getattr(estimator, name) not in (None, False):
+            return f"its parameter {name} has no device version"
     return too_wide(estimator, shape)
 
 

@@ -8,12 +8,21 @@ from ..._arrays._operations import Array, astype, detach
 from ..._arrays._placement import nearest_dtype
 from ..._sklearn_compat import redirects
 from ..._sklearn_compat.redirects import redirected
+from ..._transfers._observers import timed_as_host
 from .._kernel_functions import KernelFunction, is_covered
 from .._record import declare, unless_float32
 from .._solving import fit_on_host, fits
 from .._source import Source
 from .._summaries._pairs import kernel_matrix, too_many_pairs
-from ._neighbors import asked_metric, fit_search, run_with_search, search_work
+from .._work import Size, Work
+from ._neighbors import asked_metric, fit_search, run_with_search
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    """Estimate a fit whose solver takes longer than any search for neighbours."""
+    graph, solver = size.n_rows**2 * (9 + 0.11 * size.n_columns), 200 * size.n_rows**2
+    return Work(graph + solver, graph, solver)
+
 
 declare(
     """
@@ -23,7 +32,7 @@ declare(
         kernel_params n_clusters n_components n_init n_jobs n_neighbors random_state
         verbose
     """,
-    work=search_work,
+    work=_work,
     needs_all_rows=True,
     needs_float64=unless_float32,
 )
@@ -33,12 +42,13 @@ declare(
         metric_params min_grad_norm n_components n_iter_without_progress n_jobs
         perplexity random_state verbose
     """,
-    work=search_work,
+    work=_work,
     needs_all_rows=True,
     needs_float64=lambda dtype: True,  # its optimiser amplifies the least change
 )
 
 
+@timed_as_host(-1)
 def _graph(X: Source, mode: str, include_self: bool = False, **parameters: Any) -> Any:
     """Return the ``kneighbors_graph`` of a ``NearestNeighbors`` that is fitted on X."""
     from sklearn.neighbors import NearestNeighbors

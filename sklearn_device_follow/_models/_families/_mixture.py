@@ -13,19 +13,29 @@ import sklearn
 
 from ..._arrays._operations import Array
 from ..._sklearn_compat import mixtures
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.redirects import MIXTURE_STATISTICS, redirected
 from .._dtypes import promoted
 from .._math import classify, differences, logsumexp, squared_norms
 from .._precision import Dtypes, PrecisionError
 from .._prepared import Split
-from .._record import declare, in_fit, prepares, products, register
+from .._record import declare, in_fit, prepares, register
 from .._solving import fits, is_single, solve, zeros_like
 from .._source import Source
 from .._summaries._blocks import computes_in, is_narrowed
 from .._summaries._columns import column_moments
 from .._summaries._factor import Factor, square_root
 from .._summaries._passes import Passes
+from .._work import Size, Work, iterations
 from ._kmeans import fit_kmeans
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    has_matrices = model.covariance_type in ("full", "tied")
+    each = 10 + size.product * size.n_columns if has_matrices else 1
+    each *= model.n_components * size.values
+    return iterations(each, 160) if method in FITS else Work(each / 2, each)
+
 
 declare(
     """
@@ -37,7 +47,7 @@ declare(
         precisions_init random_state reg_covar tol verbose verbose_interval warm_start
         weights_init
     """,
-    work=products,
+    work=_work,
     asks_for_floats=in_fit,
 )
 

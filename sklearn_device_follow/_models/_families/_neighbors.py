@@ -74,11 +74,41 @@ from .._source import Source
 from .._summaries._columns import column_extremes
 from .._ties import as_in_whole_call, host_model, require_unrounded
 from .._validation import validate_X, without_names
+from .._work import Size, Work
 
 
-def search_work(model: Any, method: str, shape: tuple[int, ...]) -> float:
-    """Return the number of rows with which each row is compared."""
-    return shape[0] if method in FITS else getattr(model, "n_samples_fit_", 1)
+def search_work(model: Any, method: str, size: Size) -> Work:
+    """Estimate a search of each row's neighbours among the training rows."""
+    n, d = size.n_rows, size.n_columns
+    n_points = n if method in FITS else getattr(model, "n_samples_fit_", n)
+    theirs = n * n_points * (9 + 0.11 * d)
+    if algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute":
+        theirs = min(theirs, n * _ROWS_PER_CELL * 2.0 ** min(d, 60))
+    k = (
+        getattr(model, "n_neighbors", None) or n_points / 100
+    )  # or those within a radius
+    each = 4 * d if asked_metric(model) == "manhattan" else 8 + 1.2 * size.product * d
+    ours = (
+        n * n_points * each * (1.5 if method in FITS else 1) + 8 * (k + 8) * size.values
+    )
+    if (search := SEARCH.get()) is not None and method not in FITS:
+        counts = (
+            len(search.values_of(name)) or 1 for name in ("n_neighbors", "weights")
+        )
+        ours /= math.prod(counts)
+    solver = 15 * n_points * d
+    return Work(
+        theirs, ours, solver + theirs * _has_many_ties(getattr(model, TRAINING_X, None))
+    )
+
+
+def _has_many_ties(rows: Any) -> bool:
+    """Tell rows of small whole numbers, whose many ties the host searches again."""
+    if type(rows) is not np.ndarray or not np.array_equal(
+        rows[:8], np.round(rows[:8].astype(float))
+    ):
+        return False
+    return bool(rows[:64].var(axis=0, dtype=float).mean() * rows.shape[1] ** 0.5 < 100)
 
 
 declare(
@@ -627,10 +657,12 @@ def search_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     if any(isinstance(member, FunctionType | property) for member in members):
         return "its class may read the training rows with NumPy"
     metric = asked_metric(model)
-    if metric is None or model.metric_params or callable(getattr(model, "weights", 0)):
-        return "its metric or its weights are not covered"
+    if metric is None or model.metric_params:
+        return f"metric={model.metric!r:.40} has no device version with these options"
+    if callable(getattr(model, "weights", None)):
+        return "a function as its parameter weights has no device version"
     if model.algorithm not in ("auto", "brute", *_TREES * (metric != "cosine")):
-        return "its algorithm is not covered"
+        return f"algorithm={model.algorithm!r} has no device version"
     return why_tree_is_faster(model, shape)
 
 

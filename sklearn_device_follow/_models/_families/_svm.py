@@ -1,5 +1,6 @@
 """Support vector machines from libsvm, whose kernel the device computes."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, dtype_of
-from ..._arrays._placement import HOST, locate
+from ..._arrays._placement import HOST, locate, shares_host_memory
+from ..._config import setting
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import (
     LIBSVM_DUAL_COEF,
     LIBSVM_GAMMA,
@@ -15,7 +18,7 @@ from ..._sklearn_compat.fitted import (
     LIBSVM_SIZES,
     libsvm_probabilities,
 )
-from ..._sklearn_compat.fitting import libsvm_with_kernel
+from ..._sklearn_compat.fitting import libsvm_with_kernel, share_of_support_vectors
 from .._dtypes import float64, kernel_dtypes
 from .._kernel_functions import (
     KernelFunction,
@@ -40,7 +43,6 @@ from .._record import (
     always,
     declare,
     prepares,
-    products,
     register,
     unless_float32,
 )
@@ -48,7 +50,20 @@ from .._run import run_kernel
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._source import Source
 from .._summaries._pairs import kernel_matrix
+from .._work import Size, Work
 from ._kernel_methods import kernel_obstacle
+
+
+def _work(model: Any, method: str, size: Size) -> Work:
+    n, d = size.n_rows, size.n_columns
+    if method in FITS:
+        ours = n * n * (12 + 0.05 * d)
+        return Work(n * n * (60 + 0.4 * d), ours, 30 * n * n, 4 * n * n)
+    n_vectors = len(model.support_) if hasattr(model, "support_") else n / 2
+    pairs = n * n_vectors
+    ours = 5 * size.values if model.kernel == "linear" else pairs * (10 + 0.09 * d)
+    return Work(pairs * (60 + 0.4 * d), ours, 25 * n_vectors * d)
+
 
 declare(
     """
@@ -60,23 +75,52 @@ declare(
         kernel max_iter probability random_state shrinking tol verbose
     SVR: C cache_size coef0 degree epsilon gamma kernel max_iter shrinking tol verbose
     """,
-    work=products,
+    work=_work,
     asks_for_floats=always,
     needs_float64=unless_float32,
 )
 
 
+_TRIAL_ROWS = 200
 _ARRAYS = f"support_vectors_ {LIBSVM_DUAL_COEF} {LIBSVM_INTERCEPT} {LIBSVM_SIZES}"
 _KERNEL = f"kernel {LIBSVM_GAMMA} coef0 degree"
 
 
 @fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)
 def _fit(svm: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
-    def kernel_of(rows: Array, gamma: float) -> Array:
+    def kernel_of(rows: Array, targets: Array, gamma: float) -> Array | None:
+        if _is_easy(svm, X, rows, targets):
+            return None
         return kernel_matrix(X, rows, KernelFunction.of(svm, gamma, X.shape[1]))
 
     with libsvm_with_kernel(svm, kernel_of):
         fit_on_host(svm, X, y, sample_weight)
+
+
+def _is_easy(svm: Any, X: Source, rows: Array, y: Array) -> bool:
+    """Tell whether offloading would compute a kernel of which libsvm needs little.
+
+    libsvm computes about the rows of the support vectors. We extrapolate their share
+    from two trials. A parameter ``nu`` gives it.
+    """
+    is_optional = (
+        setting("offload_to") is X.place and setting("offload_min_bytes") is None
+    )
+    if not is_optional or len(rows) < 4 * _TRIAL_ROWS:
+        return False
+    share = getattr(svm, "nu", 0)
+    if not share:
+        small, large = (
+            share_of_support_vectors(svm, rows, y, n)
+            for n in (_TRIAL_ROWS // 2, _TRIAL_ROWS)
+        )
+        share = large * min(large / (small or 1), 1) ** math.log2(
+            len(rows) / _TRIAL_ROWS
+        )
+    d = rows.shape[1]
+    return bool(
+        share * (50 + 0.3 * d) < (15 + 0.05 * d if shares_host_memory(X.place) else 15)
+    )
 
 
 def _pair_columns(n_classes: int) -> tuple[Array, Array]:

@@ -41,7 +41,7 @@ from ._blocks import (
 # Up to these condition numbers, a Gram matrix keeps nine digits, or four in float32.
 _SAFE_CONDITION = {"float64": 1e7, "float32": 1e3}
 _EPS = float(np.finfo(np.float64).eps)
-NO_SMALLER = "its summary is no smaller than X"
+NO_SMALLER = "X has too few rows for its number of columns"
 
 
 class Accuracy(enum.Enum):

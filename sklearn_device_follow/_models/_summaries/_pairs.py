@@ -12,6 +12,7 @@ import psutil
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, detach, replicated
 from ..._arrays._placement import HOST, compiles_shapes, nearest_dtype
+from ..._transfers._observers import timed_as_host
 from .._distances import from_differences
 from .._kernel_functions import (
     EXPONENT_ERROR,
@@ -126,6 +127,7 @@ def all_pairs(
     return matrix
 
 
+@timed_as_host(-1)
 def kernel_matrix(X: Source, rows: Array, kernel: KernelFunction) -> Array:
     """Return the kernel of all pairs on the host, given X's valid ``rows`` there too.
 
