@@ -84,7 +84,8 @@ def why_not_worth_it(facts: Facts) -> str | None:
         is_covered = not steps or _runs_on_device(step, method, size[:2])
         if not is_covered or (work := _work(step, method, size)) is None:
             break
-        width = output_width(step, method, size.n_columns) or size.n_columns
+        used = "fit_transform" if method in FITS else method  # for the next step
+        width = output_width(step, used, size.n_columns) or size.n_columns
         is_output = method in TRANSFORMS or method not in FITS
         steps.append((work, size.n_rows * width * is_output))
         size = size._replace(n_columns=width)

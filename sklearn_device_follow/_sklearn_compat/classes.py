@@ -60,7 +60,7 @@ CALLS = {
         "transform",
     },
     "score": {"predict", "score_samples"},
-    "score_samples": {"kneighbors"},
+    "score_samples": {"decision_function", "kneighbors"},
     "transform": {"kneighbors"},
     "kneighbors_graph": {"kneighbors"},
 }

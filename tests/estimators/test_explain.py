@@ -98,7 +98,7 @@ def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
 @pytest.mark.parametrize(
     "estimator",
     [
-        GaussianMixture(),  # another init_params would give another model
+        GaussianMixture(init_params="k-means++"),  # another would give another model
         LogisticRegression(solver="saga", l1_ratio=1),
         LogisticRegression(solver="liblinear"),
         PowerTransformer(),

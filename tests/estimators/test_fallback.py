@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, StandardScaler
-from sklearn.svm import SVR
+from sklearn.tree import ExtraTreeRegressor
 
 import sklearn_device_follow as sdf
 from tests.helpers import HOST, assert_same, host, need, regression
@@ -193,7 +193,9 @@ def test_consecutive_host_steps_bring_X_down_once(X_device):
 
 
 def test_X_does_not_visit_the_device_for_a_host_step(X_device):
-    model = make_pipeline(sdf.MoveTo("array_api_strict", "device1"), SVR()).fit(X, y)
+    model = make_pipeline(
+        sdf.MoveTo("array_api_strict", "device1"), ExtraTreeRegressor()
+    ).fit(X, y)
     with sdf.record_transfers() as log:
         model.predict(X)
     assert [t.name for t in log] == []

@@ -63,7 +63,7 @@ def traced(tracer, function, X, example):
 TRACERS = ["jax.jit", "jax.vmap", "vmap", "jit.trace", "export", "compile"]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "KNNImputer()"])
 def test_every_kernel_can_be_traced(name, torch):
     model = copy.deepcopy(fitted(name, "float32"))
     for method, rows in calls(model, X):
@@ -139,3 +139,9 @@ def test_compiled_code_gets_what_is_no_tensor(torch, switch):
         torch.asarray(X)
     )
     np.testing.assert_array_equal(got, model.predict(2 * X))
+
+
+def test_imputation_from_neighbours_must_see_what_is_missing(torch):
+    model = fitted("KNNImputer()", "float32")
+    with pytest.raises(NotImplementedError, match="which values of X are missing"):
+        traced("vmap", lambda X: run(model, "transform", X), X, EXAMPLE)

@@ -86,6 +86,7 @@ def facts(estimator, method="fit", device="strict-device1", X=None, **others):
 
 ON_HOST = {"fitted_device": "numpy"}
 WIDE = {"X": {"shape": (5, 100)}}
+SQUARE = {"X": {"shape": (5, 5)}}
 OFFLOADED = {"X": {"offloaded": True, "arrived": False, "shape": (10**5, 100)}}
 JAX = {"device": "jax-cpu1"}
 # The estimator, the other facts, the outcome, and a part of the reason.
@@ -93,13 +94,9 @@ TABLE = [
     (Ridge(), {"device": "numpy"}, "host", "X is on the host"),
     (Ridge(), {}, "summary", "the host solves"),
     (Ridge(), JAX, "summary", "the host solves"),
-    (Ridge(), WIDE, "device", "supports it"),
-    (
-        Ridge(),
-        {**JAX, **WIDE},
-        "fallback",
-        "too few rows",
-    ),
+    (Ridge(), {**JAX, **WIDE}, "summary", "the host solves"),
+    (Ridge(), SQUARE, "device", "supports it"),
+    (Ridge(), {**JAX, **SQUARE}, "fallback", "too few rows"),
     (Ridge(solver="sag"), {}, "fallback", 'for solver="sag"'),
     (Ridge(), {"device": "dask"}, "fallback", "lazy arrays"),
     (Ridge(), {"X": {"sparse": True}}, "fallback", "X is sparse"),
@@ -108,15 +105,15 @@ TABLE = [
     (HuberRegressor(), {}, "fallback", "no device version"),
     (LogisticRegression(solver="saga"), {}, "fallback", 'for solver="saga"'),
     (LogisticRegression(), {"needs_codes": True}, "summary", "the host solves"),
-    (Ridge(), {**WIDE, "device": "strict-no_float64"}, "fallback", "in float64"),
+    (Ridge(), {**SQUARE, "device": "strict-no_float64"}, "fallback", "in float64"),
     (
         PCA(),
-        {**JAX, "X": {"shape": (5, 100), "dtype": "float32"}},
+        {**JAX, "X": {"shape": (5, 5), "dtype": "float32"}},
         "device",
         "supports it",
     ),
     (PCA(), {"method": "fit_transform"}, "parts", "the host solves"),
-    (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "summarised"),
+    (Normalizer(), {**JAX, "method": "fit_transform"}, "parts", "the host solves"),
     (
         PCA().set_output(transform="pandas"),
         {"method": "fit_transform", "X": {"frame": True}},
@@ -124,7 +121,12 @@ TABLE = [
         "data frame",
     ),
     # What has been fitted.
-    (ExtraTreesRegressor(), {"method": "predict", **ON_HOST}, "host", "fitted on the"),
+    (
+        ExtraTreesRegressor(),
+        {"method": "predict", **ON_HOST},
+        "host",
+        "no device version",
+    ),
     (Lasso(), {"method": "predict", **ON_HOST}, "kernel", "follows X"),
     (
         Lasso(),
@@ -206,7 +208,8 @@ def test_table(estimator, given, expected, reason):
 @pytest.mark.parametrize("device", present_devices(["sim-0", "torch-cuda", "cupy"]))
 def test_a_cpu_tensor_foretells_a_gpu(device):
     for estimator, given, _, _ in TABLE:
-        if not given.keys() & {"device", "fitted_device"}:
+        is_offloaded = "offloaded" in given.get("X", ())  # which gains less on a CPU
+        if not (is_offloaded or given.keys() & {"device", "fitted_device"}):
             cpu, gpu = (
                 decide(facts(estimator, device=name, **given))
                 for name in ("torch-cpu", device)
