@@ -146,17 +146,22 @@ def smallest(array: Array, k: int) -> Array:
     n_rows, n_columns = array.shape
     size = math.isqrt(n_columns // k)
     if size < 4:
-        return xp.argsort(array, axis=1)[:, :k]
+        return few_smallest(array, k)
     n_groups = n_columns // size
     end = n_groups * size
     minima = xp.min(xp.reshape(array[:, :end], (n_rows, size, n_groups)), axis=1)
-    groups = xp.argsort(minima, axis=1)[:, :k, None]
+    groups = few_smallest(minima, k)[:, :, None]
     members = groups + xp.arange(0, end, n_groups, device=device)
     rest = xp.arange(end, n_columns, device=device)
     rest = xp.broadcast_to(rest, (n_rows, n_columns - end))
     columns = xp.concat([xp.reshape(members, (n_rows, -1)), rest], axis=1)
-    order = xp.argsort(xp.take_along_axis(array, columns, axis=1), axis=1)
-    return xp.take_along_axis(columns, order[:, :k], axis=1)
+    return take_in_rows(columns, few_smallest(take_in_rows(array, columns), k))
+
+
+@overridable
+def few_smallest(array: Array, k: int) -> Array:
+    """Return what ``smallest`` does, for short rows."""
+    return locate(array).xp.argsort(array, axis=1)[:, :k]
 
 
 @overridable

@@ -35,6 +35,10 @@ _CANCELLATION = 1e-2
 _OFFSET = 0.9
 
 
+# Given rows and a slice of the points, it returns a matrix and a column to add to it.
+Bound = Callable[[Array, slice], tuple[Array, Any]]
+
+
 class Points(NamedTuple):
     """Rows to measure distances to, and an origin near them."""
 
@@ -133,31 +137,52 @@ def to_chosen(
     return in_chunks(measure, rows_that_fit(X, width, streams=True), X, chosen)[0]
 
 
-def lower_bounds(
-    xp: Any, points: Points, manhattan: bool
-) -> Callable[[Array], tuple[Array, Any]]:
+def lower_bounds(xp: Any, points: Points, manhattan: bool) -> Bound:
     """Return a quick way to bound the distance from rows to each point.
 
-    It gives a matrix, and a column to add to it. Euclidean distances are squared.
+    Euclidean distances are squared.
     """
     share = 1 - product_error(points.exact.high)
     if manhattan:
         high, low = points.exact
-        rounding = 0.0 if low is None else xp.sum(xp.abs(low), axis=1)
+        rounding: Any = 0.0 if low is None else xp.sum(xp.abs(low), axis=1)
 
-        def by_differences(X: Array) -> tuple[Array, float]:
-            bounds = from_differences(xp, detach(X), Split(high, None), manhattan)
+        def by_differences(X: Array, some: slice) -> tuple[Array, float]:
+            bounds = from_differences(
+                xp, detach(X), Split(high[some, :], None), manhattan
+            )
             bounds *= share
-            return bounds if low is None else bounds - rounding, 0.0
+            return bounds if low is None else bounds - rounding[some], 0.0
 
         return by_differences
     Y, point_terms = points.shifted(), share * points.squared_norms
 
-    def by_products(X: Array) -> tuple[Array, Array]:
+    def by_products(X: Array, some: slice) -> tuple[Array, Array]:
         shifted = points.shift(detach(X))
-        bounds = (-2 * shifted) @ Y.T
-        bounds += point_terms
+        bounds = (-2 * shifted) @ Y[some, :].T
+        bounds += point_terms[some]
         return bounds, share * squared_norms(xp, shifted)[:, None]
+
+    return by_products
+
+
+def coarse_lower_bounds(xp: Any, points: Points) -> Bound | None:
+    """Return ``lower_bounds`` in float32 for float64 points, if that saves time."""
+    n_points, n_columns = points.exact.high.shape
+    if dtype_of(points.exact.high) != "float64" or n_columns <= 16 or n_points < 2000:
+        return None
+    if not 1e-15 < float(xp.max(points.squared_norms)) < 1e30:
+        return None
+    Y = astype(points.shifted(), "float32")
+    share = 1 - 2 * product_error(Y)
+    point_terms = astype(share * points.squared_norms, "float32")
+
+    def by_products(X: Array, some: slice) -> tuple[Array, Array]:
+        shifted = points.shift(detach(X))
+        bounds = astype(-2 * shifted, "float32") @ Y[some, :].T
+        bounds += point_terms[some]
+        # The constant covers what has underflowed.
+        return bounds, share * squared_norms(xp, shifted)[:, None] - 1e-30
 
     return by_products
 

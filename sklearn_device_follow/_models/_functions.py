@@ -112,7 +112,7 @@ def function_work(
     product = size.product * d / (2 if Y is None else 1)
     if "cosine" in str(_measure(name, arguments)):
         return Work(pairs * (5 + product), pairs * (7 + size.product * d)), pairs
-    theirs = 25 + 0.09 * d if size.is_single else 15 + product
+    theirs = 20 + 0.06 * d if size.is_single else 15 + product
     return Work(pairs * theirs, pairs * (12 + 0.09 * d)), pairs
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from .._arrays._operations import Array, copy_of, dtype_of
 from .._arrays._placement import free_memory, locate
-from ._summaries._pairs import has_room_for
+from ._memory import has_room_for
 
 T = TypeVar("T")
 _MOST_ENTRIES = 20  # the training and test rows of ten folds

@@ -1,5 +1,6 @@
 """Find the nearest points by brute force, and tell which of them are tied."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -18,14 +19,22 @@ from .._arrays._operations import (
     take_in_rows,
     take_rows,
 )
-from .._arrays._placement import HOST, has_float64, locate
-from ._distances import Points, from_differences, lower_bounds, product_error, to_chosen
+from .._arrays._placement import HOST, has_float64, locate, shares_host_memory
+from ._distances import (
+    Points,
+    coarse_lower_bounds,
+    from_differences,
+    lower_bounds,
+    product_error,
+    to_chosen,
+)
 from ._math import Selection, in_chunks, rows_per_product, rows_that_fit, tie_tolerance
 from ._precision import PrecisionError
 from ._record import Answer
 from ._validation import is_finite
 
 _SPARE_CANDIDATES = 8
+_POINTS_AT_ONCE = 6000
 # The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
 # library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
 _SELECTION = 44
@@ -47,7 +56,7 @@ def nearest(
     n_points = example_shape(points.exact.high)[0]
     n_candidates = min(k + min(k + 1, _SPARE_CANDIDATES), n_points)
     if has_values(X):
-        distances, indices = _by_bounds(xp, X, points, k, n_candidates, manhattan)
+        distances, indices = _by_bounds(xp, X, points, k, n_candidates, manhattan, True)
     else:  # the quick way needs a look at its result
         distances, indices = _by_differences(xp, X, points, n_candidates, manhattan)
     if not is_finite(distances):
@@ -85,21 +94,48 @@ def _by_differences(
 
 
 def _by_bounds(
-    xp: Any, X: Array, points: Points, k: int, n_candidates: int, manhattan: bool
+    xp: Any,
+    X: Array,
+    points: Points,
+    k: int,
+    n_candidates: int,
+    manhattan: bool,
+    is_first: bool = False,
 ) -> tuple[Array, Array]:
     """Pick candidates by a lower bound on the distance, and then measure them exactly.
 
     A row is done if no other point can be nearer than its k-th. The rest are searched
     again, with more candidates and with the origin moved to one of them.
     """
-    bound, error = lower_bounds(xp, points, manhattan), product_error(X)
+    coarse = coarse_lower_bounds(xp, points) if is_first and not manhattan else None
+    bound, error = coarse or lower_bounds(xp, points, manhattan), product_error(X)
     n_points, n_features = points.exact.high.shape
     n_candidates = min(n_candidates, n_points)
 
-    def search(X: Array) -> tuple[Array, Array, Array]:
-        bounds, row_terms = bound(X)
+    # A CPU gains by reading only some of the points for each product.
+    span = max(_POINTS_AT_ONCE, 64 * n_candidates)
+    n_spans = max(n_points // span, 1) if shares_host_memory(locate(X)) else 1
+    ends = [n_points * i // n_spans for i in range(n_spans + 1)]
+
+    def candidates(X: Array, start: int, stop: int) -> tuple[Array, Array]:
+        bounds, row_terms = bound(X, slice(start, stop))
         chosen = smallest(bounds, n_candidates)
-        beyond = xp.max(take_in_rows(bounds, chosen) + row_terms, axis=1)
+        return take_in_rows(
+            bounds, chosen
+        ) + row_terms, chosen + start if start else chosen
+
+    def search(X: Array) -> tuple[Array, Array, Array]:
+        found = [candidates(X, *some) for some in itertools.pairwise(ends)]
+        bounds, chosen = found[0]
+        if found[1:]:
+            bounds, chosen = (
+                xp.concat(parts, axis=1) for parts in zip(*found, strict=True)
+            )
+            best = smallest(bounds, n_candidates)
+            bounds, chosen = take_in_rows(bounds, best), take_in_rows(chosen, best)
+        beyond = xp.max(bounds, axis=1)
+        if coarse:  # whose products may overflow
+            beyond = xp.where(xp.isfinite(beyond), beyond, 0.0)
         exact = to_chosen(xp, X, points.exact, chosen, manhattan)
         exact, chosen = _sorted(xp, exact, chosen)
         last = exact[:, k - 1]
@@ -109,8 +145,8 @@ def _by_bounds(
         is_tied &= (last * (1 - 4 * error) <= beyond) | (last == 0)
         return exact, chosen, ~(is_clear | is_tied)
 
-    selection = _SELECTION * math.sqrt(n_points * n_candidates)
-    width = (4 if manhattan else 2) * n_points + selection
+    selection = _SELECTION * math.sqrt(ends[1] * n_candidates)
+    width = (4 if manhattan else 2) * ends[1] + selection
     step = rows_per_product(X, width + 5 * n_candidates * n_features)
     distances, indices, unsure = in_chunks(search, step, X)
     if n_candidates == n_points or not xp.any(unsure):
@@ -168,7 +204,7 @@ def pairs_within(
     measures_all = measures or (manhattan and points.exact.low is not None)
 
     def search(X: Array) -> tuple[Graph, Any]:
-        bounds, row_terms = bound(X)
+        bounds, row_terms = bound(X, slice(0, n_points))
         bounds += row_terms
         is_candidate = in_doubt = bounds <= limit + 2 * margin
         if not measures_all:  # a distance exceeds its bound by this much at the most

@@ -22,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._models._summaries import _pairs
+from sklearn_device_follow._models import _memory
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.fits.cases import HEAVY_CASES, data
 from tests.fits.compare import assert_fits_alike, assert_same_model, outcome
@@ -223,7 +223,7 @@ def test_the_output_of_a_fit_is_beside_X(device1, switch):
 
 
 def test_without_room_for_all_pairs_scikit_learn_runs(monkeypatch):
-    monkeypatch.setattr(_pairs, "free_host_memory", lambda: 10**7)
+    monkeypatch.setattr(_memory, "free_host_memory", lambda: 10**7)
     X, y = RNG.normal(size=(2000, 2)), np.arange(2000) % 2
     with offloaded("strict-device1"):
         reasons = [sdf.explain(m, X, y)[0].reason for m in (SVC(), HDBSCAN())]

@@ -160,3 +160,24 @@ def test_smallest(place):
     for function in smallest, smallest.__wrapped__:
         found = host(function(values, 2))
         np.testing.assert_array_equal(np.sort(found), [[1, 3], [0, 2]])
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e-7, 1, 1e14])
+def test_float32_only_proposes_the_neighbours_of_float64_rows(scale, device1):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2100, 20))
+    rows[:300] = rows[0] + 1e-6 * rng.normal(size=(300, 20))  # which float32 blurs
+    queries = scale * np.vstack([rows[:5] + 1e-7, rng.normal(size=(20, 20))])
+    model = NearestNeighbors(algorithm="kd_tree").fit(scale * rows)
+    _, found = run(model, "kneighbors", sdf.move_to(device1, queries))
+    np.testing.assert_array_equal(host(found), model.kneighbors(queries)[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_cpu_reads_many_training_rows_in_parts(metric):
+    rows = np.random.default_rng(0).normal(size=(13_001, 17))
+    model = NearestNeighbors(metric=metric).fit(rows)
+    _, found = run(
+        model, "kneighbors", sdf.move_to(need("torch-cpu"), rows[-20:] + 0.5)
+    )
+    np.testing.assert_array_equal(host(found), model.kneighbors(rows[-20:] + 0.5)[1])

@@ -311,6 +311,11 @@ class Torch(Backend):
         return sums.index_add_(0, labels, values)
 
     def _smallest(self, array: Array, k: int) -> Array:
+        if array.is_cpu and not self._is_traced(array):
+            return NotImplemented  # there, topk is slower than a pass for minima
+        return self._few_smallest(array, k)
+
+    def _few_smallest(self, array: Array, k: int) -> Array:
         return torch.topk(array, k, dim=1, largest=False, sorted=False).indices
 
 

@@ -87,9 +87,10 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     k = (
         getattr(model, "n_neighbors", None) or n_points / 100
     )  # or those within a radius
-    each = 4 * d if asked_metric(model) == "manhattan" else 8 + 1.2 * size.product * d
-    ours = (
-        n * n_points * each * (1.5 if method in FITS else 1) + 8 * (k + 8) * size.values
+    each = 5.5 + 0.055 * d if size.is_single or n_points >= 2000 else 10 + 0.11 * d
+    each = 4 * d if asked_metric(model) == "manhattan" else each + 10 * (d <= 16)
+    ours = n * (
+        n_points * each * (1.8 if method in FITS else 1) + (k + 8) * (1000 + 8 * d)
     )
     if (search := SEARCH.get()) is not None and method not in FITS:
         counts = (

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, detach, replicated
@@ -22,32 +19,16 @@ from .._kernel_functions import (
     with_norms,
 )
 from .._math import divide_by_norms, rows_per_product, squared_norms
+from .._memory import has_room_for
 from .._precision import CENTRE, PrecisionError
 from .._prepared import Split
+from .._reuse import SEARCH
 from .._source import Source
 
-_MOST_SHARE = 0.5  # of the host's free memory
 _FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
 # Up to here, adding up the columns in order costs little more than a product. It also
 # rounds each distance as SciPy and scikit-learn do, and so keeps their ties.
 FEW_COLUMNS = 16
-
-
-def free_host_memory() -> int:
-    """Return the bytes that this process can still use, also inside a container."""
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):  # no container, or one without a limit
-        limit, used = (
-            int(Path("/sys/fs/cgroup", name).read_text())
-            for name in ("memory.max", "memory.current")
-        )
-        free = min(free, limit - used)
-    return free
-
-
-def has_room_for(n_bytes: float) -> bool:
-    """Tell whether the host can hold more, and still has as much to spare."""
-    return n_bytes < 1 << 24 or n_bytes <= _MOST_SHARE * free_host_memory()
 
 
 def too_many_pairs(estimator: Any, shape: tuple[int, ...]) -> str | None:
@@ -138,7 +119,8 @@ def kernel_matrix(X: Source, rows: Array, kernel: KernelFunction) -> Array:
     if dtype == "float32":
         _require_range_of_float32(rows if origin is None else rows - origin, kernel)
     key = "pairs", measure
-    if key not in X.cache and X.is_fold and has_room_for(32 * len(rows) ** 2):
+    is_reused = X.is_fold and SEARCH.get() is not None
+    if key not in X.cache and is_reused and has_room_for(32 * len(rows) ** 2):
         X.cache[key] = all_pairs(X, measure, origin)
     if key not in X.cache:
         return all_pairs(X, measure, origin, kernel)
