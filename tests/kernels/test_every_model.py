@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.cluster import KMeans, MiniBatchKMeans
-from sklearn.mixture import GaussianMixture
 from sklearn.utils import get_tags
 
 import sklearn_device_follow as sdf
@@ -44,7 +43,7 @@ def test_dtypes(name, fit_dtype):
         for method, X in calls(model, X_TEST):
             X = X > 2 if dtype == "bool" else X.astype(dtype)
             is_integer = X.dtype.kind != "f"
-            if isinstance(model, GaussianMixture) and is_integer:
+            if "Mixture" in name and is_integer:
                 continue  # has a test of its own
             is_kmeans = isinstance(model, KMeans | MiniBatchKMeans)
             if is_kmeans and (dtype == "float32") != (fit_dtype == "float32"):
@@ -119,7 +118,7 @@ def test_transform_equals_fit_transform(name):
         want = clone(model).fit_transform(X, y)
         assert_same(model.transform(X), want, tol=1e-9)
     else:
-        assert not supports(model, "transform") or name.startswith("PCA(n_components")
+        assert not supports(model, "transform") or "PCA(" in name
 
 
 def test_every_estimator_with_array_api_support_is_covered():

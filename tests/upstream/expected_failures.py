@@ -15,6 +15,9 @@ EXPECTED_FAILURES = {
     "the test wants the same bits from the device's sums as from the host's": [
         "test_neighbors.py::test_KNeighborsClassifier_multioutput",
     ],
+    "the test counts the calls of a private function that the device answers": [
+        "test_gaussian_mixture.py::test_gaussian_mixture_all_init_does_not_estimate_gaussian_parameters",
+    ],
     "the array API has no memory order, so a device's result is not in Fortran's": [
         "test_polynomial.py::test_polynomial_and_spline_array_order[Polynomial*]",
     ],

@@ -4,6 +4,8 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from ..._arrays._operations import Array, astype, detach
 from ..._arrays._placement import nearest_dtype
 from ..._sklearn_compat import redirects
@@ -13,7 +15,8 @@ from .._kernel_functions import KernelFunction, is_covered
 from .._record import declare, unless_float32
 from .._solving import fit_on_host, fits
 from .._source import Source
-from .._summaries._pairs import kernel_matrix, too_many_pairs
+from .._summaries._pairs import FEW_COLUMNS, in_order, kernel_matrix, too_many_pairs
+from .._ties import is_on_grid
 from .._work import Size, Work
 from ._neighbors import asked_metric, fit_search, run_with_search
 
@@ -96,13 +99,30 @@ def _embedding_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     return "method='exact' has no device version" if is_exact else None
 
 
+def _round_as_on_host(graph: Any, rows: Array) -> None:
+    """Give a graph's distances scikit-learn's last bits, where those can be had."""
+    if rows.shape[1] <= FEW_COLUMNS or is_on_grid(np, rows[:8]):
+        distances, neighbors = (
+            a.reshape(len(rows), -1) for a in (graph.data, graph.indices)
+        )
+        for k, others in enumerate(neighbors.T):
+            distances[:, k] = np.sqrt(in_order(np, rows, rows[others], False))
+
+
 def _embed(method: str, model: Any, X: Source, y: Any) -> Any:
     def isomaps_graph(search: Any, n_neighbors: int, mode: str, **unused: Any) -> Any:
         return _graph(X, mode, **search.get_params())
 
     def tsnes_search(**parameters: Any) -> Any:
-        graph = functools.partial(_graph, X, **parameters)
-        return SimpleNamespace(fit=lambda rows: None, kneighbors_graph=graph)
+        given: list[Array] = []
+
+        def graph(mode: str) -> Any:
+            found = _graph(X, mode, **parameters)
+            if parameters["metric"] == "euclidean":
+                _round_as_on_host(found, np.asarray(given[0], np.float64))
+            return found
+
+        return SimpleNamespace(fit=given.append, kneighbors_graph=graph)
 
     with (
         redirected(redirects.ISOMAP_GRAPH, isomaps_graph),
