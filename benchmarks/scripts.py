@@ -38,7 +38,7 @@ def tables(scale):
     for model in (
         LinearRegression(),
         RidgeCV(),
-        HistGradientBoostingRegressor(max_iter=40),
+        HistGradientBoostingRegressor(max_iter=40, random_state=0),
     ):
         print(cross_val_score(make_pipeline(columns, model), frame, y).mean().round(4))
     grid = {"lasso__alpha": np.logspace(-3, 0, 8)}

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import sklearn
 
-from ._arrays._names import ACCELERATORS, device_named, find_device, survey
+from ._arrays._names import ACCELERATORS, device_named, survey
 from ._arrays._placement import HOST, Placement
 from ._config import (
     CHOICES,
@@ -111,7 +111,7 @@ def set_config(
     offload_to : str, Placement or None, default=<unchanged>
         The device to which calls on host data are sent, where that pays. Results are
         what scikit-learn would return. ``"auto"`` is the best accelerator present,
-        or else torch on the CPU.
+        or else ``"cpu"``, which needs only NumPy.
         Other names are those of :func:`~sklearn_device_follow.testing.get_device`, or
         like ``"torch/cuda:1"``. It starts as ``None``, which sends nothing.
     offload_min_bytes : int or None, default=<unchanged>
@@ -295,24 +295,17 @@ def _offload_place(device: Any) -> Placement | None:
 
 
 @functools.cache  # so that it warns once
-def _best_device() -> Placement | None:
+def _best_device() -> Placement:
     answers = []
     for library in ACCELERATORS:
         found = survey(library)
         if found.accelerator is not None:
             return found.accelerator
         answers.append(f"{library}: {found.text}")
-    on_cpu = find_device("torch-cpu")
-    if isinstance(on_cpu, str):
-        outcome = (
-            "all work stays with scikit-learn. To speed it up on the CPU, run "
-            "`pip install torch`"
-        )
-    else:
-        outcome = "the calls that gain on the CPU run there through torch"
     warn_user(
-        f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so {outcome}. "
-        "`python -m sklearn_device_follow check` says more.",
+        f"offload_to='auto' found no accelerator ({'; '.join(answers)}), so only the "
+        "calls that gain on the CPU are offloaded. `python -m sklearn_device_follow "
+        "check` says more.",
         UserWarning,
     )
-    return None if isinstance(on_cpu, str) else on_cpu
+    return device_named("cpu")

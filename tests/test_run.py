@@ -1,6 +1,5 @@
 """``python -m sklearn_device_follow run``, compared with Python itself, and IPython."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -99,8 +98,19 @@ def test_without_an_accelerator_it_says_so_once(python):
         pytest.skip("a machine without a GPU is missing")
     assert (status, printed) == python(source)[:2]
     assert errors.count("found no accelerator") == 1
-    has_torch = importlib.util.find_spec("torch") is not None
-    assert ("gain on the CPU" if has_torch else "pip install torch") in errors
+    assert "gain on the CPU" in errors
+
+
+@pytest.mark.slow
+def test_the_cpu_needs_no_array_library(python):
+    source = f"""{FITS}
+    import sys
+    print(Ridge().fit(X, y).coef_.round(6), {{"jax", "torch"}} & sys.modules.keys())
+    """
+    options = ["--device", "cpu", "--min-bytes", "0", "--profile"]
+    status, printed, errors = python(source, offloaded=options)
+    assert (status, printed) == python(source)[:2]
+    assert re.search(r"\nRidge +fit +offload/cpu ", errors)
 
 
 @pytest.mark.parametrize(

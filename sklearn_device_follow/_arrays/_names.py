@@ -36,10 +36,11 @@ CATALOGUE: dict[str, tuple[str, Any]] = {
     "dpnp": ("dpnp", None),
     "dask": ("dask", None),
 }
-# Known by name, but not in the list of all: a meta tensor has no values to compare.
-_EXTRA = {"torch-meta": ("torch", "meta")}
+# These are known by name, but are not in the list of all. A meta tensor has no values
+# to compare, and only offloaded calls see the arrays of "offload-cpu".
+_EXTRA = {"torch-meta": ("torch", "meta"), "offload-cpu": ("offload", "cpu")}
 _ALIASES = {
-    "cpu": "torch-cpu",
+    "cpu": "offload-cpu",
     "cuda": "torch-cuda",
     "mps": "torch-mps",
     "device1": "strict-device1",
@@ -107,8 +108,8 @@ def survey(library: str) -> Survey:
     """Start a library, and find its best accelerator."""
     if importlib.util.find_spec(library) is None:
         return Survey(None, "not installed")
-    if library == "jax" and not _jax_has_plugins():
-        # Starting JAX would keep the user's script from configuring it.
+    if _is_built_for_cpu(library):
+        # torch takes seconds to import, and a script cannot configure a started JAX.
         return Survey(None, "built for the CPU only")
     # When a driver fails, torch only warns and JAX may only log. Both go on without it.
     logger, log = logging.getLogger(library), logging.handlers.BufferingHandler(100)
@@ -132,11 +133,14 @@ def survey(library: str) -> Survey:
     return Survey(None, names or "no device")
 
 
-def _jax_has_plugins() -> bool:
-    """Tell whether JAX could find an accelerator, by looking where it does."""
-    if importlib.metadata.entry_points(group="jax_plugins"):
-        return True
-    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+def _is_built_for_cpu(library: str) -> bool:
+    """Tell from a library's files alone that it cannot find an accelerator."""
+    if library == "torch" and library not in sys.modules:
+        builds = importlib.metadata.distributions(name=library)
+        return any(build.version.endswith("+cpu") for build in builds)
+    if library != "jax" or importlib.metadata.entry_points(group="jax_plugins"):
+        return False
+    return not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
 def is_simulator_off(name: str) -> bool:

@@ -41,6 +41,8 @@ class Work(NamedTuple):
     solver: float = 0.0  # what our way leaves to the host
     downloads: float = 0.0  # bytes, besides the output
     compilations: int = 40  # on a device that compiles each operator, as JAX does
+    # The part of `ours` that NumPy does on one thread, if scikit-learn would use all.
+    on_one_thread: float = 0.0
 
 
 # Given an estimator, which may be unfitted, a method's name and a size.

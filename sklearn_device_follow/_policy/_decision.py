@@ -112,10 +112,10 @@ def _is_direct(facts: Facts, decision: Decision) -> bool:
 
 def _offloaded(facts: Facts, decision: Decision) -> Decision:
     """Keep a call on host data there, unless it gains and the caller cannot tell."""
-    if decision.place is HOST:
-        return decision
     if facts.method == "fit" and model_of(facts.estimator).only_keeps_X:
         return KEEPS_X
+    if decision.place is HOST:
+        return decision
     if facts.overwrites:
         return Decision(HOST, "it may work in place, which needs X on the host")
     if decision.route is Route.PARTS and facts.method == "score":

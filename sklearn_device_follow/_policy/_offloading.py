@@ -20,6 +20,7 @@ from .._models._work import Size, Work
 from .._reversible import assigned
 from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.outputs import output_width
+from .._sklearn_compat.runtime import n_threads
 from ._facts import Data, Facts
 from ._kinds import is_sklearns_own
 from ._support import unfitted
@@ -28,6 +29,9 @@ from ._support import unfitted
 _HOST_SPEED, _DEVICE_SPEED = 4, 100
 _UPLOAD, _DOWNLOAD = 1 / 8, 1 / 3  # for each byte
 _FIXED, _COMPILATION = 2e6, 1.3e8
+# The threads of NumPy's BLAS spin for this long after a product. Meanwhile, they take
+# the cores that another library's threads need.
+_SPINNING = 1.3e8
 _MOST_SHARE = 0.8
 
 TOO_SMALL = "X is smaller than offload_min_bytes"
@@ -122,6 +126,10 @@ def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
     for work, n_output in steps[:1] if is_cpu else steps:
         if is_cpu:
             theirs, ours, output = work.theirs, work.ours + work.solver + fixed, 0.0
+            if X.place.namespace == "offload":
+                ours += work.on_one_thread * (n_threads() - 1)
+            else:
+                ours += _SPINNING
         else:
             theirs += work.theirs / _HOST_SPEED
             ours += work.ours / _DEVICE_SPEED + work.solver / _HOST_SPEED + fixed

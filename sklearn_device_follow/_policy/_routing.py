@@ -184,9 +184,18 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
             or _models.transform_equals_fit_transform(unfitted(facts.estimator), shape)
         )
     )
-    if is_fit_and_use and isinstance(_find_fit(facts, "fit", place), Fit):
+    if is_fit_and_use and (
+        isinstance(_find_fit(facts, "fit", place), Fit) or _only_transform_works(facts)
+    ):
         return Decision(place, reason, route=Route.PARTS)
     return None
+
+
+def _only_transform_works(facts: Facts) -> bool:
+    """Tell a model whose fit keeps X on the host, and whose transform we cover."""
+    estimator = facts.estimator
+    is_covered = _models.supports(unfitted(estimator), "transform")
+    return is_covered and model_of(estimator).only_keeps_X and not facts.third_party
 
 
 def _sklearn_would_fit_there(facts: Facts, place: Placement) -> bool:

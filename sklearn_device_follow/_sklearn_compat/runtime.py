@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn._config
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.validation import _check_sample_weight
 
 from .classes import is_learnt
@@ -93,3 +94,8 @@ CONFIGURATION = ("_metadata_request", "_skl_callbacks", "_sklearn_output_config"
 def checked_weights(sample_weight: Any, X: Any, dtype: Any) -> Any:
     """Return one finite weight for each row, given those, a number or None."""
     return _check_sample_weight(sample_weight, X, dtype=dtype)
+
+
+def n_threads() -> int:
+    """Return how many threads scikit-learn's own parallel loops would use."""
+    return int(_openmp_effective_n_threads())

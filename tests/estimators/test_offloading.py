@@ -73,7 +73,7 @@ def outcome(estimator, X, y):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Class .* is deprecated")
-@pytest.mark.parametrize("name", ["sim-0", "strict-no_float64"])
+@pytest.mark.parametrize("name", ["sim-0", "strict-no_float64", "offload-cpu"])
 @pytest.mark.parametrize("case", [case for case in CASES if case != "FrozenEstimator"])
 def test_no_estimator_can_tell(case, name):
     place, plain = need(name), build(case)

@@ -57,7 +57,7 @@ def test_each_kind_of_data(case, device1):
 
 
 @pytest.mark.parametrize("case", HEAVY_CASES, ids=str)
-@pytest.mark.parametrize("device", ["torch-cpu", "strict-no_float64"])
+@pytest.mark.parametrize("device", ["offload-cpu", "torch-cpu", "strict-no_float64"])
 @pytest.mark.parametrize("kind", ["float32", "repeats", "offset", "one class"])
 def test_awkward_data_gives_the_same_results(case, device, kind):
     X, y, _ = data(case, kind, n_rows=80)

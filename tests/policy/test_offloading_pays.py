@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import KNNImputer
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.metrics import pairwise
 from sklearn.model_selection import GridSearchCV
@@ -15,6 +16,7 @@ from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._composition._report import Row
@@ -22,7 +24,7 @@ from tests.helpers import HOST, assert_same, need, offloaded
 
 RNG = np.random.default_rng(0)
 X, y = RNG.normal(size=(120, 6)), np.arange(120) % 3
-CPU, GPU = "torch-cpu", "strict-device1"
+CPU, GPU = "offload-cpu", "strict-device1"
 
 
 def shaped(*shape, dtype="float64"):
@@ -46,6 +48,9 @@ def planned(device, model, data, targets=None, method="fit"):
         (CPU, PCA(), (2200, 1200), "as fast on a CPU"),
         (CPU, Ridge(), (100, 5), "too quick"),
         (CPU, GridSearchCV(Ridge(), {"alpha": range(20)}), (100_000, 100), None),
+        (CPU, RidgeCV(), (24_000, 70), None),
+        ("torch-cpu", RidgeCV(), (24_000, 70), "as fast on a CPU"),
+        ("torch-cpu", SVC(), (6000, 384), None),
         (GPU, Ridge(), (100_000, 100), None),
         (GPU, Ridge(), (2200, 1200), "as long as the device saves"),
         (GPU, KMeans(50), (50_000, 100), None),
@@ -61,11 +66,18 @@ def test_a_fit_goes_where_it_gains(device, model, shape, reason):
     assert (reason or "") in row.reason
 
 
-@pytest.mark.parametrize("device", [CPU, GPU])
-def test_few_queries_go_if_there_are_many_training_rows(device):
+@pytest.mark.parametrize(
+    ("device", "n_threads", "goes"), [(CPU, 1, True), (CPU, 32, False), (GPU, 32, True)]
+)
+def test_few_queries_go_if_there_are_many_training_rows(
+    device, n_threads, goes, monkeypatch
+):
     rows = RNG.random((50_000, 128), dtype="float32")
     model = KNeighborsClassifier().fit(rows, np.arange(50_000) % 2)
-    assert planned(device, model, rows[:2000], None, "predict")[0].placement != HOST
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # or the cores would limit the threads
+    with threadpool_limits(n_threads, "openmp"):
+        (row,) = planned(device, model, rows[:2000], None, "predict")
+    assert (row.placement != HOST) == goes
     assert planned(device, model, rows[:1], None, "predict")[0].placement == HOST
 
 
@@ -126,6 +138,16 @@ def test_explain_and_profile_give_the_real_reason(model, data, method, reason):
     (row,) = planned(GPU, model, data, y, method)
     assert [r.reason for r in report] == [row.reason]
     assert reason in row.reason
+
+
+@pytest.mark.parametrize("device", [CPU, GPU])
+def test_an_imputer_goes_in_fit_transform_too(device):
+    holes = np.where(RNG.random(X.shape) < 0.1, np.nan, X)
+    with offloaded(device), sdf.profile() as report:
+        found = KNNImputer().fit_transform(holes)
+        (row,) = sdf.explain(KNNImputer(), holes, method="fit_transform")
+    assert [r.placement for r in report] == [row.placement] == [need(device)]
+    assert_same(found, KNNImputer().fit_transform(holes), HOST, 1e-9)
 
 
 def test_a_method_that_the_estimator_lacks_is_refused():

@@ -38,6 +38,7 @@ declare(
     """,
     work=_work,
     asks_for_floats=always,
+    only_keeps_X=True,
 )
 
 _MOST_CANDIDATES = 256

@@ -84,23 +84,18 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     theirs = n * n_points * (9 + 0.11 * d)
     if algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute":
         theirs = min(theirs, n * _ROWS_PER_CELL * 2.0 ** min(d, 60))
-    k = (
-        getattr(model, "n_neighbors", None) or n_points / 100
-    )  # or those within a radius
-    each = 5.5 + 0.055 * d if size.is_single or n_points >= 2000 else 10 + 0.11 * d
-    each = 4 * d if asked_metric(model) == "manhattan" else each + 10 * (d <= 16)
-    ours = n * (
-        n_points * each * (1.8 if method in FITS else 1) + (k + 8) * (1000 + 8 * d)
-    )
+    # A search within a radius is taken to find one training row in a hundred.
+    k = getattr(model, "n_neighbors", None) or n_points / 100
+    product = 0.055 * d if size.is_single or n_points >= 2000 else 5 + 0.11 * d
+    rest = 4 * d if asked_metric(model) == "manhattan" else 5.5 + 10 * (d <= 16)
+    share = 1.8 if method in FITS else 1.0
     if (search := SEARCH.get()) is not None and method not in FITS:
-        counts = (
-            len(search.values_of(name)) or 1 for name in ("n_neighbors", "weights")
-        )
-        ours /= math.prod(counts)
-    solver = 15 * n_points * d
-    return Work(
-        theirs, ours, solver + theirs * _has_many_ties(getattr(model, TRAINING_X, None))
-    )
+        for name in "n_neighbors", "weights":  # whose candidates share one search
+            share /= len(search.values_of(name)) or 1
+    selection = share * n * (n_points * rest + (k + 8) * (1000 + 8 * d))
+    ties = theirs * _has_many_ties(getattr(model, TRAINING_X, None))
+    ours, solver = share * n * n_points * product + selection, 15 * n_points * d + ties
+    return Work(theirs, ours, solver, on_one_thread=selection)
 
 
 def _has_many_ties(rows: Any) -> bool:
