@@ -165,7 +165,9 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
         if method == "fit_transform" and decision.place is not HOST:
             use = Decision(decision.place, decision.reason, route=Route.KERNEL)
             use = with_batches(facts("transform", owner), use)
+            sizes = [d.batch_size for d in (decision, use) if d.batch_size]
             decision = max(decision, use, key=lambda d: d.peak_memory or 0)
+            decision = decision._replace(batch_size=min(sizes, default=None))
     elif is_third_party(owner) and traits_of(cls).sklearn_base and not decision.known:
         # It is taken to call the method that it overrides, which may need the host.
         base = next((b for b in cls.__mro__ if _defines(b, method)), None)

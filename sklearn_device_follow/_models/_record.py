@@ -262,7 +262,8 @@ def register(
     def decorate(apply: Apply) -> Apply:
         names = methods.split()
         for method in names:
-            bound = functools.partial(apply, method=method) if names[1:] else apply
+            is_told = names[1:] and not options.get("ends_on_host")
+            bound = functools.partial(apply, method=method) if is_told else apply
             kernel = Kernel(
                 bound, preparation, dtype, accepts=frozenset(accepts), **options
             )

@@ -215,7 +215,9 @@ def input_check(path: str) -> Patch:
         is_plain = len(args) == 1 and options.keys() <= targets.PLAIN_CHECKS
         if not (is_plain and args[0] is VALID_X.get()):
             return check(estimator, *args, **options)
-        X = check(estimator, *args, **options, skip_check_array=True)
+        X, state = args[0], vars(estimator)
+        if "feature_names_in_" in state or X.shape[1] != state.get("n_features_in_"):
+            check(estimator, X, **options, skip_check_array=True)  # for its complaint
         return copy_of(X) if options.get("copy") else X
 
     patch = FunctionPatch(check, following, lambda: VALID_X.get() is not None)

@@ -99,10 +99,24 @@ def test_probabilities_and_zero_weights(n_classes):
     theirs = clone(model).fit(BLOBS, y, weights)
     with offloaded("strict-device1"), sdf.profile() as report:
         ours = clone(model).fit(BLOBS, y, weights)
-        probabilities = ours.predict_proba(BLOBS)
+        probabilities, logs = ours.predict_proba(BLOBS), ours.predict_log_proba(BLOBS)
     assert ran_on_device(report)
     assert_same_model(ours, theirs, 1e-9)
     assert_same(probabilities, theirs.predict_proba(BLOBS), tol=1e-9)
+    assert_same(logs, theirs.predict_log_proba(BLOBS), tol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_bayesian_mixture_has_scikit_learns_dtypes(kind, dtype):
+    X = (BLOBS[:, :5] + 100).astype(dtype)
+    model = BayesianGaussianMixture(n_components=2, random_state=0, max_iter=500)
+    theirs = clone(model.set_params(covariance_type=kind)).fit(X)
+    with offloaded("offload-cpu"):
+        scores = model.fit(X).score_samples(X)
+    for name, value in vars(theirs).items():
+        assert getattr(vars(model)[name], "dtype", "") == getattr(value, "dtype", "")
+    assert_same(scores, theirs.score_samples(X), tol=1e-2)
 
 
 @given(

@@ -66,18 +66,16 @@ class _Mixture(NamedTuple):
 
 @prepares(_ARRAYS, "covariance_type", peaks=mixtures.log_peaks)
 def _mixture(model: Any, dtypes: Dtypes) -> _Mixture:
-    kind, means, factors = (
-        model.covariance_type,
-        model.means_,
-        model.precisions_cholesky_,
-    )
-    if kind not in _MATRICES:
-        factors = factors.reshape(len(means), -1)
-    elif np.dtype(dtypes.given).kind != "f":
+    kind, means = model.covariance_type, model.means_
+    factors, given = model.precisions_cholesky_, np.dtype(dtypes.given)
+    # scikit-learn truncates whitened integers, and the squares of small ones overflow.
+    if given.kind != "f" and (kind in _MATRICES or given.itemsize < 4):
         raise PrecisionError(
-            "scikit-learn truncates this mixture's distances when X holds integers",
+            "scikit-learn computes this mixture's distances in the integers of X",
             "Convert X to floats.",
         )
+    if kind not in _MATRICES:
+        factors = factors.reshape(len(means), -1)
     return _Mixture(kind, Split.of(means, dtypes), factors, model.peaks)
 
 
@@ -150,10 +148,7 @@ class _Iteration:
         self.has_matrices = model.covariance_type in _MATRICES
         self.dtype = np.dtype("float32" if is_single(X) else "float64")
         self.mean = column_moments(X)[0].mean  # which checks X too
-        self.last: tuple[
-            Array, ...
-        ] = ()  # the sums of the last pass, and their centres
-        self.entropy = 0.0
+        self.last: tuple[Array, ...] = ()  # the last pass's sums, and their centres
 
     def _pass(self, passes: Passes, state: Array, given: bool) -> tuple[float, float]:
         (k, _, d), state = state.shape, state.astype(computes_in(self.X))
@@ -196,10 +191,13 @@ class _Iteration:
         self, X: Array, weights: Array, reg_covar: float, kind: str, **unused: Any
     ) -> tuple[Array, ...]:
         """Return the sizes, means and covariances, as scikit-learn's function does."""
+        dtype = self.dtype
         if len(weights) == self.X.shape[0]:  # a start, and no E step's stand-in
             self.weigh(weights)
+        elif hasattr(self.model, "mean_prior"):  # a Bayesian E step gives float64
+            dtype = np.dtype("float64")
         counts, first, second, centres = self.last
-        sizes = counts + 10 * np.finfo(self.dtype).eps
+        sizes = counts + 10 * np.finfo(dtype).eps
         means = (first + counts[:, None] * centres) / sizes[:, None]
         shift = means - centres
         rest = counts[:, None] * shift - first
@@ -218,7 +216,7 @@ class _Iteration:
             found = found.mean(axis=1) if kind == "spherical" else found
         if is_narrowed(self.X) and kind in _MATRICES:
             _require_conditioning(found)
-        return tuple(part.astype(self.dtype) for part in (sizes, means, found))
+        return tuple(part.astype(dtype) for part in (sizes, means, found))
 
     def rows_like_X(self) -> Array:
         """Return a few rows that have the mean and the unbiased covariance of X."""

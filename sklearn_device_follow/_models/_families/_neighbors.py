@@ -613,16 +613,15 @@ def _ragged(counts: Any, values: Any) -> Any:
 
 
 def _register_searches(classes: str, methods: str, accepts: str = "") -> None:
-    for method in methods.split():
-        register(
-            classes,
-            method,
-            INDEX,
-            SEARCH_DTYPE,
-            accepts.split(),
-            when=lambda model, _: has_covered_search(model),
-            ends_on_host=True,
-        )(run_with_search)
+    register(
+        classes,
+        methods,
+        INDEX,
+        SEARCH_DTYPE,
+        accepts.split(),
+        when=lambda model, _: has_covered_search(model),
+        ends_on_host=True,
+    )(run_with_search)
 
 
 _K = "KNeighborsClassifier KNeighborsRegressor KNeighborsTransformer LocalOutlierFactor"

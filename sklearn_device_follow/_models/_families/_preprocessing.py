@@ -11,6 +11,7 @@ import numpy as np
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array, astype
 from ..._sklearn_compat import fitting
+from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import POLYNOMIAL_DEGREES
 from .._dtypes import any_float, as_given
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
@@ -42,6 +43,7 @@ declare(
     RobustScaler: copy quantile_range unit_variance with_centering with_scaling
     StandardScaler: copy with_mean with_std
     """,
+    memory=lambda model, method, shape: shape[1] * (0.5 if method in FITS else 3),
     asks_for_floats=always,
 )
 declare(

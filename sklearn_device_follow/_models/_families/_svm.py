@@ -241,7 +241,7 @@ _SUMS = Kernel(
 
 @register(
     "NuSVC SVC",
-    "predict_proba",
+    "predict_proba predict_log_proba",
     _SUMS.preparation,
     float64,
     when=lambda m, arguments: (
@@ -255,7 +255,8 @@ def _probabilities(
     """Let libsvm couple the pairs of classes, from sums that the device has made."""
     dtypes = kernel_dtypes(_SUMS, svc, given, locate(X))
     sums = run_kernel(_SUMS, svc, method, X, {}, dtypes, names_checked=True)
-    return libsvm_probabilities(svc, move(sums, HOST, "predictions"))
+    found = libsvm_probabilities(svc, move(sums, HOST, "predictions"))
+    return found if method == "predict_proba" else np.log(found)
 
 
 def _against_others(xp: Any, scores: Array, n_classes: int) -> Array:
