@@ -22,9 +22,8 @@ from sklearn_device_follow import config_context
 
 rng = np.random.default_rng(0)
 y = rng.integers(10, size=3000)
-X = (0.15 * rng.normal(size=(10, 384))[y] + rng.normal(size=(3000, 384))).astype(
-    "float32"
-)
+X = 0.15 * rng.normal(size=(10, 384))[y] + rng.normal(size=(3000, 384))
+X = X.astype("float32")
 X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 
 
