@@ -123,10 +123,8 @@ def _round_on_host(array: Array, dtype: str) -> tuple[Array, bool]:
     if result.size == 0:
         return result, True
     axis = 0 if _by_column(result) else None
-    low, high = (
-        result.min(axis).astype(array.dtype),
-        result.max(axis).astype(array.dtype),
-    )
+    low = result.min(axis).astype(array.dtype)
+    high = result.max(axis).astype(array.dtype)
     worst = _worst_rounding(np.maximum(-low, high), dtype)
     return result, bool(np.all(2 * worst < _TOLERANCE * (high - low)))
 

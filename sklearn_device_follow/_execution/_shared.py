@@ -110,10 +110,8 @@ class SharedSource(Source):
 
     def add_fold(self, fold: Any, selection: Selection) -> None:
         """Note which rows an array was made of."""
-        fetch, cache = (
-            self._fetching(self._fold_at, selection),
-            self._cache_of(selection),
-        )
+        fetch = self._fetching(self._fold_at, selection)
+        cache = self._cache_of(selection)
         self._folds.add(
             Source.of(fold, fetch=fetch, whole=self, is_fold=True, cache=cache)
         )

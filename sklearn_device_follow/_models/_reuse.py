@@ -49,10 +49,8 @@ class Search:
         for kept, result in entries:
             if all(map(_is_equal, kept, arrays)):
                 return result  # type: ignore[no-any-return]
-        size, free = (
-            sum(8 * a.shape[0] * a.shape[1] for a in arrays),
-            free_memory(place),
-        )
+        size = sum(8 * a.shape[0] * a.shape[1] for a in arrays)
+        free = free_memory(place)
         has_room = has_room_for(4 * size) if free is None else size < _MOST_SHARE * free
         if len(entries) >= _MOST_ENTRIES or not has_room:
             return None

@@ -201,10 +201,8 @@ def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
         )
         if crosses:
             context.shared, context.job = (), Job()
-            context.job.id, context.job.failures = (
-                current.job.id,
-                dict(current.job.failures),
-            )
+            context.job.id = current.job.id
+            context.job.failures = dict(current.job.failures)
             context.job.log_level = min(
                 LOGGER.getEffectiveLevel(), current.job.log_level
             )

@@ -40,9 +40,7 @@ class Data(NamedTuple):
     offloaded: bool = False  # it is host data, and `place` is where it may be sent
     traced: bool = False  # jit, vmap or export is tracing it, so it has no values
     wants_gradient: bool = False
-    subclass: bool = (
-        False  # a masked array or the like, which only scikit-learn may read
-    )
+    subclass: bool = False  # such as a masked array, which only scikit-learn may read
     unsent: str = ""  # why it cannot be offloaded, if offloading is on
     unknown: str = ""  # in a plan, what only a fit can tell of it
 

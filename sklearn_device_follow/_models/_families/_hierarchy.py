@@ -98,10 +98,8 @@ def _prims_edges(
     xp, there = X.place.xp, astype(replicated(detach(X.at(X.place))), "float64")
     origin = middle_of(rows)
     if metric == "cosine":  # which is half the squared distance between directions
-        there, origin = (
-            there / xp.linalg.vector_norm(there, axis=1)[:, None],
-            0 * origin,
-        )
+        there = there / xp.linalg.vector_norm(there, axis=1)[:, None]
+        origin = 0 * origin
     edges = spanning_tree(there, origin, metric == "manhattan", min_samples, alpha)
     sources, joined, lengths = edges
     lengths = lengths**2 / 2 if metric == "cosine" else lengths

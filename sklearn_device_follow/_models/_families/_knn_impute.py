@@ -110,10 +110,8 @@ def _candidates(xp: Any, model: _Donors, X: Array, own: Array) -> tuple[Array, A
 def _imputed(xp: Any, model: _Donors, X: Array) -> tuple[Array, Array]:
     """Return a value for each column of some rows, and which rows are in doubt."""
     is_missing, k = xp.isnan(X), model.n_neighbors
-    own, X = (
-        xp.astype(~is_missing, X.dtype),
-        xp.where(is_missing, 0.0, X - model.origin),
-    )
+    own = xp.astype(~is_missing, X.dtype)
+    X = xp.where(is_missing, 0.0, X - model.origin)
     chosen, beyond = _candidates(xp, model, X, own)
     shared = take_rows(model.present, chosen) * own[:, None, :]
     offsets = (take_rows(model.values, chosen) - X[:, None, :]) * shared

@@ -600,10 +600,8 @@ def radius_neighbors(
 
 def _tree_order(estimator: Any) -> Any:
     """Return the order of scikit-learn's tree, which a fit on a device left out."""
-    rows, is_cosine = (
-        getattr(estimator, TRAINING_X),
-        asked_metric(estimator) == "cosine",
-    )
+    rows = getattr(estimator, TRAINING_X)
+    is_cosine = asked_metric(estimator) == "cosine"
     has_tree = algorithm_for(estimator, tuple(rows.shape), is_cosine) != "brute"
     return tree_order(host_model(estimator) if has_tree else estimator)
 

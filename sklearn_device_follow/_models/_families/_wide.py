@@ -103,11 +103,9 @@ def _fit_pca(method: str, pca: Any, X: Source, y: Any) -> Array:
         axes = np.vstack([axes, other / np.linalg.norm(other)])
     signs = np.where(axes.max(axis=1) >= -axes.min(axis=1), 1.0, -1.0)  # as svd_flip
     axes *= signs[:, None]
-    pca.components_, pca.mean_, pca.n_features_in_ = (
-        axes,
-        rotation.mean.copy(),
-        X.shape[1],
-    )
+    pca.components_ = axes
+    pca.mean_ = rotation.mean.copy()
+    pca.n_features_in_ = X.shape[1]
     narrow(pca, X, f"{SPECTRUM} mean_ noise_variance_")
     if method == "fit":
         return None

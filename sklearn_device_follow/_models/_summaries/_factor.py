@@ -262,10 +262,8 @@ class _Sweep:
         squares, limits = sum(np.diag(p.gram) for p in found.values()), np.finfo(dtype)
         is_tiny = (offsets != 0) & (squares < limits.tiny / limits.eps**2)
         if is_tiny.any() or not all(map(all_finite, found.values())):
-            scales, coef = (
-                _power_of_two(offsets),
-                np.zeros_like(next(iter(found.values())).cross),
-            )
+            scales = _power_of_two(offsets)
+            coef = np.zeros_like(next(iter(found.values())).cross)
             basis = _Basis(np.diag(1 / scales), np.diag(scales), coef)
             bases = dict.fromkeys(found, basis)
             found, _ = self._products(bases)
