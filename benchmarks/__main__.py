@@ -168,18 +168,17 @@ def main():
     simulated = {
         **footprint.TABLES,
         "operators": fits.operators,
-        "heavy_counts": heavy.on_the_simulator,
     }
     # These take minutes even at a small scale, so they run only when named.
     slow = {
         "heavy": partial(heavy.times, device, intelex=options.intelex),
         "grid": partial(grid.ratios, device),
         "scripts": partial(scripts.times, device),
+        "heavy_counts": heavy.counts,
+        "heavy_memory": heavy.memory,
     }
     for name, table in {"fits": fit_times, **slow, **simulated}.items():
-        if options.only == name or not (
-            options.only or name in (*slow, "heavy_counts")
-        ):
+        if options.only == name or not (options.only or name in slow):
             print()
             lines = []
             for cells in table(options.scale):
@@ -187,7 +186,7 @@ def main():
                 show(cells, (56, *[18] * (len(cells) - 1)))
             save(name, lines, options.output)
             if name == "heavy" and options.output:
-                heavy.plot(lines[1:], options.output / "heavy.png")
+                heavy.plot(lines, options.output / "heavy.png")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ SHAPES = {
 }
 MOST_ROWS_IN_PAIRS = 2000  # for the models that compare all pairs of rows
 _IN_PAIRS = "SV Kernel Agglom HDBSCAN KNN Neighbors Outlier DBSCAN Isomap TSNE Spectral"
+_USES = "predict", "transform", "score_samples"
 
 
 def _data(model, shape, dtype, scale):
@@ -70,34 +71,37 @@ def _goes(model, method, X, y, offloaded):
 
 
 def ratios(device, scale):
-    """Yield a header, and each call that goes to the device, the worst first."""
+    """Yield a header, and each call that goes to a device, the worst first."""
     warnings.simplefilter("ignore")
-    offloaded = partial(sdf.config_context, offload_to=f"torch/{device}")
+    places = ["offload/cpu"] * (device.type == "cpu") + [f"torch/{device}"]
+    blocks = [partial(sdf.config_context, offload_to=place) for place in places]
     rows, n_calls = [], 0
-    for (label, shape), dtype in zip(
-        SHAPES.items(), ("f8", "f4", "f8", "f4"), strict=True
-    ):
+    for label, model, method, X, y in _calls(scale):
+        n_calls += 1
+        goes = [_goes(model, method, X, y, block) for block in blocks]
+        if not any(goes):
+            continue
+        run = partial(lambda model, *data: clone(model).fit(*data), model, X, y)
+        if method != "fit":
+            with blocks[0]():
+                run = partial(getattr(run(), method), X)
+        plain = _seconds(run, sdf.config_context)
+        found = [
+            g and _seconds(run, b) / plain for g, b in zip(goes, blocks, strict=True)
+        ]
+        name = f"{type(model).__name__}.{method}, {label}, {X.dtype}"
+        cells = [f"{ratio:.2f}x" if ratio else "stays" for ratio in found]
+        rows.append((max(found), [name, f"{plain:.3g} s", *cells]))
+    yield [f"call: {len(rows)} of {n_calls} go", "scikit-learn", *places]
+    yield from (cells for _, cells in sorted(rows, reverse=True))
+
+
+def _calls(scale):
+    """Yield each estimator's fit and first other method, for each shape."""
+    dtypes = "float64", "float32", "float64", "float32"
+    for (label, shape), dtype in zip(SHAPES.items(), dtypes, strict=True):
         for model in _estimators(shape[2]):
             X, y = _data(model, shape, dtype, scale)
-            uses = (
-                m
-                for m in ("predict", "transform", "score_samples")
-                if hasattr(model, m)
-            )
-            for method in "fit", *list(uses)[:1]:
-                n_calls += 1
-                if not _goes(model, method, X, y, offloaded):
-                    continue
-                if method == "fit":
-                    run = partial(
-                        lambda *data: clone(data[0]).fit(*data[1:]), model, X, y
-                    )
-                else:
-                    with offloaded():
-                        run = partial(getattr(clone(model).fit(X, y), method), X)
-                plain = _seconds(run, sdf.config_context)
-                name = f"{type(model).__name__}.{method}, {label}, {X.dtype}"
-                rows.append((_seconds(run, offloaded) / plain, name, plain))
-    yield [f"call: {len(rows)} of {n_calls} go", "scikit-learn", "ours"]
-    for ratio, name, plain in sorted(rows, reverse=True):
-        yield [name, f"{plain:.3g} s", f"{ratio:.2f}x"]
+            uses = [name for name in _USES if hasattr(model, name)]
+            for method in "fit", *uses[:1]:
+                yield label, model, method, X, y

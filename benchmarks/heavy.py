@@ -5,7 +5,14 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+from sklearn.cluster import HDBSCAN
+from sklearn.impute import KNNImputer
+from sklearn.neighbors import KernelDensity
+from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, get_device
@@ -13,6 +20,7 @@ from sklearn_device_follow.testing import SimulatedAccelerator, get_device
 from . import heavy_cases
 from .heavy_cases import GOALS
 
+DEVICE_BYTES = 250e6
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -27,43 +35,46 @@ def seconds(python, library, scale, one_thread):
 
 
 def table(measured):
-    """Yield a header and each job's row, from the seconds on one thread and on all."""
-    threads = "one thread", "all threads"
-    names = "scikit-learn", "ours", "intelex"
-    yield ["job", *(f"{name}, {n}" for n in threads for name in names), "goal"]
+    """Yield a header and each job's row, from each library's seconds for each job."""
+    yield ["job", "threads", *measured["all"], "goal"]
     for job, goal in GOALS.items():
-        cells, worst = [], 0
-        for plain, ours, peer in measured:
-            worst = max(worst, ours[job] / plain[job])
-            ratios = (
-                f"{t[job] / plain[job]:.2f}x" if job in t else "" for t in (ours, peer)
+        for threads, found in measured.items():
+            plain, *others = (seconds.get(job) for seconds in found.values())
+            ratios = [f"{other / plain:.2f}x" if other else "" for other in others]
+            verdict = (
+                f"{goal}x {'met' if round(others[0] / plain, 2) <= goal else 'missed'}"
             )
-            cells += [f"{plain[job]:.3g} s", *ratios]
-        yield [job, *cells, f"{goal}x {'met' if worst <= goal else 'missed'}"]
+            yield [job, threads, f"{plain:.3g} s", *ratios, verdict]
 
 
 def times(device, scale, intelex=None):
     """Return that table for offloading with default settings."""
-    measured = [
-        [
-            seconds(sys.executable, "scikit-learn", scale, one_thread),
-            seconds(sys.executable, f"torch/{device}", scale, one_thread),
-            seconds(intelex, "intelex", scale, one_thread) if intelex else {},
-        ]
-        for one_thread in (True, False)
-    ]
-    return table(measured)
+    ours = [f"{library}/{device}" for library in ("offload", "torch")]
+    pythons = dict.fromkeys(
+        ["scikit-learn", *ours[device.type != "cpu" :]], sys.executable
+    )
+    pythons |= {"intelex": intelex} if intelex else {}
+    return table(
+        {
+            threads: {
+                library: seconds(python, library, scale, threads == "one")
+                for library, python in pythons.items()
+            }
+            for threads in ("one", "all")
+        }
+    )
 
 
-def plot(rows, path):
+def plot(lines, path):
     """Draw the speed-ups on all threads."""
     import matplotlib.pyplot as plt
 
+    header, rows = lines[0], [row for row in lines if row[1] == "all"]
     figure, ax = plt.subplots(figsize=(8.5, 4.6), layout="constrained")
-    for column, offset, label in (
-        (5, -0.2, "sklearn_device_follow"),
-        (6, 0.2, "scikit-learn-intelex"),
-    ):
+    series = [(3, -0.2, "sklearn_device_follow")]
+    if "intelex" in header:
+        series.append((header.index("intelex"), 0.2, "scikit-learn-intelex"))
+    for column, offset, label in series:
         found = [
             (i + offset, 1 / float(r[column][:-1]))
             for i, r in enumerate(rows)
@@ -80,26 +91,48 @@ def plot(rows, path):
     figure.savefig(path, dpi=100)
 
 
-def on_the_simulator(scale):
-    """Yield each job's operators, waits and peak memory, at two sizes."""
+def _simulated(run, **limits):
+    """Run a job, and return the simulator and the host's peak memory."""
+    with sdf.config_context(offload_to=get_device("sim-0"), offload_min_bytes=0):
+        tracemalloc.start()
+        with SimulatedAccelerator(**limits) as sim:
+            run()
+        on_host = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return sim, on_host
+
+
+def counts(scale):
+    """Yield each job's operators and waits, at two sizes."""
     sizes = 0.03 * scale, 0.3 * scale
-    what = "operators", "waits", "device MB", "host MB"
+    what = "operators", "waits"
     yield ["job", *(f"{name}, {n:g} of the rows" for name in what for n in sizes)]
     both = zip(*map(heavy_cases.jobs, sizes), strict=True)
     for job, pair in zip(GOALS, both, strict=True):
-        if job.startswith("Search of Logistic"):
-            continue  # it repeats the row above
-        found = []
-        for prepare in pair:
-            run = prepare()
-            with sdf.config_context(
-                offload_to=get_device("sim-0"), offload_min_bytes=0
-            ):
-                tracemalloc.start()
-                with SimulatedAccelerator() as sim:
-                    run()
-                on_host = tracemalloc.get_traced_memory()[1]
-                tracemalloc.stop()
-            peaks = (f"{peak / 1e6:.1f}" for peak in (sim.peak_memory, on_host))
-            found.append((str(sim.n_operators), str(sim.n_syncs), *peaks))
-        yield [job, *(cell for cells in zip(*found, strict=True) for cell in cells)]
+        if not job.startswith("Search of Logistic"):  # which repeats the row above
+            sims = [_simulated(prepare())[0] for prepare in pair]
+            found = [s.n_operators for s in sims] + [s.n_syncs for s in sims]
+            yield [job, *map(str, found)]
+
+
+def _large_jobs(scale):
+    """Yield the jobs whose memory must be linear in the rows, each with its X."""
+    X, y = heavy_cases.classes(int(2000 * scale), 64)
+    with sdf.config_context(offload_to="cpu"):
+        svc = SVC().fit(X[:3000], y[:3000])
+    yield "KernelDensity.score_samples", X, KernelDensity().fit(X).score_samples
+    holes = np.where(np.random.default_rng(0).random(X.shape) < 0.02, np.nan, X)
+    yield "KNNImputer.fit_transform", holes, KNNImputer().fit_transform
+    yield "SVC.predict", heavy_cases.classes(int(10_000 * scale), 64)[0], svc.predict
+    X, _ = heavy_cases.classes(int(6000 * scale), 64, distance=1)
+    yield "HDBSCAN.fit", X, HDBSCAN(copy=True).fit
+
+
+def memory(scale):
+    """Yield the peak memory of those jobs, at the usual size and at ten times that."""
+    yield ["job", "rows", "X, MB", "device MB", "host MB"]
+    for pair in zip(_large_jobs(scale), _large_jobs(10 * scale), strict=True):
+        for job, X, method in pair:
+            sim, on_host = _simulated(partial(method, X), memory_limit=DEVICE_BYTES)
+            peaks = X.nbytes, sim.peak_memory, on_host
+            yield [job, f"{len(X):,}", *(f"{peak / 1e6:.1f}" for peak in peaks)]

@@ -109,7 +109,7 @@ def times(device, scale):
         found = []
         for launcher in (
             [],
-            ["-m", "sklearn_device_follow", "run", f"--device=torch/{device}"],
+            ["-m", "sklearn_device_follow", "run", f"--device={device.type}"],
         ):
             command = [sys.executable, *launcher, "-m", __spec__.name, name, str(scale)]
             start = time.perf_counter()
