@@ -12,6 +12,8 @@ TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
 
 # Before 1.10, KNeighborsRegressor's distance-weighted mean is always float64.
 WEIGHTED_NEIGHBORS_KEEP_FLOAT32 = not sklearn.__version__.startswith("1.9.")
+# Before 1.10, k-means++ adds up float32 distances in float32, not in float64.
+SEEDING_SUMS_IN_FLOAT32 = sklearn.__version__.startswith("1.9.")
 _MOST_COLUMNS_OF_TREE = 15
 
 

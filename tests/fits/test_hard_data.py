@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sklearn
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.datasets import make_blobs
@@ -60,8 +61,10 @@ def test_ridge_cv_with_folds_fits_on_the_device(scoring, place, switch):
 def test_ridge_cv_routes_metadata():
     X = np.random.default_rng(0).normal(size=(90, 3))
     model = RidgeCV(cv=3, scoring="neg_mean_squared_error")
+    # From 1.10 on, a scorer requests the weights by itself, unless this is turned off.
+    unrequested = {name: False for name in get_config() if "auto_requests" in name}
     with (
-        offloaded(enable_metadata_routing=True),
+        offloaded(enable_metadata_routing=True, **unrequested),
         pytest.raises(UnsetMetadataPassedError),
     ):
         model.fit(X, X[:, 0], sample_weight=np.ones(90))

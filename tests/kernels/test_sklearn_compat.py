@@ -75,8 +75,8 @@ def test_multilabel():
 def test_the_public_methods_that_each_method_calls_are_listed():
     """A subclass that overrides one of these must not get our kernel for the other."""
     unlisted = set()
-    for name, methods in METHODS.items():
-        for method in methods:
+    for name in METHODS.keys() & CLASSES.keys():  # a later release drops some classes
+        for method in METHODS[name]:
             source = "".join(
                 inspect.getsource(inspect.unwrap(getattr(base, method)))
                 for base in CLASSES[name].__mro__

@@ -28,7 +28,12 @@ from ..._arrays._operations import (
 from ..._arrays._placement import HOST, free_memory, locate, nearest_dtype
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitting import validate_parameters
-from ..._sklearn_compat.neighbors import kmeans_labels, set_tolerance, start_kmeans
+from ..._sklearn_compat.neighbors import (
+    SEEDING_SUMS_IN_FLOAT32,
+    kmeans_labels,
+    set_tolerance,
+    start_kmeans,
+)
 from .._distances import (
     Points,
     prepare_points,
@@ -233,7 +238,7 @@ class _Rows:
 
 
 class _Float32Draws:
-    """Draws rows in proportion to their squared distances, as NumPy does in float32.
+    """Draws rows in proportion to their squared distances, for a float32 X.
 
     The rounding of a running sum in float32 is large enough to decide which row is
     drawn. So the host keeps the distances, and is sent those that a new centre changes.
@@ -263,6 +268,9 @@ class _Float32Draws:
 
     def draw(self, uniform: Any, trial: int | None) -> Any:
         """Return rows for some uniform numbers. ``trial`` gave the last centre."""
+        if not SEEDING_SUMS_IN_FLOAT32:
+            sums = np.cumsum(self.weights * self.closest, dtype=np.float64)
+            return np.searchsorted(sums[:-1], uniform * sums[-1])
         if trial is None:
             total = self.closest[None] @ self.weights
         else:  # BLAS rounds the product of a row according to its place in the matrix
@@ -279,7 +287,10 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
     xp, wide = store.xp, nearest_dtype(store, "float64")
     first = random_state.choice(n_rows, p=weights / weights.sum())
     uniform = random_state.uniform(size=(n_clusters - 1, X.n_trials))
-    on_host = _Float32Draws(X, weights) if X.dtype == "float32" else None
+    rounds_sums = SEEDING_SUMS_IN_FLOAT32 or wide == "float32"
+    on_host = (
+        _Float32Draws(X, weights) if X.dtype == "float32" and rounds_sums else None
+    )
     draws: Array = (
         None if on_host else move(uniform.astype(wide), store, "random numbers")
     )
