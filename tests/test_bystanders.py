@@ -113,6 +113,7 @@ def test_a_worker_keeps_its_environment():
         from sklearn.preprocessing import MinMaxScaler, StandardScaler
         import sklearn_device_follow as sdf
 
+        os.environ.pop("XLA_PYTHON_CLIENT_PREALLOCATE", None)  # which dev.py sets
         with sdf.config_context(y_follows_X=True):
             union = make_union(StandardScaler(), MinMaxScaler(), n_jobs=2)
             union.fit_transform(torch.rand(20, 3))

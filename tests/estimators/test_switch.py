@@ -89,14 +89,13 @@ def test_offloading_is_kept_until_it_is_turned_off(device1, name):
 def test_auto_says_once_that_there_is_no_accelerator():
     run_python("""
         import sys, warnings, sklearn_device_follow as sdf
-        from sklearn_device_follow._config import is_switched_on
         sys.modules.update(dict.fromkeys(["torch", "cupy", "jax", "dpnp"]))
         with warnings.catch_warnings(record=True, action="always") as caught:
             sdf.set_config(offload_to="auto")
             sdf.set_config(offload_to="auto")
         (warning,) = caught
         assert "found no accelerator (torch: not installed" in str(warning.message)
-        assert not is_switched_on()
+        assert str(sdf.get_config()["offload_to"]) == "offload/cpu"
     """)
 
 

@@ -146,6 +146,20 @@ def test_trees_are_scikit_learns_with_their_ties(model, seed, n_columns, kind):
         assert_same(getattr(ours, name, 0), getattr(theirs, name, 0), tol=1e-8)
 
 
+@pytest.mark.parametrize("linkage", ["single", "ward", "average"])
+@pytest.mark.parametrize("n_distinct", [100, 8])
+def test_equal_rows_merge_in_scikit_learns_order(linkage, n_distinct):
+    for seed in range(6):
+        X = make_blobs(150, 30 + seed, centers=4, random_state=seed)[0]
+        X = X[np.random.default_rng(seed).integers(n_distinct, size=150)]
+        model = AgglomerativeClustering(4, linkage=linkage)
+        theirs = clone(model).fit(X)
+        with offloaded("torch-cpu"), sdf.profile() as report:
+            model.fit(X)
+        assert ran_on_device(report)
+        np.testing.assert_array_equal(model.children_, theirs.children_)
+
+
 def test_hdbscan_of_iris_and_of_rows_with_nan():
     X = load_iris().data
     for value in 4.6, np.nan:

@@ -131,6 +131,8 @@ def test_each_model_reads_a_frame_as_scikit_learn_does(name, kind):
     model = clone(MODELS[name]) if name in MODELS else CLASSES[name]()
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
+    if "Cs" in model.get_params():  # with no penalty, rounding decides where it stops
+        model.set_params(Cs=[0.01, 0.1])
     if kind == "any other":
         kind = list(FRAMES)[1 + zlib.crc32(name.encode()) % (len(FRAMES) - 1)]
     columns = draw(name, 4 if "KernelCenterer" in name else 60)

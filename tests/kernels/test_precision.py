@@ -148,5 +148,5 @@ def test_mixtures_and_integers(device1):
     check(diagonal, "score_samples", X, device1)
     full = GaussianMixture(2).fit(X_TRAIN)
     assert not np.allclose(full.score_samples(X), full.score_samples(X * 1.0))
-    with pytest.raises(PrecisionError, match="truncates"):
+    with pytest.raises(PrecisionError, match="in the integers of X"):
         run(full, "score_samples", sdf.move_to(device1, X))

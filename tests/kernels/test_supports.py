@@ -46,7 +46,6 @@ def fail(self, *args, **kwargs):
         (BayesianRidge(), "predict", {"return_std": True}),
         (SGDClassifier(), "predict_proba", {}),
         (SVC(kernel="precomputed"), "predict", {}),
-        (SVC(kernel="linear"), "predict_log_proba", {}),
         (Nystroem("chi2"), "transform", {}),
         (SimpleImputer(missing_values=None), "transform", {}),
         (SimpleImputer(), "inverse_transform", {}),

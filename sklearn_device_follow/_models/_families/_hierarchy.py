@@ -78,6 +78,18 @@ def _rounds_alike(rows: Array, metric: str) -> bool:
     return metric != "cosine" and is_exact
 
 
+def _first_copies(rows: Array) -> Array:
+    """Return the first row that equals each row.
+
+    Equal rows are equally far from any other, and such ties shape the tree. A matrix
+    product would break them, since it rounds each row according to its position.
+    """
+    rows = np.add(rows, 0.0, order="C")  # which turns -0.0 into 0.0
+    whole_rows = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    _, first, inverse = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
 def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
     """Raise if rounding has decided which of two merges comes first."""
     distinct = (np.unique if may_repeat else np.sort)(heights[~(heights <= 1e-14)])
@@ -100,13 +112,13 @@ def _prims_edges(
     if metric == "cosine":  # which is half the squared distance between directions
         there = there / xp.linalg.vector_norm(there, axis=1)[:, None]
         origin = 0 * origin
-    edges = spanning_tree(there, origin, metric == "manhattan", min_samples, alpha)
-    sources, joined, lengths = edges
+    sources, joined, lengths = spanning_tree(
+        there, origin, _first_copies(rows), metric == "manhattan", min_samples, alpha
+    )
     lengths = lengths**2 / 2 if metric == "cosine" else lengths
     if not _rounds_alike(rows, metric):
-        _require_clear_order(
-            lengths, may_repeat=min_samples > 1
-        )  # as core distances do
+        # Many edges are as long as a core distance.
+        _require_clear_order(lengths, may_repeat=min_samples > 1)
         is_short = (lengths > 0) & (
             lengths * alpha < _shortest_trustworthy(rows, metric)
         )
@@ -173,7 +185,21 @@ def _condensed_distances(X: Source, rows: Array, metric: str) -> Array:
             if shortest and part.min(initial=np.inf) < shortest:
                 close = np.flatnonzero(part < shortest)
                 part[close] = cdist(rows[i : i + 1], rows[first + close], metric)[0]
+    if not is_exact:
+        _tie_equal_rows(condensed, np.array(starts), _first_copies(rows))
     return condensed
+
+
+def _tie_equal_rows(condensed: Array, starts: Array, first_copies: Array) -> None:
+    """Give each row the distances of its first copy."""
+
+    def position(i: Any, j: Any) -> Array:
+        return starts[np.minimum(i, j)] + np.abs(i - j) - 1
+
+    for row in np.flatnonzero(first_copies != np.arange(len(first_copies))):
+        others = np.flatnonzero(first_copies != first_copies[row])
+        source = position(first_copies[row], first_copies[others])
+        condensed[position(row, others)] = condensed[source]
 
 
 def _linkage_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:

@@ -27,13 +27,19 @@ _SPARE_NEIGHBORS = 12
 
 
 def spanning_tree(
-    rows: Array, origin: Array, manhattan: bool, min_samples: int, alpha: float
+    rows: Array,
+    origin: Array,
+    first_copies: Array,
+    manhattan: bool,
+    min_samples: int,
+    alpha: float,
 ) -> tuple[Array, Array, Array]:
     """Return the source, the new row and the length of each of Prim's edges, in NumPy.
 
-    ``rows`` are float64 on a device, and ``origin`` is a NumPy point amid them. An edge
-    is as long as the largest of its distance over ``alpha`` and the *core distances* of
-    its two rows. A core distance is that of the ``min_samples``-th nearest row.
+    ``rows`` are float64 on a device, and ``origin`` is a NumPy point amid them.
+    ``first_copies`` gives the first row that equals each. An edge is as long as the
+    largest of its distance over ``alpha`` and the *core distances* of its two rows. A
+    core distance is that of the ``min_samples``-th nearest row.
     """
     n_rows = rows.shape[0]
     measured, indices = _neighbors(rows, manhattan, min_samples + _SPARE_NEIGHBORS)
@@ -52,6 +58,8 @@ def spanning_tree(
         rows, origin, manhattan, measured[:, min_samples - 1], alpha
     )
 
+    has_copies = np.bincount(first_copies)[first_copies] > 1
+
     # The shortest known edge to each row outside the tree, and the step of its source.
     reach, steps = np.full(n_rows, np.inf), np.zeros(n_rows, np.intp)
     is_outside = np.ones(n_rows, bool)
@@ -62,6 +70,9 @@ def spanning_tree(
         is_shorter = (lengths[row] < reach[heads[row]]) & is_outside[heads[row]]
         nearer = heads[row][is_shorter]
         reach[nearer], steps[nearer] = lengths[row][is_shorter], step
+        if has_copies[row]:  # there may be more of them than it has neighbours
+            nearer = (first_copies == first_copies[row]) & (cores[row] < reach)
+            reach[nearer & is_outside], steps[nearer & is_outside] = cores[row], step
         row = int(reach.argmin())
         if reach[row] >= bound:
             found, positions = shortest_edges(joined[n_measured : step + 1])
@@ -71,6 +82,9 @@ def spanning_tree(
             wins &= is_outside
             reach[wins], steps[wins] = found[wins], positions[wins]
             row, n_measured, bound = int(reach.argmin()), step + 1, np.inf
+        if has_copies[row]:  # scikit-learn takes the first of them
+            first = int(np.argmax((first_copies == first_copies[row]) & is_outside))
+            reach[first], steps[first], row = reach[row], steps[row], first
         joined[step + 1], edges[step + 1] = row, reach[row]
     return joined[steps[joined[1:]]], joined[1:], edges[1:]
 
