@@ -49,9 +49,7 @@ def fits(
             refuse_complex(X.dtype)
             arguments = {name: arguments[name] for name in accepts if name in arguments}
             try:
-                with sklearn.config_context(
-                    skip_parameter_validation=True, enable_metadata_routing=False
-                ):
+                with sklearn.config_context(skip_parameter_validation=True):
                     return function(estimator, X, y, **arguments)
             except NotFiniteError as error:
                 row = error.row[None].astype(in_numpy(X.dtype))

@@ -3,15 +3,23 @@
 import numpy as np
 import pytest
 import sklearn
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import UnsetMetadataPassedError
-from sklearn.linear_model import LinearRegression, MultiTaskLasso, Ridge, RidgeCV
-from sklearn.metrics import silhouette_samples
+from sklearn.linear_model import (
+    LassoCV,
+    LinearRegression,
+    LogisticRegressionCV,
+    MultiTaskLasso,
+    Ridge,
+    RidgeClassifierCV,
+    RidgeCV,
+)
+from sklearn.metrics import get_scorer, silhouette_samples
 from sklearn.model_selection import LeaveOneOut
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
@@ -68,6 +76,41 @@ def test_ridge_cv_routes_metadata():
         pytest.raises(UnsetMetadataPassedError),
     ):
         model.fit(X, X[:, 0], sample_weight=np.ones(90))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("requested", [True, False, None])
+@pytest.mark.parametrize(
+    ("model", "scoring", "n_columns", "name"),
+    [
+        (LogisticRegressionCV(Cs=[0.01, 0.1], cv=3), "accuracy", 4, "scores_"),
+        (RidgeCV(), "neg_mean_absolute_error", 120, "best_score_"),
+        (RidgeClassifierCV(), "accuracy", 120, "best_score_"),
+        (RidgeCV(), None, 4, "best_score_"),
+        (LassoCV(cv=3), None, 4, "mse_path_"),
+    ],
+)
+def test_a_scorer_gets_the_weights_that_it_requests(
+    model, scoring, n_columns, name, requested
+):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(90, n_columns)), rng.uniform(size=90) ** 3
+    y = (X[:, 0] + rng.normal(size=90) > 0) * 1
+
+    def score(model):
+        try:
+            return getattr(clone(model).fit(X, y, sample_weight=weights), name)
+        except UnsetMetadataPassedError as error:
+            return str(error)
+
+    with config_context(enable_metadata_routing=True):
+        if scoring:
+            scorer = get_scorer(scoring).set_score_request(sample_weight=requested)
+            model = clone(model).set_params(scoring=scorer)
+        expected = score(model)
+        with offloaded(), sdf.profile() as report:
+            assert_same(score(model), expected, tol=1e-6)
+    assert isinstance(expected, str) or report[0].placement is need("torch-cpu")
 
 
 @pytest.mark.slow
