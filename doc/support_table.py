@@ -5,6 +5,7 @@ With ``--check``, fail if the page is not current. Run it from the repository's 
 """
 
 import difflib
+import os
 import sys
 import textwrap
 import warnings
@@ -84,6 +85,7 @@ def generated():
 
 def main():
     before = PAGE.read_text()
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # the arrays are tiny
     warnings.simplefilter("ignore")
     with sdf.config_context(y_follows_X=True, host_fallback="allow"):
         after = before.partition(MARK)[0] + MARK + generated()

@@ -4,8 +4,10 @@ In those, each call that a test makes of an estimator gets its X as a tensor, wh
 treated as one on a GPU would be. Results and fitted attributes come back to the host.
 """
 
+import collections
 import fnmatch
 import re
+import zlib
 
 import numpy as np
 import pytest
@@ -28,6 +30,11 @@ _NOT_FOR_THE_DEVICE = re.compile(
     r"|blas_limited"  # it watches the Cython loop of k-means, which ours replaces
 )
 _intercept = _methods.intercept
+_SAMPLED_CASES = 2  # of each test
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", action="store_true", help="a few cases of each test")
 
 
 def _through_device(method, estimator, args, kwargs):
@@ -52,8 +59,19 @@ def _matches(node, pattern):
     return any(fnmatch.fnmatchcase(n, pattern) for n in (node, node.partition("[")[0]))
 
 
+def _sample(items):
+    """Keep the expected failures, and a few cases of each test, the same each time."""
+    counts, kept = collections.Counter(), set()
+    for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
+        test = item.nodeid.partition("[")[0]
+        counts[test] += 1
+        if counts[test] <= _SAMPLED_CASES or item.get_closest_marker("xfail"):
+            kept.add(item)
+    return [item for item in items if item in kept]
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     items[:] = [
         item
         for item in items
@@ -76,4 +94,6 @@ def pytest_collection_modifyitems(items):
                 )
             for item in found:
                 item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+    if config.getoption("--sample"):
+        items[:] = _sample(items)
     return (yield)
