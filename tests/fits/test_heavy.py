@@ -14,6 +14,7 @@ from sklearn.datasets import load_iris, make_blobs
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import Ridge, RidgeClassifier, RidgeClassifierCV, RidgeCV
+from sklearn.manifold import Isomap
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
@@ -158,6 +159,27 @@ def test_equal_rows_merge_in_scikit_learns_order(linkage, n_distinct):
             model.fit(X)
         assert ran_on_device(report)
         np.testing.assert_array_equal(model.children_, theirs.children_)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "float64"])
+def test_isomap_breaks_ties_as_scikit_learn_does_in_each_dtype(dtype):
+    X = np.random.default_rng(0).integers(2, size=(120, 24)).astype(dtype)
+    theirs = Isomap(n_neighbors=8).fit(X)
+    with offloaded("offload-cpu"), sdf.profile() as report:
+        ours = Isomap(n_neighbors=8).fit(X)
+    assert ran_on_device(report)
+    assert_same(ours.dist_matrix_, theirs.dist_matrix_, tol=1e-6)
+
+
+@pytest.mark.parametrize("start", ["kmeans", "random", "random_from_data", "k-means++"])
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_each_start_of_a_mixture(kind, start):
+    model = GaussianMixture(3, covariance_type=kind, init_params=start, random_state=0)
+    theirs = clone(model.set_params(max_iter=500)).fit(BLOBS[:, :5])
+    with offloaded("offload-cpu"):
+        model.fit(BLOBS[:, :5])
+    assert model.n_iter_ == theirs.n_iter_
+    assert_same(model.lower_bounds_, theirs.lower_bounds_, tol=1e-6)
 
 
 def test_hdbscan_of_iris_and_of_rows_with_nan():

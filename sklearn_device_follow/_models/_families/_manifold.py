@@ -52,17 +52,24 @@ declare(
 
 
 @timed_as_host(-1)
-def _graph(X: Source, mode: str, include_self: bool = False, **parameters: Any) -> Any:
-    """Return the ``kneighbors_graph`` of a ``NearestNeighbors`` that is fitted on X."""
+def _graph(
+    X: Source,
+    mode: str,
+    include_self: bool = False,
+    given: str = "float64",
+    **parameters: Any,
+) -> Any:
+    """Return the ``kneighbors_graph`` of a ``NearestNeighbors`` that is fitted on X.
+
+    ``given`` is the dtype that scikit-learn would search, which decides among ties.
+    """
     from sklearn.neighbors import NearestNeighbors
 
     rows = astype(detach(X.at(X.place)), nearest_dtype(X.place, "float64"))
     search = NearestNeighbors(**parameters)
     fit_search(search, rows, "float64")
     queries = rows if include_self else None
-    return run_with_search(
-        search, "kneighbors_graph", queries, {"mode": mode}, "float64"
-    )
+    return run_with_search(search, "kneighbors_graph", queries, {"mode": mode}, given)
 
 
 def _spectral_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
@@ -111,7 +118,8 @@ def _round_as_on_host(graph: Any, rows: Array) -> None:
 
 def _embed(method: str, model: Any, X: Source, y: Any) -> Any:
     def isomaps_graph(search: Any, n_neighbors: int, mode: str, **unused: Any) -> Any:
-        return _graph(X, mode, **search.get_params())
+        given = "float64" if "float" in X.dtype else X.dtype  # it keeps integers
+        return _graph(X, mode, given=given, **search.get_params())
 
     def tsnes_search(**parameters: Any) -> Any:
         given: list[Array] = []

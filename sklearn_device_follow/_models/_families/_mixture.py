@@ -258,6 +258,9 @@ def _require_conditioning(covariances: Array) -> None:
 def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     if model.init_params == "k-means++":
         return "init_params='k-means++' has no device version"
+    if model.init_params == "random_from_data" and model.covariance_type == "tied":
+        # scikit-learn's first covariance then counts the rows that have no weight.
+        return "init_params='random_from_data' has no device version when tied"
     return "X has one row" if shape[0] == 1 else None
 
 
