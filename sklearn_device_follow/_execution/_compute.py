@@ -70,6 +70,7 @@ from ._outputs import (
     move_result,
     move_transformed,
     widened,
+    widened_probabilities,
     with_numpys_integers,
 )
 from ._relocation import relocated
@@ -101,7 +102,10 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         result = move_result(call, result)
         if offloaded and "int64" not in dtypes_at(place):
             result = with_numpys_integers(result, call.estimator)
-        return widened(result) if narrowed and offloaded else result
+        if not (narrowed and offloaded):
+            return result
+        is_probability = facts.method == "predict_proba"
+        return widened_probabilities(result) if is_probability else widened(result)
     if decision.route is Route.SUMMARY and locate(result) is HOST:
         place = HOST  # the solver has made the output there
         narrowed = narrowed and dtype_of(result) == "float64"

@@ -132,6 +132,17 @@ def widened(result: Any) -> Any:
     return result.astype(np.float64) if is_narrow else result
 
 
+def widened_probabilities(result: Any) -> Any:
+    """Widen probabilities, so that each row adds up to one in float64 too.
+
+    Metrics such as ``log_loss`` check that, to the precision of the dtype.
+    """
+    if type(result := widened(result)) is not np.ndarray:
+        return result
+    sums = result.sum(axis=-1, keepdims=True)
+    return result / np.where(np.abs(sums - 1) < 1e-4, sums, 1)
+
+
 def with_numpys_integers(result: Any, estimator: Any) -> Any:
     """Give the indices or clusters in a result the dtype that they have on NumPy."""
     if type(result) is tuple:

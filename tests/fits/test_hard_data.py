@@ -13,11 +13,13 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import (
     LassoCV,
     LinearRegression,
+    LogisticRegression,
     LogisticRegressionCV,
     MultiTaskLasso,
     Ridge,
     RidgeClassifierCV,
     RidgeCV,
+    TweedieRegressor,
 )
 from sklearn.metrics import get_scorer, silhouette_samples
 from sklearn.model_selection import LeaveOneOut
@@ -145,6 +147,24 @@ def test_ridge_without_float64_shares_a_coefficient_between_equal_columns(seed):
     np.testing.assert_allclose(
         ours.coef_, exact.coef_, atol=1e-3 * np.abs(exact.coef_).max()
     )
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), KNeighborsClassifier(7)])
+def test_probabilities_without_float64_add_up_to_one_in_float64(model):
+    X, y = make_blobs(200, 20, cluster_std=8, random_state=0)
+    with offloaded("strict-no_float64"):
+        probabilities = clone(model).fit(X, y).predict_proba(X)
+    assert probabilities.dtype == np.float64
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-14)
+
+
+def test_a_tolerance_that_float32_cannot_reach_is_met():
+    rng = np.random.default_rng(0)
+    X = 50 + rng.normal(size=(120, 24))
+    y = np.exp(0.3 * (X[:, 0] - 50) + 0.2 * rng.normal(size=120))
+    model = TweedieRegressor(power=1.5, tol=1e-7, max_iter=1000)
+    theirs, ours = both(model, X, y, device="strict-no_float64")
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-4)
 
 
 def test_pca_without_float64_finds_a_small_noise_variance():

@@ -82,6 +82,7 @@ declare(
 
 # Beyond these sizes of X, the solver's steps in float32 stall before it has converged.
 _SMALLEST, _LARGEST = 1e-3, 130
+_LEAST_TOL = 1e-6  # and so they do for a smaller gradient
 
 
 def _binomial(xp: Any, scores: Array, y: Array) -> tuple[Array, Array]:
@@ -229,6 +230,8 @@ def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
     check_weights(X, sample_weight)
     if is_narrowed(X) and not _SMALLEST < abs(column_extremes(X)).max() < _LARGEST:
         raise PrecisionError("X is too large or too small to converge in float32")
+    if is_narrowed(X) and model.tol < _LEAST_TOL:
+        raise PrecisionError("float32 cannot reach its tol", f"Use tol={_LEAST_TOL}.")
     if is_narrowed(X) and is_regressor(model):
         require_harmless_cast([y], "y")
     stand_in, changes = zeros_like(X), {}
