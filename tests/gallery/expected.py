@@ -23,6 +23,10 @@ SAMPLE = (
 # For each example: the variables that differ, by the start of their names, and why.
 # scikit-learn's own result changes as much if the last bit of its input does.
 DIFFERENCES = {
+    "calibration/plot_compare_calibration": (
+        ("lr.", "clf_list[0][0]."),
+        "with no penalty, rounding decides where L-BFGS stops on separable data",
+    ),
     "callbacks/plot_scoring_monitor": (
         (
             "grid_search.cv_results_",
@@ -50,17 +54,13 @@ DIFFERENCES = {
         ),
         "the components of constant columns have no variance, so any basis is right",
     ),
+    "decomposition/plot_kernel_pca": (
+        ("kernel_pca.eigenvectors_",),
+        "rounding decides the eigenvectors whose eigenvalues are nearly zero",
+    ),
     "linear_model/plot_lasso_lars_ic": (
         ("lasso_lars_ic.steps[1][1].criterion_", "aic_criterion", "bic_criterion"),
         "LassoLarsIC counts a dropped coefficient, unless rounding leaves it below eps",
-    ),
-    "linear_model/plot_sgdocsvm_vs_ocsvm": (
-        ("transform.normalization_", "clf_sgd.coef_", "pipe_sgd.steps"),
-        "Nystroem inverts a kernel matrix that is singular to rounding",
-    ),
-    "miscellaneous/plot_anomaly_comparison": (
-        ("anomaly_algorithms[2][1].steps[0][1].normalization_",),
-        "Nystroem inverts a kernel matrix that is singular to rounding",
     ),
     "model_selection/plot_grid_search_refit_callable": (
         (
@@ -74,6 +74,10 @@ DIFFERENCES = {
         ),
         "L-BFGS on unscaled data amplifies the rounding of the PCA before it",
     ),
+    "model_selection/plot_permutation_tests_for_classification": (
+        ("perm_scores_iris",),
+        "on shuffled labels, one row of one permutation lies on an SVC's boundary",
+    ),
     "model_selection/plot_underfitting_overfitting": (
         ("linear_regression.", "pipeline.steps[1]", "scores"),
         "least squares on 15 powers of one column is singular to rounding",
@@ -81,10 +85,6 @@ DIFFERENCES = {
     "neighbors/plot_digits_kde_sampling": (
         ("grid.cv_results_", "grid.best_score_"),
         "KernelDensity's sums cancel at small bandwidths, after a PCA on the device",
-    ),
-    "neighbors/plot_nca_classification": (
-        ("score",),
-        "the scaler's last bit decides between two neighbours that are equally far",
     ),
     "neighbors/plot_nca_dim_reduction": (
         (
@@ -103,5 +103,9 @@ DIFFERENCES = {
     "preprocessing/plot_scaling_importance": (
         ("unscaled_clf.steps[1]",),
         "L-BFGS on unscaled data amplifies the rounding of the PCA before it",
+    ),
+    "svm/plot_svm_regression": (
+        ("svr_poly.", "svrs[2].", "svr."),
+        "libsvm takes 15 million steps, and rounding decides the last",
     ),
 }
