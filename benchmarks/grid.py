@@ -18,6 +18,7 @@ from sklearn_device_follow._models._record import MODELS
 SHAPES = {
     "tall": (40_000, 40, 2),
     "tall, many": (20_000, 100, 30),
+    "oblong": (5000, 400, 5),
     "square": (1500, 800, 3),
     "wide": (200, 8000, 3),
 }
@@ -98,7 +99,7 @@ def ratios(device, scale):
 
 def _calls(scale):
     """Yield each estimator's fit and first other method, for each shape."""
-    dtypes = "float64", "float32", "float64", "float32"
+    dtypes = "float64", "float32", "float64", "float64", "float32"
     for (label, shape), dtype in zip(SHAPES.items(), dtypes, strict=True):
         for model in _estimators(shape[2]):
             X, y = _data(model, shape, dtype, scale)

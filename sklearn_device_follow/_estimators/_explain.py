@@ -75,7 +75,8 @@ def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Re
     else:
         data = describe(X, placement_of(X))
     if locate(y) is HOST and hasattr(y, "__getitem__") and not isinstance(y, Mapping):
-        y = y[:_LABELS_READ]
+        n_rows = y.shape[0] if hasattr(y, "shape") else len(y)
+        y = y[:: n_rows // _LABELS_READ | 1]  # an odd step suits alternating labels
     is_readable = data.place is HOST and data.shape and not data.sparse
     around = Surroundings(y, values=X if is_readable else None)
     rows = map(_row, plan(estimator, method, data, around))

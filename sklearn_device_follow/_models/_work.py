@@ -20,7 +20,7 @@ class Size(NamedTuple):
     n_rows: int
     n_columns: int
     is_single: bool = False  # X is float32
-    n_targets: int = 1
+    n_targets: int = 1  # or classes
     repeats: int = 1  # how many candidates of a search make this call on these rows
 
     @property

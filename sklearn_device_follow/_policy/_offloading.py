@@ -10,9 +10,19 @@ import math
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+import numpy as np
+
 from .. import _models
 from .._arrays._dtypes import DTYPES
-from .._arrays._placement import HOST, Placement, compiles_shapes, shares_host_memory
+from .._arrays._errors import Refusal
+from .._arrays._labels import labels_on_host
+from .._arrays._placement import (
+    HOST,
+    Placement,
+    compiles_shapes,
+    locate,
+    shares_host_memory,
+)
 from .._config import OVERRIDES, setting
 from .._models._record import Fit, find_fit, model_of
 from .._models._reuse import SEARCH
@@ -22,7 +32,7 @@ from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.outputs import output_width
 from .._sklearn_compat.runtime import n_threads
 from ._facts import Data, Facts
-from ._kinds import is_sklearns_own
+from ._kinds import is_sklearns_own, tags_of
 from ._support import unfitted
 
 # Nanoseconds. The first two compare a machine that has a GPU with the core of `Work`.
@@ -33,6 +43,7 @@ _FIXED, _COMPILATION = 2e6, 1.3e8
 # the cores that another library's threads need.
 _SPINNING = 1.3e8
 _MOST_SHARE = 0.8
+_LABELS_SAMPLED = 1000
 
 TOO_SMALL = "X is smaller than offload_min_bytes"
 TOO_QUICK = "it is too quick to gain from a device"
@@ -79,9 +90,8 @@ def why_not_worth_it(facts: Facts) -> str | None:
     """Say why a call that could run on the device had better not, if so."""
     X, search = facts.X, SEARCH.get()
     assert X is not None
-    y_shape = getattr(facts.arguments.get("y"), "shape", ())
     repeats = search.n_candidates if search and facts.method in FITS else 1
-    size = Size(*X.shape, X.dtype == "float32", math.prod(y_shape[1:]), repeats)  # type: ignore[call-arg, arg-type]
+    size = Size(*X.shape, X.dtype == "float32", _n_targets(facts), repeats)  # type: ignore[call-arg, arg-type]
     # The later steps of a pipeline can use the same upload, and so may pay for it.
     steps: list[tuple[Work, int]] = []
     for step, method in (facts.estimator, facts.method), *facts.later_steps:
@@ -94,6 +104,17 @@ def why_not_worth_it(facts: Facts) -> str | None:
         steps.append((work, size.n_rows * width * is_output))
         size = size._replace(n_columns=width)
     return why_not_sent(X, steps)
+
+
+def _n_targets(facts: Facts) -> int:
+    """Count the columns of y, or the classes in a sample of a classifier's labels."""
+    y = facts.arguments.get("y")
+    last = facts.later_steps[-1][0] if facts.later_steps else facts.estimator
+    if facts.method in FITS and locate(y) is HOST and tags_of(last).classifier_tags:
+        with suppress(Refusal, TypeError):  # bad labels, which scikit-learn will report
+            labels = np.ravel(labels_on_host(y, "y"))
+            return len(set(labels[:: len(labels) // _LABELS_SAMPLED | 1])) or 1
+    return math.prod(getattr(y, "shape", ())[1:])
 
 
 def _runs_on_device(step: Any, method: str, shape: tuple[Any, ...]) -> bool:

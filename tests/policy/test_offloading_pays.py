@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
@@ -64,6 +65,14 @@ def test_a_fit_goes_where_it_gains(device, model, shape, reason):
     (row,) = planned(device, model, shaped(*shape))
     assert row.placement == (HOST if reason else need(device))
     assert (reason or "") in row.reason
+
+
+@pytest.mark.parametrize("container", [np.sort, np.ndarray.tolist])
+@pytest.mark.parametrize(("n_classes", "goes"), [(5, True), (200, False)])
+def test_the_number_of_classes_counts(n_classes, goes, container):
+    labels = container(RNG.integers(n_classes, size=20_000).astype(str))
+    (row,) = planned(CPU, LinearDiscriminantAnalysis(), shaped(20_000, 100), labels)
+    assert row.placement == (need(CPU) if goes else HOST)
 
 
 @pytest.mark.parametrize(

@@ -58,10 +58,10 @@ declare(
 
 
 def _linear_work(lda: Any, method: str, size: Size) -> Work:
-    estimate = (
-        from_summary(225, 0.2, 5, passes=1.3) if lda.solver == "svd" else products
-    )
-    return estimate(lda, method, size)
+    if lda.solver != "svd":
+        return products(lda, method, size)
+    cubes = 3.5 * max(size.n_targets, 2)  # each class has a factor
+    return from_summary(200, 0.1, cubes, 1.3)(lda, method, size._replace(n_targets=1))
 
 
 set_work("LinearDiscriminantAnalysis", _linear_work)

@@ -27,7 +27,7 @@ def _work(model: Any, method: str, size: Size) -> Work:
         return Work(kernel + solver, kernel, solver, 4 * n * n)
     n_rows = len(model.X_fit_) if hasattr(model, "X_fit_") else n
     each = 9 + (4 if model.kernel == "laplacian" else size.product) * d
-    theirs = each + 10 if model.kernel == "rbf" else 0.6 * each
+    theirs = each + 3 if model.kernel == "rbf" else 0.6 * each
     return Work(n * n_rows * theirs, n * n_rows * each, 25 * n_rows * d)
 
 

@@ -103,9 +103,9 @@ declare(
     work=products,
     asks_for_floats=in_fit,
 )
-set_work("LinearRegression", from_summary(100, 0.1, 1.2))
+set_work("LinearRegression", from_summary(90, 0.1, 4))
 set_work("Ridge RidgeClassifier", from_summary(18, 0.04, 0.25))
-set_work("ElasticNet Lasso", from_summary(35, 0.01, 0.25))
+set_work("ElasticNet Lasso", from_summary(17, 0.01, 0.25))
 set_work("BayesianRidge", from_summary(170, 0.2, 1.5, passes=1.3))
 
 
