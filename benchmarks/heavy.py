@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -116,23 +117,25 @@ def counts(scale):
 
 
 def _large_jobs(scale):
-    """Yield the jobs whose memory must be linear in the rows, each with its X."""
+    """Yield the jobs whose memory must be linear in the rows, with X and a model."""
     X, y = heavy_cases.classes(int(2000 * scale), 64)
     with sdf.config_context(offload_to="cpu"):
         svc = SVC().fit(X[:3000], y[:3000])
-    yield "KernelDensity.score_samples", X, KernelDensity().fit(X).score_samples
+    yield "KernelDensity.score_samples", X, KernelDensity().fit(X)
     holes = np.where(np.random.default_rng(0).random(X.shape) < 0.02, np.nan, X)
-    yield "KNNImputer.fit_transform", holes, KNNImputer().fit_transform
-    yield "SVC.predict", heavy_cases.classes(int(10_000 * scale), 64)[0], svc.predict
+    yield "KNNImputer.fit_transform", holes, KNNImputer()
+    yield "SVC.predict", heavy_cases.classes(int(10_000 * scale), 64)[0], svc
     X, _ = heavy_cases.classes(int(6000 * scale), 64, distance=1)
-    yield "HDBSCAN.fit", X, HDBSCAN(copy=True).fit
+    yield "HDBSCAN.fit", X, HDBSCAN(copy=True)
 
 
 def memory(scale):
     """Yield the peak memory of those jobs, at the usual size and at ten times that."""
     yield ["job", "rows", "X, MB", "device MB", "host MB"]
     for pair in zip(_large_jobs(scale), _large_jobs(10 * scale), strict=True):
-        for job, X, method in pair:
-            sim, on_host = _simulated(partial(method, X), memory_limit=DEVICE_BYTES)
+        for job, X, model in pair:
+            # The method must be looked up while offloading is on.
+            run = partial(methodcaller(job.partition(".")[2], X), model)
+            sim, on_host = _simulated(run, memory_limit=DEVICE_BYTES)
             peaks = X.nbytes, sim.peak_memory, on_host
             yield [job, f"{len(X):,}", *(f"{peak / 1e6:.1f}" for peak in peaks)]

@@ -48,7 +48,8 @@ def jobs(scale=1.0):
     def predict():
         X, y = classes(max(200, int(scale * 16_000)))
         split = 3 * len(X) // 8
-        return partial(svm.SVC().fit(X[:split], y[:split]).predict, X[split:])
+        model = svm.SVC().fit(X[:split], y[:split])
+        return lambda: model.predict(X[split:])
 
     search = partial(GridSearchCV, cv=3)
     kernels = {"C": [0.3, 1, 10], "gamma": [1e-3, 3e-3]}
