@@ -87,6 +87,7 @@ def plot(lines, path):
     ax.set_yticks(range(len(rows)), [row[0] for row in rows])
     ax.axvline(1, color="0.6", zorder=0)
     ax.set(xlabel="speed-up over scikit-learn", title="On a CPU, with no GPU")
+    ax.margins(x=0.08)
     ax.invert_yaxis()
     ax.legend(loc="lower right")
     figure.savefig(path, dpi=100)
