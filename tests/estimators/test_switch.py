@@ -88,14 +88,16 @@ def test_offloading_is_kept_until_it_is_turned_off(device1, name):
 
 def test_auto_says_once_that_there_is_no_accelerator():
     run_python("""
-        import sys, warnings, sklearn_device_follow as sdf
+        import sys, warnings, numpy as np, sklearn_device_follow as sdf
+        from sklearn.svm import SVC
         sys.modules.update(dict.fromkeys(["torch", "cupy", "jax", "dpnp"]))
         with warnings.catch_warnings(record=True, action="always") as caught:
             sdf.set_config(offload_to="auto")
             sdf.set_config(offload_to="auto")
         (warning,) = caught
         assert "found no accelerator (torch: not installed" in str(warning.message)
-        assert str(sdf.get_config()["offload_to"]) == "offload/cpu"
+        (row,) = sdf.explain(SVC(), np.zeros((6000, 384)))
+        assert str(row.placement) == "offload/cpu"
     """)
 
 
