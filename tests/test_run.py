@@ -52,6 +52,7 @@ def python(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
     [["job/__main__.py"], ["-m", "job"], ["job"], ["-c", "CODE"], ["-"]],
@@ -65,6 +66,7 @@ def test_a_program_sees_what_python_shows_it(python, program):
     assert python(SHOWS_ITSELF, *arguments, offloaded=FORCED) == plain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["1 +", "raise KeyboardInterrupt"])
 def test_it_ends_as_python_does(python, source):
     assert python(source, offloaded=FORCED) == python(source)

@@ -67,6 +67,7 @@ def test_a_constant_outlives_the_trace(traced):
     assert move_to(Placement("numpy"), kept[0]).tolist() == [4, 6]
 
 
+@pytest.mark.slow
 def test_a_compiled_tensor_is_traced(torch):
     def function(x):
         return x * move_to(x, np.array([2, 3], "float32")) + is_traced(x)

@@ -51,6 +51,7 @@ class Line(RegressorMixin, BaseEstimator):
     score = sdf.default_score
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [Centroids(), Line(), Mean()], ids=repr)
 def test_scikit_learns_checks_and_ours(estimator):
     check_estimator(estimator, on_skip=None)

@@ -270,6 +270,7 @@ def test_votes_take_no_memory_for_absent_classes(weights):
         assert sim.peak_memory < 3 * 8 * len(X) * len(queries)
 
 
+@pytest.mark.slow
 def test_silhouettes_of_many_clusters_keep_to_working_memory():
     X, labels = np.random.default_rng(0).normal(size=(1500, 2)), np.arange(1500) % 60
     with sklearn.config_context(working_memory=0.5):

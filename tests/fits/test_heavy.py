@@ -120,6 +120,7 @@ def test_a_bayesian_mixture_has_scikit_learns_dtypes(kind, dtype):
     assert_same(scores, theirs.score_samples(X), tol=1e-2)
 
 
+@pytest.mark.slow
 @given(
     model=st.sampled_from(TREES),
     seed=st.integers(0, 10_000),

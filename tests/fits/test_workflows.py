@@ -60,6 +60,7 @@ def test_an_earlier_fit_does_not_change_how_the_next_one_runs(case):
     assert runs[1] == runs[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [

@@ -82,6 +82,7 @@ def test_gradients(name, torch):
         assert slope == pytest.approx((up - down).sum() / 2, rel=1e-3, abs=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
 @pytest.mark.parametrize(
     "name",

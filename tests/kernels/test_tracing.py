@@ -133,6 +133,7 @@ def test_compiled_code_has_gradients_and_sees_a_refit(torch, switch):
         compiled(rows)
 
 
+@pytest.mark.slow
 def test_compiled_code_gets_what_is_no_tensor(torch, switch):
     model = LogisticRegression().fit(X_TRAIN, np.array(["a", "b", "c"])[LABELS])
     got = torch.compile(lambda X: model.predict(2 * X), backend="eager")(

@@ -52,6 +52,7 @@ def test_expected_failures(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_a_wrapped_estimator_passes():
     model = sdf.FollowXTransformer(Ridge(solver="svd"))
     testing.check_y_follows_X(model, devices=["strict-device1", "strict-no_float64"])
