@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.validation import _check_sample_weight, check_array
+
+from .runtime import n_threads
 
 TRAINING_X = "_fit_X"
 TRAINING_Y = "_y"  # positions in classes_, or a regressor's targets
@@ -90,7 +91,7 @@ def rows_for_same_ties(model: Any, n_rows: int) -> int:
     if getattr(model, "_fit_method", None) != "brute":
         return 0
     chunk = sklearn.get_config()["pairwise_dist_chunk_size"]
-    few = min(model.n_samples_fit_, 4 * chunk * _openmp_effective_n_threads())
+    few = min(model.n_samples_fit_, 4 * chunk * n_threads())
     return int(few) + 1 if n_rows > few else 0
 
 
@@ -117,7 +118,7 @@ def dbscan_labels(
 def start_kmeans(kmeans: Any, stand_in: Any, sample_weight: Any) -> tuple[int, Any]:
     """Check the parameters against an X. Return the number of starts, and weights."""
     kmeans._check_params_vs_input(stand_in)
-    kmeans._n_threads = _openmp_effective_n_threads()
+    kmeans._n_threads = n_threads()
     kmeans._n_features_out = kmeans.n_clusters
     return kmeans._n_init, _check_sample_weight(
         sample_weight, stand_in, dtype=stand_in.dtype

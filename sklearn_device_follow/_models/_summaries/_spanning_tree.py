@@ -71,8 +71,9 @@ def spanning_tree(
         nearer = heads[row][is_shorter]
         reach[nearer], steps[nearer] = lengths[row][is_shorter], step
         if has_copies[row]:  # there may be more of them than it has neighbours
-            nearer = (first_copies == first_copies[row]) & (cores[row] < reach)
-            reach[nearer & is_outside], steps[nearer & is_outside] = cores[row], step
+            copies = (first_copies == first_copies[row]) & is_outside
+            nearer = copies & (cores[row] < reach)
+            reach[nearer], steps[nearer] = cores[row], step
         row = int(reach.argmin())
         if reach[row] >= bound:
             found, positions = shortest_edges(joined[n_measured : step + 1])
