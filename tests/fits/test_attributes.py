@@ -227,7 +227,7 @@ def test_tied_scores_select_the_same_columns(device1):
         (Ridge(solver="sag"), (99, 2), "solver='sag' visits the rows one by one"),
         (Lasso(precompute=np.eye(2)), (99, 2), "precompute is a Gram matrix"),
         (LassoCV(cv=iter([])), (99, 2), "cv may read X, or can be read only once"),
-        (RidgeCV(scoring="r2"), (99, 2), "its parameter"),
+        (RidgeCV(scoring="r2"), (99, 2), "its parameter scoring has no device version"),
         (SelectKBest(max), (99, 2), "score_func is none of"),
     ],
 )

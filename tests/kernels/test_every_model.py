@@ -119,7 +119,8 @@ def test_transform_equals_fit_transform(name):
         want = clone(model).fit_transform(X, y)
         assert_same(model.transform(X), want, tol=1e-9)
     else:
-        assert not supports(model, "transform") or "PCA(" in name
+        is_inexact = name.startswith(("PCA(n_components", "KernelPCA("))
+        assert not supports(model, "transform") or is_inexact
 
 
 def test_every_estimator_with_array_api_support_is_covered():
