@@ -15,8 +15,7 @@ from ._backends._watching import ON_HOST, describe, where
 from ._casting import cast
 from ._dtypes import DTYPES
 from ._errors import Refusal
-from ._placement import HOST, Placement, locate
-from ._routes import make_plan
+from ._placement import HOST, Placement, locate, nearest_dtype
 
 
 def is_device_frame(value: Any) -> bool:
@@ -63,7 +62,7 @@ def to_array(frame: Any, target: Placement, requested: str | None) -> Array:
         common = np.result_type(*dtypes).name
         if DTYPES[common].kind != "f" and any(c.null_count for c in columns):
             common = "float64"
-        final = make_plan(source, common, target, requested).dtype
+        final = nearest_dtype(target, requested or common)
         narrows = final != common and final in backend.dtypes(source.device)
         arrays = []
         for column in columns:

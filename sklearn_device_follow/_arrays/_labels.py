@@ -4,6 +4,7 @@ import itertools
 import operator
 import reprlib
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._move import move, refused
 from ._placement import HOST, Placement, locate, placement_of
 
 _CHUNK = 4096  # labels hashed at once, few enough to stay in the processor's cache
+_SAMPLED = 1000
 _MISSING = "some labels are missing. Drop those rows, or give them a label first."
 
 
@@ -138,6 +140,15 @@ def labels_on_host(y: Any, name: str) -> Array:
     if locate(y) is not HOST:
         return move(y, HOST, name)
     return read_container(y, numeric=False).values
+
+
+def some_labels(y: Any) -> Any:
+    """Return about a thousand of the labels in a host container, in that container."""
+    is_sequence = hasattr(y, "__getitem__") and not isinstance(y, Mapping)
+    if locate(y) is not HOST or not is_sequence or getattr(y, "shape", None) == ():
+        return y
+    n_rows = y.shape[0] if hasattr(y, "shape") else len(y)
+    return y[:: n_rows // _SAMPLED | 1]  # an odd step suits alternating labels
 
 
 def encode(labels: Array) -> tuple[Array, Array]:

@@ -1,9 +1,6 @@
 """Move arrays to where another one is."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +9,7 @@ from .._config import OVERRIDES, PROCESS
 from .._reversible import assigned
 from .._transfers._callers import argument_name, warn_user
 from .._transfers._observers import OBSERVERS, announced
+from .._transfers._record import Transfer
 from ..exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,
@@ -22,10 +20,18 @@ from ._backends import BY_TYPE, HAS_PLAIN_DEVICE, Array, backend_of
 from ._backends._watching import describe
 from ._casting import cast, check_integers
 from ._containers import read_container, stack
-from ._dtypes import DTYPES, dtype_name
+from ._dtypes import DTYPES, NUMPY, dtype_name, in_numpy
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
-from ._placement import HOST, Placement, locate, nearest_dtype, place, placement_of
-from ._routes import MovePlan, make_plan
+from ._placement import (
+    HOST,
+    Placement,
+    dtypes_at,
+    locate,
+    nearest_dtype,
+    place,
+    placement_of,
+)
+from ._routes import Crossing, dtype_in_transit, routes_between
 from ._sparse import is_sparse, move_as_dense, move_sparse
 
 # An argument's name, or its position in the user's call. Finding the name there is
@@ -170,27 +176,15 @@ def move(
                 )
             backend = _NUMPY
             array, private = _read(array, target, dtype, copy)
+        device = target.device
         if layout is not None:
-            device = target._backend._laid_out(target.device, layout, array.shape)
-            layout = None if device is target.device else device
-        if source is target and dtype is None and layout is None:
+            device = target._backend._laid_out(device, layout, array.shape)
+        if source is target and dtype is None and device is target.device:
             return backend.copy(array) if copy and not private else array
 
-        have = backend._dtype_name(array.dtype)
-        plan = make_plan(source, have, target, dtype, target._backend._mode())
-        if layout is not None:
-            plan = replace(plan, device=layout)
-        if copy is False:
-            _check_sharing(plan)
-        if warn is None:
-            warn = OVERRIDES.get().get("warn_on_move", PROCESS["warn_on_move"])
         losses: list[str] = []
-        if plan.cast_at_source or warn or source is target or OBSERVERS.get():
-            result = _cast_and_cross(
-                array, plan, copy, private, losses, value, name, warn
-            )
-        else:
-            result = _cross(array, plan, copy, private, losses, None)
+        crossing = Crossing(array, source, target, device, copy, private, losses)
+        result = _cast_and_cross(crossing, dtype, value, name, warn)
     except Refusal as refusal:
         raise refused(refusal, value, target, name) from refusal.__cause__
     except Exception as error:
@@ -292,82 +286,89 @@ def _move_sparse(
     return move_sparse(matrix, target, dtype, copy, move_part)
 
 
-def _check_sharing(plan: MovePlan) -> None:
-    memories = {plan.source._memory, plan.target._memory}
-    if plan.casts:
-        raise needs_copy(f"the values must be cast to {plan.dtype}")
-    if len(memories) == 2 and None not in memories:
-        raise needs_copy("the two devices share no memory")
-
-
 def _cast_and_cross(
-    array: Array,
-    plan: MovePlan,
-    copy: bool | None,
-    private: bool,
-    losses: list[str],
-    value: Any,
-    name: Name,
-    warn: bool | None,
+    crossing: Crossing, dtype: str | None, value: Any, name: Name, warn: bool | None
 ) -> Array:
-    """Do a move that needs a cast, a warning or a record."""
-    source, target = plan.source, plan.target
-    if plan.cast_at_source:
-        with assigned(OBSERVERS, ()):
-            array, private = cast(source._backend, array, plan.dtype, losses), True
+    """Return an array in its target's dtype and place. The rest is for messages."""
+    source, target, copy = crossing.source, crossing.target, crossing.copy
+    have = want = source._backend._dtype_name(crossing.array.dtype)
+    if dtype is not None or have not in dtypes_at(target):
+        if have not in DTYPES:
+            raise Refusal(f"its dtype {have} has no equal elsewhere. Cast it first.")
+        want = nearest_dtype(target, dtype or have)
+    if copy is False:
+        _check_sharing(source, target, have, want)
+    if want != have and (early := dtype_in_transit(source, target, have, want)) != have:
+        crossing.array = _cast(source, crossing.array, early, crossing.losses)
+        have, crossing.private = early, True
     if source is target:
-        if plan.device is not target.device and copy is not False:
-            with assigned(OBSERVERS, ()):  # each device already has the rows it keeps
-                array = source._backend.to_device(array, plan.device, None)
-        return source._backend.copy(array) if copy and not private else array
+        return _laid_out(crossing)
 
-    def observed(route: str, run: Callable[[], Array]) -> Array:
-        transfer = describe(
-            value,
-            (source.namespace, source._device_name),
-            (target.namespace, target._device_name),
-            source._backend._shape(array),
-            plan.crossing,
-            route,
-            _spell(name, value),
-        )
-        with announced(transfer):
-            result = run()
-        if warn:
-            warn_user(f"Moved {transfer}.", DeviceTransferWarning)
-        return result
-
-    observe = observed if warn or OBSERVERS.get() else None
-    return _cross(array, plan, copy, private, losses, observe)
-
-
-def _cross(
-    array: Array,
-    plan: MovePlan,
-    copy: bool | None,
-    private: bool,
-    losses: list[str],
-    observe: Callable[[str, Callable[[], Array]], Array] | None,
-) -> Array:
-    """Try each route in turn, and give the result its final dtype."""
-    backend = plan.target._backend
+    routes = routes_between(source, target)
+    is_lacking = want != have and have not in dtypes_at(target)
+    if is_lacking or have not in NUMPY:  # bfloat16 passes the host as float32
+        crossing.cast_on_host = in_numpy(want)
+    if warn is None:
+        warn = OVERRIDES.get().get("warn_on_move", PROCESS["warn_on_move"])
     failures: list[tuple[str, Exception]] = []
-    for label, route in plan.routes:
+    for label, route in routes[-1:] if is_lacking else routes:
         try:
-            if observe is None:
-                result = route(array, plan, copy, private, losses)
+            if warn or OBSERVERS.get():
+                transfer = _transfer(crossing, have, label, value, name)
+                with announced(transfer):
+                    result = route(crossing)
+                if warn:
+                    warn_user(f"Moved {transfer}.", DeviceTransferWarning)
             else:
-                run = partial(route, array, plan, copy, private, losses)
-                result = observe(label, run)
+                result = route(crossing)
         except Exception as error:
             if isinstance(error, Refusal) or is_final(error):
                 raise
             failures.append((label, error))
             continue
-        if backend._dtype_name(result.dtype) != plan.dtype:
-            with assigned(OBSERVERS, ()):
-                result = cast(backend, result, plan.dtype, losses)
-        return result
+        if target._backend._dtype_name(result.dtype) == want:
+            return result
+        return _cast(target, result, want, crossing.losses)
     said = "; ".join(f"{label} said {summary(error)}" for label, error in failures)
     remedy = "Pass copy=None" if copy is False else "Convert it to a NumPy array first"
     raise Refusal(f"every route failed ({said}). {remedy}.") from failures[-1][1]
+
+
+def _check_sharing(source: Placement, target: Placement, have: str, want: str) -> None:
+    memories = {source._memory, target._memory}
+    if want != have:
+        raise needs_copy(f"the values must be cast to {want}")
+    if len(memories) == 2 and None not in memories:
+        raise needs_copy("the two devices share no memory")
+
+
+def _cast(place: Placement, array: Array, dtype: str, losses: list[str]) -> Array:
+    """Cast an array. The few numbers that its checks read are no transfers."""
+    if not OBSERVERS.get():
+        return cast(place._backend, array, dtype, losses)
+    with assigned(OBSERVERS, ()):
+        return cast(place._backend, array, dtype, losses)
+
+
+def _laid_out(crossing: Crossing) -> Array:
+    """Finish a move within one place, whose devices may have to divide the rows."""
+    array, backend = crossing.array, crossing.source._backend
+    if crossing.device is not crossing.target.device and crossing.copy is not False:
+        with assigned(OBSERVERS, ()):  # each device already has the rows it keeps
+            array = backend.to_device(array, crossing.device, None)
+    return backend.copy(array) if crossing.copy and not crossing.private else array
+
+
+def _transfer(
+    crossing: Crossing, dtype: str, route: str, value: Any, name: Name
+) -> Transfer:
+    source, target = crossing.source, crossing.target
+    return describe(
+        value,
+        (source.namespace, source._device_name),
+        (target.namespace, target._device_name),
+        source._backend._shape(crossing.array),
+        dtype,
+        route,
+        _spell(name, value),
+    )

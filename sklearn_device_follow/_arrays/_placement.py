@@ -1,5 +1,6 @@
 """Where an array lives, and what the higher layers ask of that place."""
 
+import functools
 from collections.abc import Hashable, Set
 from contextlib import AbstractContextManager
 from types import ModuleType
@@ -201,16 +202,26 @@ __all__ = ["SHARING_DEVICES", "Backend"]
 
 def dtypes_at(place: Placement) -> Set[str]:
     """Name the dtypes that a place has."""
+    return _dtypes_at(place, place._backend._mode())
+
+
+@functools.cache  # the standard's way to ask takes longer than a small move
+def _dtypes_at(place: Placement, mode: Hashable) -> Set[str]:
     return place._backend.dtypes(place.device)
 
 
 def has_float64(place: Placement) -> bool:
     """Tell whether a place has float64."""
-    return "float64" in place._backend.dtypes(place.device)
+    return "float64" in dtypes_at(place)
 
 
 def nearest_dtype(place: Placement, name: str) -> str:
     """Return a dtype if a place has it, and else its widest of that kind."""
+    return _nearest_dtype(place, place._backend._mode(), name)
+
+
+@functools.cache
+def _nearest_dtype(place: Placement, mode: Hashable, name: str) -> str:
     return place._backend.nearest_dtype(place.device, name)
 
 
@@ -270,6 +281,12 @@ def free_bytes(place: Placement) -> int | None:
 def survives_fork(place: Placement) -> bool:
     """Tell whether a forked child can use a device that its parent has started."""
     return place.namespace in ("numpy", "dask", "array_api_strict")
+
+
+@overridable
+def uses_numpys_threads(place: Placement) -> bool:
+    """Tell whether a place computes with NumPy, and not with threads of its own."""
+    return False
 
 
 @overridable

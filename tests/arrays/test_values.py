@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._arrays import _placement
-from sklearn_device_follow._arrays._routes import make_plan
+from sklearn_device_follow._arrays import _cudf, _placement, _routes
+from sklearn_device_follow._arrays._errors import Refusal
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.helpers import HOST, dtype_of, host, need, run_python
 
@@ -251,9 +251,22 @@ def test_a_dtype_that_one_library_lacks_is_cast_within_the_memory_they_share():
             return gpu._memory
 
     target = _placement.place(Neighbour("neighbour", np), "cpu")
-    for dtype in None, "float32":
-        plan = make_plan(gpu, "bfloat16", target, dtype, None)
-        assert (plan.cast_at_source, plan.routes[0][0]) == (True, "from_dlpack")
+    assert _routes.dtype_in_transit(gpu, target, "bfloat16", "float32") == "float32"
+    assert _routes.routes_between(gpu, target)[0][0] == "from_dlpack"
+
+
+def test_the_columns_of_a_device_frame_are_read_with_nan_for_nulls():
+    """CuDF needs a GPU, so pandas lends its columns the two names that we use."""
+
+    class Column(pd.Series):
+        _constructor = property(lambda self: Column)
+        null_count = property(lambda self: self.isna().sum())
+        to_cupy = pd.Series.to_numpy
+
+    array = _cudf.to_array(Column([1, None], dtype="Int64"), HOST, None)
+    np.testing.assert_array_equal(array, [1.0, np.nan], strict=True)
+    with pytest.raises(Refusal, match="float32 would change"):
+        _cudf.to_array(Column([2**24 + 1, None], dtype="Int64"), HOST, "float32")
 
 
 def test_text_may_stay_on_the_host():

@@ -113,6 +113,9 @@ class Offload(Backend):
     def _inspectable(self, array: Array) -> tuple[Any, Array]:
         return np, np.atleast_1d(array._values)
 
+    def _uses_numpys_threads(self, device: Any) -> bool:
+        return True
+
     def _survives_fork(self, device: Any) -> bool:
         return True
 

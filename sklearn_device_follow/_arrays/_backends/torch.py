@@ -160,8 +160,7 @@ class Torch(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype), copy=True)
 
-    def _is_traced(self, array: Array) -> bool:
-        return _torch_tracing.is_traced(array)
+    _is_traced = staticmethod(_torch_tracing.is_traced)
 
     def _has_values(self, array: Array, exact: bool = False) -> bool:
         return super()._has_values(array, exact) and not array.is_meta
