@@ -84,10 +84,14 @@ def _first_copies(rows: Array) -> Array:
     Equal rows are equally far from any other, and such ties shape the tree. A matrix
     product would break them, since it rounds each row according to its position.
     """
-    rows = np.add(rows, 0.0, order="C")  # which turns -0.0 into 0.0
+    # Only the rows that share their first value need be compared whole.
+    _, groups, sizes = np.unique(rows[:, 0], return_inverse=True, return_counts=True)
+    copies, alike = np.arange(len(rows)), np.flatnonzero(sizes[groups] > 1)
+    rows = np.add(rows[alike], 0.0, order="C")  # which turns -0.0 into 0.0
     whole_rows = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
     _, first, inverse = np.unique(whole_rows, return_index=True, return_inverse=True)
-    return first[inverse]
+    copies[alike] = alike[first[inverse]]
+    return copies
 
 
 def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:

@@ -6,6 +6,7 @@ An iteration downloads the sums of the clusters, and the host moves the centres.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -183,7 +184,7 @@ class _Rows:
         self._move_origin(self.mean)
         norms = (xp.linalg.vector_norm(chunk, axis=1) for _, chunk in self)
         total = xp.sum(xp.stack([xp.sum(part**2) for part in norms]))
-        on_grid = is_on_grid(xp, self._cast(self.X.read(slice(0, min(n_rows, 8)))))
+        on_grid = is_on_grid(xp, self.cast(self.X.read(slice(0, min(n_rows, 8)))))
         found = xp.stack([total, xp.astype(on_grid, total.dtype)])
         total, self.on_grid = move(found, HOST, "spread of X").tolist()
         self.spread = total / n_rows  # the mean squared distance from the mean
@@ -198,11 +199,12 @@ class _Rows:
         self._origin = self.upload(origin)
         self.origin = origin.astype(self.dtypes.compute).astype(self.dtype)
 
-    def _cast(self, rows: Array) -> Array:
+    def cast(self, rows: Array) -> Array:
+        """Return some rows in the dtype to compute in."""
         return cast_X(detach(rows), self.dtypes)
 
     def _shifted(self, rows: Array) -> Array:
-        rows = self._cast(rows)
+        rows = self.cast(rows)
         return rows if self._origin is None else rows - self._origin
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
@@ -248,20 +250,27 @@ class _Float32Draws:
         self.X, self.weights = X, weights
         self.closest = np.full(len(weights), np.inf, np.float32)
         # scikit-learn centres X in float32, and then measures in float64.
-        self._rest = X.upload(X.mean - X.origin)
+        self._mean, self._rest = X.upload(X.mean), X.upload(X.mean - X.origin)
         self._wide = nearest_dtype(X.place, "float64")
 
     def add_center(self, center: Array, may_be_nearer: Array) -> None:
         """Measure the distances to a new centre, for the rows that a mask picks."""
         X = self.X
         center = astype(center - self._rest, self._wide)
-        for rows, chunk in X:
+
+        def measure(batch: Array, chosen: Array) -> tuple[Array]:
+            offsets = astype(X.cast(take_rows(batch, chosen)) - self._mean, self._wide)
+            offsets -= center
+            return (astype(X.xp.linalg.vector_norm(offsets, axis=1) ** 2, "float32"),)
+
+        for rows, batch in X.X.batches():
             chosen = Selection(move(may_be_nearer[rows], X.place, "a choice of rows"))
             if not chosen.count:
                 continue
-            offsets = astype(chosen.take(replicated(chunk)) - self._rest, self._wide)
-            offsets -= center
-            squares = astype(X.xp.vecdot(offsets, offsets), "float32")
+            step = rows_that_fit(center, 2 * batch.shape[1], streams=True)
+            (squares,) = in_chunks(
+                partial(measure, replicated(batch)), step, chosen.rows
+            )
             where = rows.start + move(astype(chosen.rows, "int32"), HOST, "distances")
             squares = move(squares, HOST, "distances")
             self.closest[where] = np.minimum(self.closest[where], squares)

@@ -117,14 +117,8 @@ def _fit_gaussian(
     ratio = overall.variance.max() / (rows.var(axis=0).max() or 1)
     is_first = method == "fit" or getattr(model, "classes_", None) is None
     with parameters(model, var_smoothing=model.var_smoothing * ratio):
-        solve(
-            model,
-            rows,
-            np.tile(labels, 2),
-            sample_weight=halves,
-            method=method,
-            **classes,
-        )
+        y = np.tile(labels, 2)
+        solve(model, rows, y, sample_weight=halves, method=method, **classes)
     narrow(model, X, "epsilon_", half=True)
     if is_first:
         narrow(model, X, "theta_ var_ class_count_ class_prior_", half=True)
@@ -145,15 +139,8 @@ def _fit_multinomial(
     # A power of two divides and multiplies exactly. A row of zeros has the remainder.
     powers = np.ldexp(0.5, np.frexp(totals)[1])
     rows = np.vstack([sums / powers[:, None], np.full_like(sums, min(least, 0.0))])
-    row_weights = np.concatenate([powers, totals - powers])
-    solve(
-        model,
-        rows,
-        np.tile(labels, 2),
-        sample_weight=row_weights,
-        method=method,
-        **classes,
-    )
+    y, weights = np.tile(labels, 2), np.concatenate([powers, totals - powers])
+    solve(model, rows, y, sample_weight=weights, method=method, **classes)
 
 
 for _method, _accepts in ("fit", WEIGHTS), ("partial_fit", (*WEIGHTS, "classes")):
