@@ -16,7 +16,7 @@ from .. import _models
 from .._arrays._placement import HOST
 from .._models._reuse import SEARCH, Search
 from .._policy._costs import with_batches
-from .._policy._decision import KEEPS_X, decide, decide_move
+from .._policy._decision import decide, decide_move
 from .._policy._facts import Data, Decision, Facts, Route, describe, facts_of
 from .._policy._kinds import (
     Kind,
@@ -156,7 +156,7 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
     decision, later = decide(facts(method, owner)), []
     if decision.route is Route.PARTS:
         first, *others = classes.MIXIN_PARTS.get(owner.__name__, ("fit",))
-        if (inner := _decide(estimator, first, X, around)).reason != KEEPS_X.reason:
+        if not (inner := _decide(estimator, first, X, around)).is_trivial:
             decision = inner
         # What is fitted on the device is then used there, if it can be.
         for part in others if decision.place is not HOST else ():

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._arrays._placement import HOST, Placement, wait_for
 from .._execution._call import Call
-from .._policy._decision import KEEPS_X
 from .._policy._facts import Decision
 from .._policy._kinds import Kind, is_estimator, learnt_state
 from .._policy._routing import ON_HOST
@@ -28,10 +27,9 @@ def is_profiling() -> bool:
 
 def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> Any:
     """Run a call, and add its row and those of the calls inside it to the profiles."""
-    parent = call.parent.call if call.parent else None
-    if parent is not None and kind in _COMPUTING and parent.estimator is call.estimator:
+    if (outer := call.outer) is not None and kind in _COMPUTING:
         result = handler(call)  # super(), or a part of a mixin's method: one row
-        _pass_decision_up(call, parent)
+        _pass_decision_up(call, outer)
         return result
 
     observers = open_observers()
@@ -65,7 +63,7 @@ def _wait(place: Placement | None, result: Any) -> None:
 def _pass_decision_up(call: Call, parent: Call) -> None:
     """Let a row show where the real work was done: on the host, if any of it was."""
     inner, outer = _shown(call), parent.inner_decision
-    if outer is not None and outer.reason == KEEPS_X.reason:  # which takes no time
+    if outer is not None and outer.is_trivial:
         outer = None
     if inner is not None and (outer is None or (inner.fallback and not outer.fallback)):
         parent.inner_decision = inner

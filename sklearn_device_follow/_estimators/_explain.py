@@ -1,16 +1,14 @@
 """Say where each step of a fit would run, before it does."""
 
-from collections.abc import Mapping
 from typing import Any
 
+from .._arrays._labels import some_labels
 from .._arrays._nesting import first_leaf
-from .._arrays._placement import HOST, locate, placement_of
+from .._arrays._placement import HOST, placement_of
 from .._composition._plan import Step, Surroundings, plan
 from .._composition._report import Report, Row
 from .._policy._facts import describe
 from .._policy._kinds import is_estimator
-
-_LABELS_READ = 1000
 
 
 def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Report:
@@ -74,11 +72,8 @@ def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Re
         data = describe(X, placement_of([first_leaf(X)[0]]))
     else:
         data = describe(X, placement_of(X))
-    if locate(y) is HOST and hasattr(y, "__getitem__") and not isinstance(y, Mapping):
-        n_rows = y.shape[0] if hasattr(y, "shape") else len(y)
-        y = y[:: n_rows // _LABELS_READ | 1]  # an odd step suits alternating labels
     is_readable = data.place is HOST and data.shape and not data.sparse
-    around = Surroundings(y, values=X if is_readable else None)
+    around = Surroundings(some_labels(y), values=X if is_readable else None)
     rows = map(_row, plan(estimator, method, data, around))
     return Report(list(dict.fromkeys(rows)))
 

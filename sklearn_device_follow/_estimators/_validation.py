@@ -20,7 +20,6 @@ from .._config import check_flag
 from .._execution._context import CONTEXT, CallContext
 from .._execution._labels import labels_at
 from .._models._validation import refuse_complex, validate_X, without_names
-from .._policy._arithmetic import compute_dtype
 from .._policy._codes import fits_exactly
 from .._policy._kinds import is_estimator, tags_of
 from .._sklearn_compat.runtime import checked_weights
@@ -314,7 +313,8 @@ def _checked_X(estimator: Any, X: Any, reset: bool, options: dict[str, Any]) -> 
         refuse_complex(_dtype_of(X))
         dtype = None
         if "dtype" not in options:
-            X = move(X, place, "X", compute_dtype(_dtype_of(X), place))
+            is_single = _dtype_of(X) in ("float32", "bfloat16")
+            X = move(X, place, "X", "float32" if is_single else "float64")
         if options.keys() <= {"ensure_all_finite"}:
             checked = without_names(estimator) if reset else estimator  # a copy
             finite = options.get("ensure_all_finite", finite)

@@ -89,6 +89,8 @@ class Call:
         self.decision: Decision | None = None  # the one that was carried out
         # That of its call of super(), or of the parts of a mixin's method.
         self.inner_decision: Decision | None = None
+        # Of what a fit_transform has just learnt from the fold of a search.
+        self.fit_digest: str | None = None
 
         self._whole: Call | None = None  # the call of which this is a batch
         X = self.values.get(self.X_key)
@@ -146,6 +148,12 @@ class Call:
         )
 
     @property
+    def outer(self) -> "Call | None":
+        """The call of the same estimator that this one is a part of, if any."""
+        call: Call | None = self.parent.call if self.parent else None
+        return call if call and call.estimator is self.estimator else None
+
+    @property
     def is_waiting(self) -> bool:
         """Whether X counts as being on a device, but is still on the host."""
         return self.source.place is HOST is not self.source.home
@@ -164,7 +172,7 @@ class Call:
         data = describe(X, target or place)
         if self._stands_for_float64():
             data = data._replace(dtype="float64")
-        if self.pipeline and self.pipeline.last_fit[0] is self.estimator is not None:
+        if self.pipeline and self.outer and self.outer.fit_digest:
             data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
         if target is not None:
             data = as_read_by(self.estimator, self.method.name, data, X)

@@ -48,7 +48,6 @@ from ._dispatch import require_harmless_rounding, run_method
 from ._executor import Task, execute
 from ._fitted import (
     NAMES,
-    as_if_fitted_on_host,
     back_up_estimator,
     bring_arrays_to_host,
     feature_names,
@@ -275,18 +274,16 @@ def fit_from_summary(
     if names is not None:
         state[NAMES] = names
     is_followed = call.pipeline and call.pipeline.calls_after(estimator)
-    if call.pipeline and is_followed and call.summaries() is not None:
+    if call.outer and is_followed and call.summaries() is not None:
         with kernel_modes(place):
-            call.pipeline.last_fit = estimator, joblib.hash(worker)
+            call.outer.fit_digest = joblib.hash(worker)
 
     # A subclass's own fit may go on to use what super().fit leaves on the device.
     wants_host = setting("fitted_attributes") == "host" and not call.is_inner
-    if facts.X.offloaded:
-        if model_of(worker).needs_all_rows:
-            with kernel_modes(HOST):
-                keep_host_rows(worker, X.at(HOST))
-        as_if_fitted_on_host(worker)
-    elif wants_host:
+    if facts.X.offloaded and model_of(worker).needs_all_rows:
+        with kernel_modes(HOST):
+            keep_host_rows(worker, X.at(HOST))
+    if wants_host or facts.X.offloaded:
         bring_arrays_to_host(worker)
     elif decision.leaves_arrays:
         worker = _with_arrays_at(worker, place)

@@ -34,8 +34,6 @@ class PipelineState:
         Whether the float32 arrays on a device would be float64 in NumPy.
     moved : dict
         Targets that have crossed, as ``{(id, place): (source, result)}``.
-    last_fit : tuple
-        The step that was last fitted on a fold, and a digest of what it learnt.
     sources : Sources
         Those of the steps' outputs that have not gone to their homes yet.
     """
@@ -51,7 +49,6 @@ class PipelineState:
         self.defers, self.joins = defers, False
         self.narrowed: bool = outer.narrowed if outer else False
         self.moved: dict[Any, tuple[Any, Any]] = outer.moved if outer else {}
-        self.last_fit: tuple[Any, Hashable] = None, None
         self._calls: list[tuple[str, Any, str]] = []
         self.sources: Sources = Sources(outer.sources if outer and defers else {})
 

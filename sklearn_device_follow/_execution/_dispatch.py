@@ -38,7 +38,6 @@ from ._backup import Backup
 from ._call import Call
 from ._fitted import (
     NAMES,
-    as_if_fitted_on_host,
     back_up_estimator,
     bring_arrays_to_host,
     feature_names,
@@ -234,9 +233,7 @@ class _Attempt:
                 state[FIT_INFO] = inner
         elif mode or (self.on_device and tags_of(estimator).requires_fit):
             record_fit(estimator, decision.place, mode)
-        if self.on_device and self.facts.X and self.facts.X.offloaded:
-            as_if_fitted_on_host(estimator)
-        elif setting("fitted_attributes") == "host" and not call.is_inner:
+        if setting("fitted_attributes") == "host" and not call.is_inner:
             bring_arrays_to_host(estimator)
 
 

@@ -33,10 +33,7 @@ def back_up_estimator(facts: Facts, decision: Decision, backup: Backup) -> None:
 def model_at(facts: Facts, place: Placement) -> Any:
     """Return the estimator, or a copy if what it has learnt is somewhere else."""
     estimator = facts.estimator
-    if place is not HOST:
-        is_away = place is facts.former_device and not facts.third_party
-        return relocated(estimator, place, share=True) if is_away else estimator
-    if facts.fitted_device in (None, HOST):
+    if place is not HOST or facts.fitted_device in (None, HOST):
         return estimator
     # Without fit info, third-party code has put its arrays there by itself.
     if facts.third_party and FIT_INFO not in state_of(estimator):
@@ -73,12 +70,6 @@ def bring_arrays_to_host(estimator: Any) -> None:
     if info is not None:
         labels = (state.get(FIT_INFO) or {"labels": None})["labels"]
         state[FIT_INFO] = {**info, "resident": False, "labels": labels, "parked": True}
-
-
-def as_if_fitted_on_host(estimator: Any) -> None:
-    """Leave no trace of the device in an estimator whose fit was offloaded."""
-    bring_arrays_to_host(estimator)
-    state_of(estimator).pop(FIT_INFO, None)
 
 
 def take_over(estimator: Any, copy: Any) -> None:

@@ -227,8 +227,8 @@ def _lazy_output(
     assert facts.X is not None
     if call.pipeline is None or not call.pipeline.calls_after(call.estimator):
         return None
-    fitted, digest = call.pipeline.last_fit
-    cache = _summaries_after(X.cache, digest) if fitted is call.estimator else {}
+    digest = call.outer and call.outer.fit_digest
+    cache = _summaries_after(X.cache, digest) if digest else {}
     if "first row" not in cache:
         row = run(X.read(slice(0, 1)))
         cache["first row"] = row.shape[1], dtype_of(row)

@@ -1,12 +1,13 @@
-"""The dtypes that scikit-learn's methods have on NumPy, as rules for the kernels."""
+"""The dtypes that scikit-learn's methods have on NumPy, as rules."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
+from .._arrays._dtypes import in_numpy
 from .._arrays._operations import dtype_of
-from .._arrays._placement import Placement
+from .._arrays._placement import HOST, Placement, locate
 from ._precision import Dtypes, dtypes_on
 from ._record import DtypeRule, Kernel
 
@@ -17,13 +18,24 @@ def kernel_dtypes(
     kernel: Kernel, estimator: Any, given: str, place: Placement
 ) -> Dtypes:
     """Return the dtypes in which a kernel gives NumPy's answer in a place."""
+    return dtypes_by(kernel.dtype, kernel.result, estimator, given, place)
+
+
+def dtypes_by(
+    rule: DtypeRule,
+    result_rule: DtypeRule | None,
+    estimator: Any,
+    given: str,
+    place: Placement,
+) -> Dtypes:
+    """Return what stands in for the dtypes of the arithmetic and of its result."""
     dtype = np.dtype(given)
     if dtype.kind == "c":  # which validation will refuse
         dtype = FLOAT64
-    in_numpy = _name(kernel.dtype(estimator, dtype))
-    result = _name(kernel.result(estimator, dtype)) if kernel.result else in_numpy
-    compute = "float32" if in_numpy == "float16" else in_numpy  # it overflows easily
-    return Dtypes(*dtypes_on(place, compute, result)[:3], given, in_numpy, result)
+    wanted = _name(rule(estimator, dtype))
+    result = _name(result_rule(estimator, dtype)) if result_rule else wanted
+    compute = "float32" if wanted == "float16" else wanted  # it overflows easily
+    return Dtypes(*dtypes_on(place, compute, result)[:3], given, wanted, result)
 
 
 @functools.cache
@@ -57,11 +69,16 @@ def promoted(names: str, first: DtypeRule = as_given) -> DtypeRule:
 
     def rule(model: Any, given: Any) -> Any:
         values = (getattr(model, name, None) for name in attributes)
-        operands = [value for value in values if value is not None]
+        operands = [_operand(value) for value in values if value is not None]
         dtype = np.result_type(first(model, given), *operands)
         return any_float(model, dtype) if operands else wide_float(model, dtype)
 
     return rule
+
+
+def _operand(value: Any) -> Any:
+    """Return a fitted value, or for an array on a device the dtype it would have."""
+    return value if locate(value) is HOST else in_numpy(str(dtype_of(value)))
 
 
 def pairwise(name: str) -> DtypeRule:

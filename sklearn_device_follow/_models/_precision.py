@@ -4,8 +4,7 @@ Where NumPy would compute in float64 and the device cannot, our own array code g
 in float32 if that keeps the detail of each column. scikit-learn's runs on the host.
 """
 
-import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,6 @@ import numpy as np
 from .._arrays._operations import Array
 from .._arrays._placement import (
     Placement,
-    dtype_mode,
-    has_float64,
     locate,
     nearest_dtype,
 )
@@ -31,42 +28,17 @@ class Dtypes(NamedTuple):
     compute: str | None = None  # None leaves the data as they are
     result: str | None = None  # None leaves the result as it is
     narrowed: bool = False  # NumPy would use float64, and the device float32
-    # The dtypes that X, the arithmetic and the result have on NumPy. Only a kernel
-    # needs the first two.
+    # The dtypes that X, the arithmetic and the result have on NumPy.
     given: str | None = None
     in_numpy: str | None = None
     result_in_numpy: str | None = None
 
 
-def dtypes_on(
-    place: Placement,
-    compute: str,
-    result: str | None = None,
-    sums_in_float64: bool = False,
-    only_on_numpy: bool = False,
-) -> Dtypes:
-    """Return what stands in for NumPy's dtypes of the arithmetic and of its result.
-
-    The last two parameters are those of ``Arithmetic``.
-    """
-    mode = dtype_mode(place)
-    return _dtypes_on(place, mode, compute, result, sums_in_float64, only_on_numpy)
-
-
-@functools.cache
-def _dtypes_on(
-    place: Placement,
-    mode: Hashable,
-    wanted: str,
-    result: str | None,
-    sums_in_float64: bool,
-    only_on_numpy: bool,
-) -> Dtypes:
+def dtypes_on(place: Placement, wanted: str, result: str | None = None) -> Dtypes:
+    """Return what stands in for NumPy's dtypes of the arithmetic and of its result."""
     compute = nearest_dtype(place, wanted)
     result = result and nearest_dtype(place, result)
-    needs_float64 = wanted == "float64" or sums_in_float64
-    uses_float64 = has_float64(place) and (compute == "float64" or not only_on_numpy)
-    narrowed = needs_float64 and not uses_float64
+    narrowed = wanted == "float64" != compute
     return Dtypes(compute, None if result == compute else result, narrowed)
 
 

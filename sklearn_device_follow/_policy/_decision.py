@@ -52,7 +52,6 @@ from ._routing import (
 )
 from ._support import NO_SUPPORT, function_obstacle, unfitted
 
-KEEPS_X = Decision(HOST, "its fit only keeps X")
 FORKED = fallback(
     "this process is a fork of one that has used the device",
     'Start the processes with "spawn", or with joblib.',
@@ -113,7 +112,7 @@ def _is_direct(facts: Facts, decision: Decision) -> bool:
 def _offloaded(facts: Facts, decision: Decision) -> Decision:
     """Keep a call on host data there, unless it gains and the caller cannot tell."""
     if facts.method == "fit" and model_of(facts.estimator).only_keeps_X:
-        return KEEPS_X
+        return Decision(HOST, "its fit only keeps X", is_trivial=True)
     if decision.place is HOST:
         return decision
     if facts.overwrites:
@@ -189,8 +188,6 @@ def after_lack_of_memory(facts: Facts, decision: Decision) -> Decision:
 
 def with_dispatch(facts: Facts, failed: Decision) -> Decision | None:
     """Decide to run a method itself with dispatch, where our own way has failed."""
-    if facts.X and facts.X.offloaded:
-        return None
     decision = Decision(
         failed.place, "it runs only with array API dispatch", known=False
     )

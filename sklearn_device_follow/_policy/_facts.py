@@ -21,7 +21,7 @@ from .._models._record import model_of
 from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
 from ..exceptions import DeviceTransferError
 from ._codes import needs_codes
-from ._fit_info import fitted_device, former_device
+from ._fit_info import fitted_device
 from ._kinds import Kind, state_of, tags_of, traits_of
 
 
@@ -72,8 +72,6 @@ class Facts(NamedTuple):
     X: Data | None  # None for a method that takes no data
     arguments: Mapping[str, Any] = MappingProxyType({})  # all but X
     fitted_device: Placement | None = None  # where the fitted arrays are
-    # Where the fit ran, if fitted_attributes="host" then took its arrays away.
-    former_device: Placement | None = None
     needs_codes: bool = False  # the device cannot compute with this fit's labels
     overwrites: bool = False  # copy=False
     failure: str | None = None  # why a call like it has just failed on the device
@@ -108,6 +106,7 @@ class Decision(NamedTuple):
     dispatch: bool = True  # whether array API dispatch is turned on, on a device
     codes: bool = False  # whether third-party code gets codes for labels
     known: bool = True  # known to work there, and to leave its input alone
+    is_trivial: bool = False  # it takes no time, so reports show the next call's
     dtypes: Dtypes = Dtypes()
     leaves_arrays: bool = False  # a summary's fit moves its arrays to the device
     batch_size: int | None = None  # None for all the rows at once
@@ -213,11 +212,10 @@ def facts_of(
     """Return the facts of a call. ``arguments`` are all of its arguments but X."""
     traits, state = traits_of(type(estimator)), state_of(estimator)
     origin = None if X is None else HOST if X.offloaded else X.place
-    fits, fitted, former = method in FITS, None, None
+    fits, fitted = method in FITS, None
     if traits.kind is not Kind.FUNCTION and (not fits or continues(estimator, method)):
         fitted = fitted_device(estimator, third_party, origin)
-        former = former_device(estimator)
-    if X and X.offloaded and (former or fitted not in (None, HOST)):
+    if X and X.offloaded and fitted not in (None, HOST):
         X = X._replace(place=HOST, offloaded=False)  # the user has chosen its device
 
     device = fitted if fitted not in (None, HOST) else X.place if X else HOST
@@ -237,7 +235,6 @@ def facts_of(
         X,
         arguments,
         fitted,
-        former,
         codes,
         overwrites(estimator, arguments)
         and (third_party or method not in PREDICTIONS - FITS),

@@ -90,12 +90,6 @@ def recorded_place(info: dict[str, Any]) -> Placement:
         return HOST
 
 
-def former_device(estimator: Any) -> Placement | None:
-    """Return where a fit ran whose arrays ``fitted_attributes`` brought to the host."""
-    info = state_of(estimator).get(FIT_INFO)
-    return recorded_place(info) if info and info.get("parked") else None
-
-
 def fitted_device(
     estimator: Any, third_party: bool, origin: Placement | None
 ) -> Placement | None:

@@ -15,13 +15,14 @@ import numpy as np
 from .. import _models
 from .._arrays._dtypes import DTYPES
 from .._arrays._errors import Refusal
-from .._arrays._labels import labels_on_host
+from .._arrays._labels import labels_on_host, some_labels
 from .._arrays._placement import (
     HOST,
     Placement,
     compiles_shapes,
     locate,
     shares_host_memory,
+    uses_numpys_threads,
 )
 from .._config import OVERRIDES, setting
 from .._models._record import Fit, find_fit, model_of
@@ -43,7 +44,6 @@ _FIXED, _COMPILATION = 2e6, 1.3e8
 # the cores that another library's threads need.
 _SPINNING = 1.3e8
 _MOST_SHARE = 0.8
-_LABELS_SAMPLED = 1000
 
 TOO_SMALL = "X is smaller than offload_min_bytes"
 TOO_QUICK = "it is too quick to gain from a device"
@@ -112,8 +112,7 @@ def _n_targets(facts: Facts) -> int:
     last = facts.later_steps[-1][0] if facts.later_steps else facts.estimator
     if facts.method in FITS and locate(y) is HOST and tags_of(last).classifier_tags:
         with suppress(Refusal, TypeError):  # bad labels, which scikit-learn will report
-            labels = np.ravel(labels_on_host(y, "y"))
-            return len(set(labels[:: len(labels) // _LABELS_SAMPLED | 1])) or 1
+            return len(set(np.ravel(labels_on_host(some_labels(y), "y")))) or 1
     return math.prod(getattr(y, "shape", ())[1:])
 
 
@@ -147,7 +146,7 @@ def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
     for work, n_output in steps[:1] if is_cpu else steps:
         if is_cpu:
             theirs, ours, output = work.theirs, work.ours + work.solver + fixed, 0.0
-            if X.place.namespace == "offload":
+            if uses_numpys_threads(X.place):
                 ours += work.on_one_thread * (n_threads() - 1)
             else:
                 ours += _SPINNING

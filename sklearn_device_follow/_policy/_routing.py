@@ -67,8 +67,6 @@ def choose_route(facts: Facts, advise: bool = True) -> Decision:
         return Decision(origin, "it calls its other methods", route=Route.PARTS)
     if not needs_host and (decision := _by_kernel(facts)):
         return decision
-    if facts.former_device and origin is not HOST and not facts.third_party:
-        fitted = facts.former_device  # its arrays go back there for this call
     if fitted is HOST and facts.method in FITS and not needs_host:
         return _by_summary(facts, origin) or _left_on_host(origin)
     place = fitted or origin
@@ -171,7 +169,6 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
         # The arrays go where scikit-learn's own code for devices would leave them.
         leaves_arrays = facts.fitted_device is place or (
             facts.fitted_device is None
-            and not (facts.X and facts.X.offloaded)
             and tags_of(facts.estimator).requires_fit
             and _sklearn_would_fit_there(facts, place)
         )
@@ -213,9 +210,11 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
         return fallback("sparse coefficients live on the host")
     if X and X.is_complex:  # for scikit-learn to refuse as it does NumPy's
         return Decision(HOST, "X is complex")
+    if X and X.offloaded:  # on a device, it may choose another solver
+        return Decision(HOST, NO_SUPPORT)
     # A model's arrays get to a device only by a fit or a move that supports it there.
     # But in a subclass, they may be the subclass's own.
-    is_fitted_there = (facts.fitted_device or facts.former_device) is not None and (
+    is_fitted_there = facts.fitted_device is not None and (
         traits.is_sklearns
         or (
             facts.owner.__name__ in classes.LINEAR_BASES
@@ -235,10 +234,9 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
         )
     # A model that is on the device already has the precision that it will ever have.
     is_new = method in FITS or not is_fitted_there
-    if is_new and X and X.dtype in DTYPES and method_dtypes(facts, place).narrowed:
+    given = X.dtype if X and is_new else None
+    if given in DTYPES and method_dtypes(facts, given, place).narrowed:
         return NO_FLOAT64
-    if X and X.offloaded and (reason := _why_not_offloaded(facts, place)):
-        return Decision(HOST, reason)
     if facts.needs_codes and (reader := _label_reader(estimator)):
         return fallback(
             f"the device would need codes for the labels, which {reader} would see",
@@ -248,16 +246,6 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
     if X and X.dtype == "bool" and (name, method) in dispatch.NO_BOOLEANS:
         return fallback("scikit-learn has no device code for booleans", "Use integers.")
     return Decision(place, SUPPORTED)
-
-
-def _why_not_offloaded(facts: Facts, place: Placement) -> str | None:
-    """Say so if scikit-learn's code for devices would leave other attributes."""
-    name = getattr(traits_of(type(facts.estimator)).sklearn_base, "__name__", "")
-    if name in dispatch.SAME_ON_DEVICE and facts.method in FITS:
-        is_frame = facts.method in TRANSFORMS and outputs_frames(facts.estimator)
-        if not is_frame and traits_of(type(facts.estimator)).is_sklearns:
-            return None
-    return NO_SUPPORT
 
 
 def _for_obstacle(

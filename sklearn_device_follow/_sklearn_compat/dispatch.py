@@ -5,7 +5,6 @@ which it is untrue, and the dtypes that NumPy would use. ``tests/policy/test_lim
 and ``tests/dtypes/test_differential.py`` run each entry.
 """
 
-import enum
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import sklearn
 
 from .classes import FITS
-from .fitting import has_l1_penalty
+from .fitting import has_l1_penalty, pca_solver
 
 _VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 
@@ -50,11 +49,8 @@ _SCORES_THAT_WRITE = (
 )
 
 
-def pca_uses_covariance(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
-    """Tell whether a PCA takes the eigenvectors of the covariance of X."""
-    if p.get("svd_solver") == "auto" and len(shape) == 2:
-        return shape[1] <= 1000 and shape[0] >= 10 * shape[1]
-    return bool(p.get("svd_solver") == "covariance_eigh")
+def _uses_covariance(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
+    return pca_solver(p["svd_solver"], None, shape) == "covariance_eigh"
 
 
 def _ridge_cv_writes(p: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
@@ -86,10 +82,10 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
     ),
     "OAS": (Limit(WRITES, when=_since_1_10),),
     "PCA": (
-        Limit(WRITES, when=pca_uses_covariance),
+        Limit(WRITES, when=_uses_covariance),
         Limit(WRITES, _PRECISION),
-        Limit("eigh", when=pca_uses_covariance),
-        Limit("svd", when=lambda p, shape: not pca_uses_covariance(p, shape)),
+        Limit("eigh", when=_uses_covariance),
+        Limit("svd", when=lambda p, shape: not _uses_covariance(p, shape)),
     ),
     "PoissonRegressor": (Limit(WRITES, when=lambda p, _: p["solver"] == "newton-cg"),),
     "PolynomialFeatures": (
@@ -118,12 +114,6 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
 
 # These choose how a model is computed, and not which model it is.
 _SOLVER_PARAMETERS = ("gcv_mode", "order", "solver", "svd_solver")
-
-# On a device, the fits of these take the steps that they take on NumPy. Others choose
-# another solver there, or leave attributes of other types.
-SAME_ON_DEVICE = frozenset(
-    {"GaussianMixture", "LogisticRegression", "Nystroem", "PoissonRegressor"}
-)
 
 # These methods look labels up in a way that fails for booleans.
 NO_BOOLEANS = frozenset(
@@ -240,76 +230,24 @@ def keeps_the_model(
     return name != "LinearDiscriminantAnalysis"  # whose solvers transform differently
 
 
-class KeptDtypes(enum.Enum):
-    """The dtypes that are kept. All others become float64."""
-
-    FLOAT64 = enum.auto()
-    WIDE_FLOATS = enum.auto()  # float32 too
-    WIDE_RESULTS = enum.auto()  # the widest float among the arrays, unless float16
-    FLOATS = enum.auto()  # float16 too
-    FLOAT_RESULTS = enum.auto()  # float16 too, but its sums are made in float32
-    RESULTS = enum.auto()  # the result has the dtype of X, whatever that is
-    LABELS = enum.auto()  # the values are only compared
-
-
-class Arithmetic(NamedTuple):
-    """How a class or function computes on NumPy."""
-
-    kept: KeptDtypes = KeptDtypes.WIDE_FLOATS
-    sums_in_float64: bool = False  # whatever the dtype of X
-    only_on_numpy: bool = False  # its code for devices does not, even if they could
-
-
-_METRIC = Arithmetic(KeptDtypes.FLOAT_RESULTS)
-_WIDE_SUMS = Arithmetic(sums_in_float64=True)
-_BY_KEPT_DTYPES = {
-    KeptDtypes.FLOAT64: "laplacian_kernel mahalanobis manhattan_distances",
-    KeptDtypes.FLOATS: "GaussianNB KernelCenterer MaxAbsScaler MinMaxScaler "
-    "PolynomialFeatures StandardScaler",
-    KeptDtypes.FLOAT_RESULTS: "Normalizer normalize",
-    KeptDtypes.RESULTS: "Binarizer binarize",
-    KeptDtypes.LABELS: "LabelBinarizer LabelEncoder accuracy_score label_binarize",
-}
-_ARITHMETIC = {
-    **{
-        n: Arithmetic(kept)
-        for kept, names in _BY_KEPT_DTYPES.items()
-        for n in names.split()
-    },
-    "additive_chi2_kernel": _WIDE_SUMS._replace(only_on_numpy=True),
-    "euclidean_distances": _WIDE_SUMS,
-    "mean_absolute_error": _METRIC,
-    "mean_squared_error": _METRIC,
-    "r2_score": _METRIC,
-    "rbf_kernel": _WIDE_SUMS,
-    "root_mean_squared_error": _METRIC,
-}
+# On NumPy, a function or a fit keeps float32 and makes float64 of any other dtype.
+# These are the exceptions.
+IN_FLOAT64 = frozenset({"laplacian_kernel", "manhattan_distances"})
+IN_ANY_FLOAT = frozenset({"binarize", "normalize", *METRICS_ON_DEVICE})
+OF_LABELS = frozenset({"LabelBinarizer", "LabelEncoder", "accuracy_score"})
+# These add up float32 in float64. The first does so only on NumPy.
+NARROW_ON_DEVICE = "additive_chi2_kernel"
+SUM_IN_FLOAT64 = frozenset(
+    {
+        NARROW_ON_DEVICE,
+        "RidgeCV",
+        "RidgeClassifierCV",
+        "StandardScaler",
+        "euclidean_distances",
+        "rbf_kernel",
+    }
+)
 # The attributes by which a model multiplies X. The first that it has counts.
 WEIGHTS = ("coef_", "components_", "means_", "precision_")
 # The arguments of a function that hold data. The others hold options.
 DATA_ARGUMENTS = frozenset({"X", "Y", "y_true", "y_pred", "sample_weight"})
-
-
-def arithmetic_of(
-    name: str, parameters: Mapping[str, Any], method: str = ""
-) -> Arithmetic:
-    """Tell how a function, or a method of a class, computes with these parameters."""
-    is_left_out = name.startswith("Ridge") and parameters.get("cv", 0) is None
-    if method in FITS and (is_left_out or name == "StandardScaler"):
-        return Arithmetic(KeptDtypes.FLOATS, sums_in_float64=True)
-    found = _ARITHMETIC.get(method) or _ARITHMETIC.get(
-        kernel_of(name, parameters), Arithmetic()
-    )
-    if found is _METRIC and parameters.get("sample_weight") is not None:
-        return found._replace(kept=KeptDtypes.WIDE_RESULTS)
-    return found
-
-
-def multiplies_as_given(name: str, state: Mapping[str, Any]) -> bool:
-    """Tell whether a fitted model multiplies X by ``coef_`` with no cast before."""
-    return "coef_" in state and name != "PoissonRegressor"
-
-
-def averages_in_default_float(name: str) -> bool:
-    """Tell whether a metric without weights takes the library's default float."""
-    return name == "accuracy_score"
