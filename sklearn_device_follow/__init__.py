@@ -21,7 +21,7 @@ from ._estimators._wrapper import FollowXTransformer
 from ._policy._kinds import register_estimator
 from ._settings import config_context, get_config, set_config
 from ._transfers._log import TransferLog
-from ._transfers._record import Transfer
+from ._transfers._observers import Transfer
 from .exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,

@@ -12,8 +12,7 @@ from ._config import check_flag
 from ._patching._joblib import JOBLIB
 from ._reversible import SharedPatch, replaced
 from ._transfers._log import TransferLog
-from ._transfers._observers import Observer
-from ._transfers._record import Transfer
+from ._transfers._observers import Observer, Transfer
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from sklearn_device_follow._estimators._followed import keep_followed
 from sklearn_device_follow._models._prepared import _COPIES, copies_of
 from sklearn_device_follow._policy._kinds import _TRAITS, traits_of
 from sklearn_device_follow._reversible import SharedPatch, assigned, replaced
-from sklearn_device_follow._transfers._record import _IDENTITIES, identity_of
+from sklearn_device_follow._transfers._observers import _IDENTITIES, identity_of
 from tests.helpers import assert_same, regression
 
 

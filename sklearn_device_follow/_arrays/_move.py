@@ -8,8 +8,7 @@ import numpy as np
 from .._config import OVERRIDES, PROCESS
 from .._reversible import assigned
 from .._transfers._callers import argument_name, warn_user
-from .._transfers._observers import OBSERVERS, announced
-from .._transfers._record import Transfer
+from .._transfers._observers import OBSERVERS, Transfer, announced
 from ..exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,

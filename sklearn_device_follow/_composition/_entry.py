@@ -23,8 +23,7 @@ from .._policy._routing import ON_HOST
 from .._sklearn_compat.classes import PREDICTIONS
 from .._transfers._observers import ESTIMATOR, OBSERVERS
 from ._meta import run_meta
-from ._movers import run_mover
-from ._pipelines import relay, run_pipeline
+from ._pipelines import relay, run_mover, run_pipeline
 from ._profiling import is_profiling, profiled
 from ._unions import run_union
 

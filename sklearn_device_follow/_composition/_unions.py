@@ -8,6 +8,7 @@ import scipy.sparse
 
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final, is_out_of_memory
+from .._arrays._labels import is_dense_numeric
 from .._arrays._move import move
 from .._arrays._operations import Array, astype, is_array
 from .._arrays._placement import (
@@ -28,7 +29,6 @@ from .._execution._kernels import next_decision
 from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import deliver, move_output, move_transformed, widened
 from .._models._source import Source
-from .._policy._codes import is_dense_numeric
 from .._policy._facts import Data, describe, overwrites
 from .._policy._kinds import state_of, sub_estimators
 from .._policy._offloading import as_offloaded, offloading_to

@@ -16,7 +16,7 @@ from .._arrays._dtypes import NUMPY
 from .._arrays._placement import HOST, placement_of
 from .._config import check_flag
 from .._execution._context import SUSPENDED, CallContext
-from .._execution._relocation import relocated
+from .._execution._fitted import relocated
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, traits_of
 from .._sklearn_compat.classes import GRID_PARAMETERS

@@ -21,7 +21,7 @@ from .._arrays._placement import (
     same_library,
 )
 from .._arrays._sparse import is_sparse
-from .._composition._movers import (
+from .._composition._pipelines import (
     is_frame_passed_on,
     is_narrowing_followed,
     selects_by_name_next,

@@ -21,7 +21,7 @@ from .._arrays._move import move
 from .._arrays._operations import dtype_of, has_graph, has_values, is_sparse_array
 from .._arrays._placement import HOST, Placement, library_name, locate, portable
 from .._execution._executor import run_on_host
-from .._execution._relocation import ABSENT, is_foreign_dtype, update_for
+from .._execution._fitted import ABSENT, is_foreign_dtype, update_for
 from .._policy._facts import fallback
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, traits_of

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._arrays._dtypes import DTYPES, dtype_name
-from .._arrays._labels import labels_on_host, move_labels_to
+from .._arrays._labels import fits_exactly, labels_on_host, move_labels_to
 from .._arrays._move import move
 from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
@@ -20,7 +20,6 @@ from .._config import check_flag
 from .._execution._context import CONTEXT, CallContext
 from .._execution._labels import labels_at
 from .._models._validation import refuse_complex, validate_X, without_names
-from .._policy._codes import fits_exactly
 from .._policy._kinds import is_estimator, tags_of
 from .._sklearn_compat.runtime import checked_weights
 

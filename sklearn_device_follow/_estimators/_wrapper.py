@@ -21,8 +21,8 @@ from .._execution._context import (
     PipelineState,
     interruptible,
 )
+from .._execution._fitted import ABSENT
 from .._execution._outputs import move_output
-from .._execution._relocation import ABSENT
 from .._patching._methods import adopt
 from .._policy._kinds import Kind, is_estimator, state_of, tags_of
 from .._sklearn_compat.classes import FITS, TRANSFORMS

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .. import _models
+from .._arrays._labels import is_dense_numeric
 from .._arrays._operations import dtype_of, has_graph, is_traced
 from .._arrays._placement import (
     HOST,
@@ -23,7 +24,6 @@ from .._arrays._placement import (
 from .._config import setting
 from .._models._record import Fit, find_fit, model_of
 from .._policy._arithmetic import output_dtype
-from .._policy._codes import is_dense_numeric
 from .._policy._decision import (
     after_failure,
     after_lack_of_memory,
@@ -52,6 +52,7 @@ from ._fitted import (
     bring_arrays_to_host,
     feature_names,
     model_at,
+    relocated,
     take_over,
 )
 from ._gradients import detach_fitted, with_gradient_of
@@ -72,7 +73,6 @@ from ._outputs import (
     widened_probabilities,
     with_numpys_integers,
 )
-from ._relocation import relocated
 
 
 def compute(call: Call) -> Any:

@@ -14,7 +14,6 @@ from .._arrays._operations import dtype_of, has_graph, has_values
 from .._arrays._placement import HOST, Placement, locate
 from .._sklearn_compat.classes import PREDICTIONS
 from .._sklearn_compat.neighbors import TRAINING_X, training_rows
-from ._dtypes import kernel_dtypes
 from ._families._decomposition import is_exact
 from ._families._neighbors import run_with_search, why_tree_is_faster
 from ._functions import find_function
@@ -74,7 +73,7 @@ def dtypes_for_kernel(
     cls = covered_class(type(estimator))
     assert cls is not None
     kernel = MODELS[cls.__name__].kernels[method]
-    dtypes = kernel_dtypes(kernel, estimator, in_numpy(given), place)
+    dtypes = kernel.dtypes(estimator, in_numpy(given), place)
     if kernel.then is None:
         return dtypes
     last = dtypes_for_kernel(kernel.then(estimator), method, given, place)
@@ -113,7 +112,7 @@ def run(
         finish = kernel.apply if kernel.ends_on_host else run_with_search
         return finish(estimator, method, X, arguments, given)
     if dtypes is None:
-        dtypes = kernel_dtypes(kernel, estimator, in_numpy(dtype), locate(X))
+        dtypes = kernel.dtypes(estimator, in_numpy(dtype), locate(X))
     result = run_kernel(kernel, estimator, method, X, arguments, dtypes, names_checked)
     if kernel.then is None:
         return result

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._arrays._operations import Array
+from .._arrays._placement import Placement
 from .._sklearn_compat.classes import (
     CALLS,
     ENTRY_POINTS,
@@ -18,13 +19,11 @@ from .._sklearn_compat.classes import (
     sklearn_class,
 )
 from .._sklearn_compat.outputs import output_width
-from ._precision import Dtypes
+from ._precision import DtypeRule, Dtypes, dtypes_by
 from ._work import Estimate, one_pass
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])
 Prepare = Callable[[Any, Dtypes], Any]
-# Given an estimator, which may be unfitted, and the dtype of X, it returns a dtype.
-DtypeRule = Callable[[Any, np.dtype[Any]], np.dtype[Any]]
 
 
 class Preparation(NamedTuple):
@@ -85,6 +84,10 @@ class Kernel(NamedTuple):
     in_place: bool = False
     then: Callable[[Any], Any] | None = None
     ends_on_host: bool = False
+
+    def dtypes(self, estimator: Any, given: str, place: Placement) -> Dtypes:
+        """Return the dtypes in which the kernel gives NumPy's answer in a place."""
+        return dtypes_by(self.dtype, self.result, estimator, given, place)
 
 
 class Answer(NamedTuple):

@@ -14,7 +14,8 @@ from sklearn.base import is_classifier
 from .. import _models
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._placement import Placement, has_float64, is_immutable
-from .._models._dtypes import (
+from .._models._precision import (
+    Dtypes,
     any_float,
     as_given,
     dtypes_by,
@@ -22,7 +23,6 @@ from .._models._dtypes import (
     promoted,
     wide_float,
 )
-from .._models._precision import Dtypes
 from .._models._record import model_of
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class

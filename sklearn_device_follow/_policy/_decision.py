@@ -41,7 +41,6 @@ from ._facts import Data, Decision, Facts, Route, fallback
 from ._fit_info import FIT_INFO, fit_info_of
 from ._kinds import PLAIN_CLASSES, Kind, declaration_for, tags_of, traits_of
 from ._offloading import why_not_sent, why_not_worth_it
-from ._reasons import lasting_reason
 from ._routing import (
     FITTED_ON_HOST,
     NO_FLOAT64,
@@ -50,7 +49,7 @@ from ._routing import (
     choose_route,
     sklearns_own_route,
 )
-from ._support import NO_SUPPORT, function_obstacle, unfitted
+from ._support import NO_SUPPORT, function_obstacle, lasting_reason, unfitted
 
 FORKED = fallback(
     "this process is a fork of one that has used the device",

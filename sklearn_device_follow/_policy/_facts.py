@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing, check_array
 
 from .._arrays._dtypes import DTYPES
 from .._arrays._frames import library_of, rows_with_nulls
+from .._arrays._labels import needs_codes
 from .._arrays._move import move
 from .._arrays._nesting import first_leaf
 from .._arrays._operations import dtype_of, example_shape, is_traced, layout_of
@@ -20,7 +21,6 @@ from .._models._precision import Dtypes
 from .._models._record import model_of
 from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
 from ..exceptions import DeviceTransferError
-from ._codes import needs_codes
 from ._fit_info import fitted_device
 from ._kinds import Kind, state_of, tags_of, traits_of
 

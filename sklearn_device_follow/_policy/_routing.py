@@ -31,10 +31,11 @@ from ._kinds import (
     traits_of,
     with_state,
 )
-from ._reasons import NOT_SKLEARNS, lasting_reason
 from ._support import (
     NO_SUPPORT,
+    NOT_SKLEARNS,
     declares_support,
+    lasting_reason,
     obstacle,
     only_the_library_hinders,
     other_solvers,

@@ -1,16 +1,22 @@
-"""Whether scikit-learn supports a method on a device, and if not, why."""
+"""Whether a method has a device version, and if not, why, in words for its user."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .. import _models
 from .._arrays._placement import Placement, is_immutable, is_lazy, missing_operations
+from .._models._record import find_fit, model_of
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import (
     BOOKKEEPING,
+    FITS,
     is_learnt,
     is_sklearns,
     parameter_choices,
+    sklearn_class,
 )
+from ._facts import Facts
 from ._kinds import Kind, declaration_for, state_of, tags_of, traits_of, with_state
 
 NO_SUPPORT = "it has no device version"
@@ -142,3 +148,42 @@ def stays_on_host(estimator: Any) -> bool:
     if declares_support(estimator):
         return False
     return not _tags_allow(estimator, state_of(estimator))
+
+
+def lasting_reason(facts: Facts) -> str | None:
+    """Return what would keep a call on the host whatever its X, if anything would."""
+    estimator, method = facts.estimator, facts.method
+    if facts.third_party or traits_of(type(estimator)).kind is not Kind.COMPUTES:
+        return None if declares_support(estimator) else NOT_SKLEARNS
+    if method in FITS:
+        found = find_fit(estimator, "fit", (1000, 20), {})
+        if found is None and not model_of(estimator).fits:
+            return NO_SUPPORT
+        return found if isinstance(found, str) else None
+    method = (
+        method if method in model_of(estimator).kernels else _USES.get(method, method)
+    )
+    if method not in model_of(estimator).kernels:
+        return NO_SUPPORT
+    return (
+        None
+        if _models.supports(estimator, method)
+        else _uncovered_parameter(estimator, method)
+    )
+
+
+NOT_SKLEARNS = "its code is not scikit-learn's, and expects host data"
+_USES = {"score": "predict"}
+
+
+def _uncovered_parameter(estimator: Any, method: str) -> str:
+    """Name a parameter with whose default value the method would run on a device."""
+    state = state_of(unfitted(estimator))
+    for name, parameter in inspect.signature(
+        sklearn_class(estimator)
+    ).parameters.items():
+        other = with_state(estimator, {**state, name: parameter.default})
+        is_set = repr(state.get(name)) != repr(parameter.default)
+        if is_set and _models.supports(other, method):
+            return f"{name}={state.get(name)!r:.40} has no device version"
+    return f"its {method} has no device version for this fitted model"

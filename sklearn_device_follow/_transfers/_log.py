@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, overload
 
-from ._record import Transfer
+from ._observers import Transfer
 
 _SIDES = {"<": "left", ">": "right"}
 

@@ -18,14 +18,14 @@ _FUNCTORCH = torch._C._functorch
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
-def is_traced(tensor: Any) -> bool:
+def is_traced(array: Any) -> bool:
     """Tell whether ``compile``, ``export``, ``jit.trace`` or ``func`` has a tensor."""
     # `is_compiling` would also be true while another thread compiles.
     return bool(
         torch.compiler.is_dynamo_compiling()
         or torch._C._is_tracing()
-        or _FUNCTORCH.is_functorch_wrapped_tensor(tensor)
-        or (type(tensor) is not torch.Tensor and is_fake(tensor))
+        or _FUNCTORCH.is_functorch_wrapped_tensor(array)
+        or (type(array) is not torch.Tensor and is_fake(array))
     )
 
 

@@ -9,8 +9,13 @@ from typing import Any, TypeAlias
 
 from ..._reversible import assigned, replaced
 from ..._transfers._callers import find_caller
-from ..._transfers._observers import ESTIMATOR, OBSERVERS, announced
-from ..._transfers._record import Transfer, identity_of
+from ..._transfers._observers import (
+    ESTIMATOR,
+    OBSERVERS,
+    Transfer,
+    announced,
+    identity_of,
+)
 from .._dtypes import DTYPES, dtype_name
 from .._errors import Refusal
 from .._nesting import first_leaf

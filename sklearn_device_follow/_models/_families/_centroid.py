@@ -7,9 +7,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..._arrays._operations import Array
 from .._distances import prepare_points
-from .._dtypes import FLOAT64, float64, pairwise
 from .._math import classify, differences, squared_norms
-from .._precision import Dtypes
+from .._precision import FLOAT64, Dtypes, float64, pairwise
 from .._prepared import Split
 from .._record import declare, prepares, register
 from .._search import closest

@@ -9,9 +9,8 @@ from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from ..._sklearn_compat.fitted import COVARIANCE_SCORE
-from .._dtypes import float64, promoted
 from .._math import Affine, affine
-from .._precision import Dtypes, PrecisionError
+from .._precision import Dtypes, PrecisionError, float64, promoted
 from .._record import declare, prepares, register
 from .._solving import fits, parameters, solve, too_wide
 from .._source import Source

@@ -10,9 +10,8 @@ from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitting import pca_solver
-from .._dtypes import promoted, wide_float
 from .._math import Affine, affine
-from .._precision import Dtypes, PrecisionError
+from .._precision import Dtypes, PrecisionError, promoted, wide_float
 from .._prepared import Split
 from .._record import Answer, always, declare, in_fit, prepares, register, set_work
 from .._solving import (

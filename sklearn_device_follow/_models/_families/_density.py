@@ -8,10 +8,9 @@ import numpy as np
 
 from ..._arrays._operations import Array, example_shape
 from .._distances import prepare_points, squared_distances
-from .._dtypes import float64
 from .._kernel_functions import KernelFunction, kernel_rows
 from .._math import in_chunks, logsumexp, rows_per_product, sqrt, tie_tolerance
-from .._precision import Dtypes
+from .._precision import Dtypes, float64
 from .._record import Answer, declare, prepares, register
 from .._work import Size, Work
 

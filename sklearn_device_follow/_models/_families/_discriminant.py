@@ -11,9 +11,8 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from ..._arrays._operations import Array
 from ..._sklearn_compat import fitting
 from ..._sklearn_compat.fitted import LDA_COMPONENTS
-from .._dtypes import promoted
 from .._math import Affine, affine, affine_around
-from .._precision import Dtypes, PrecisionError
+from .._precision import Dtypes, PrecisionError, promoted
 from .._record import Answer, declare, in_fit, prepares, register, set_work
 from .._solving import (
     check_y,

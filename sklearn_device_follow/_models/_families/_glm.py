@@ -18,9 +18,15 @@ from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import link_name
 from ..._sklearn_compat.fitting import CV_FITS_IN_FLOAT64, has_l1_penalty, reads_X
 from ..._sklearn_compat.redirects import LINEAR_PRODUCT, linear_loss_from, redirected
-from .._dtypes import promoted, wide_float
 from .._math import Affine, affine, log_expit, log_softmax
-from .._precision import ROUNDING, Dtypes, PrecisionError, require_harmless_cast
+from .._precision import (
+    ROUNDING,
+    Dtypes,
+    PrecisionError,
+    promoted,
+    require_harmless_cast,
+    wide_float,
+)
 from .._record import Answer, always, declare, in_fit, prepares, register
 from .._solving import (
     WEIGHTS,

@@ -10,8 +10,7 @@ import numpy as np
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array, has_values
 from ..._sklearn_compat.fitted import FILL_DTYPE, FIT_DTYPE
-from .._dtypes import FLOAT64, any_float, float64
-from .._precision import Dtypes
+from .._precision import FLOAT64, Dtypes, any_float, float64
 from .._prepared import positions
 from .._record import Answer, declare, prepares, register
 from .._solving import fits, solve

@@ -7,14 +7,16 @@ from sklearn.utils import check_random_state
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
-from .._dtypes import FLOAT32, pairwise, promoted
 from .._kernel_functions import KernelFunction, KernelRows, is_covered, kernel_rows
 from .._math import eps_of
 from .._precision import (
     FEWER_COMPONENTS,
+    FLOAT32,
     TOLERANCE,
     Dtypes,
     PrecisionError,
+    pairwise,
+    promoted,
     require_conditioning,
 )
 from .._record import Answer, declare, prepares, register

@@ -10,9 +10,8 @@ from ..._arrays._operations import Array
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import kernel_means
 from ..._sklearn_compat.redirects import with_methods
-from .._dtypes import FLOAT64, pairwise, promoted
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
-from .._precision import Dtypes
+from .._precision import FLOAT64, Dtypes, pairwise, promoted
 from .._record import Answer, declare, prepares, register, unless_float32
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._source import Source

@@ -42,7 +42,6 @@ from .._distances import (
     require_range,
     squared_distances,
 )
-from .._dtypes import pairwise
 from .._math import (
     Selection,
     as_positions,
@@ -51,7 +50,7 @@ from .._math import (
     sqrt,
     tie_tolerance,
 )
-from .._precision import CENTRE, TOLERANCE, Dtypes, PrecisionError, dtypes_on
+from .._precision import CENTRE, TOLERANCE, Dtypes, PrecisionError, dtypes_on, pairwise
 from .._record import (
     Answer,
     always,

@@ -16,9 +16,8 @@ from ..._arrays._operations import (
 )
 from ..._sklearn_compat.neighbors import TRAINING_X
 from .._distances import product_error, require_range
-from .._dtypes import any_float, promoted
 from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
-from .._precision import Dtypes
+from .._precision import Dtypes, any_float, promoted
 from .._prepared import positions
 from .._record import Answer, always, declare, prepares, register
 from .._work import Size, Work

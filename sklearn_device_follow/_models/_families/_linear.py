@@ -11,7 +11,6 @@ from scipy import sparse
 from ..._arrays._operations import Array, example_shape
 from ..._sklearn_compat import fitting
 from ..._sklearn_compat.fitted import is_multilabel
-from .._dtypes import FLOAT64, promoted
 from .._math import (
     Affine,
     affine,
@@ -22,7 +21,7 @@ from .._math import (
     log_softmax,
     tie_tolerance,
 )
-from .._precision import Dtypes, PrecisionError
+from .._precision import FLOAT64, Dtypes, PrecisionError, promoted
 from .._record import Answer, declare, in_fit, prepares, register, set_work
 from .._solving import (
     WEIGHTS,

@@ -12,12 +12,15 @@ import numpy as np
 import sklearn
 
 from ..._arrays._operations import Array
-from ..._sklearn_compat import mixtures
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.redirects import MIXTURE_STATISTICS, redirected
-from .._dtypes import promoted
+from ..._sklearn_compat.redirects import (
+    MIXTURE_STATISTICS,
+    log_peaks,
+    redirected,
+    steps_taken_by,
+)
 from .._math import classify, differences, logsumexp, squared_norms
-from .._precision import Dtypes, PrecisionError
+from .._precision import Dtypes, PrecisionError, promoted
 from .._prepared import Split
 from .._record import declare, in_fit, prepares, register
 from .._solving import fits, is_single, solve, zeros_like
@@ -64,7 +67,7 @@ class _Mixture(NamedTuple):
     constants: Array  # each component's weighted log density at its mean
 
 
-@prepares(_ARRAYS, "covariance_type", peaks=mixtures.log_peaks)
+@prepares(_ARRAYS, "covariance_type", peaks=log_peaks)
 def _mixture(model: Any, dtypes: Dtypes) -> _Mixture:
     kind, means = model.covariance_type, model.means_
     factors, given = model.precisions_cholesky_, np.dtype(dtypes.given)
@@ -171,7 +174,7 @@ class _Iteration:
         factors = factors if self.has_matrices else factors.reshape(k, 1, -1)
         state = np.empty((k, 2 + (d if self.has_matrices else 1), d))
         state[:, 0], state[:, 2:] = means, factors
-        state[:, 1] = mixtures.log_peaks(self.model)[:, None]
+        state[:, 1] = log_peaks(self.model)[:, None]
         return state
 
     def e_step(self) -> tuple[Any, float]:
@@ -269,7 +272,7 @@ def _fit(method: str, model: Any, X: Source, y: Any) -> Array | None:
     with ExitStack() as stack:
         for path in MIXTURE_STATISTICS:
             stack.enter_context(redirected(path, steps.statistics))
-        stack.enter_context(mixtures.steps_taken_by(model, steps))
+        stack.enter_context(steps_taken_by(model, steps))
         stack.enter_context(sklearn.config_context(assume_finite=True))
         solve(model, zeros_like(X), method="fit_predict")
     return steps.labels() if method == "fit_predict" else None

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._operations import Array
-from .._dtypes import promoted
 from .._math import Affine, affine, choose, classify, differences, probabilities
-from .._precision import Dtypes
+from .._precision import Dtypes, promoted
 from .._prepared import Split
 from .._record import declare, prepares, register
 from .._solving import (

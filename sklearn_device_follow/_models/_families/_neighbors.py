@@ -43,7 +43,6 @@ from ..._sklearn_compat.neighbors import (
     tree_order,
 )
 from .._distances import Points, prepare_points
-from .._dtypes import FLOAT64, any_float, float64, kernel_dtypes, pairwise
 from .._math import (
     as_positions,
     choose,
@@ -55,7 +54,15 @@ from .._math import (
     tie_tolerance,
     tiny_norm,
 )
-from .._precision import Dtypes, dtypes_on, require_harmless_cast
+from .._precision import (
+    FLOAT64,
+    Dtypes,
+    any_float,
+    dtypes_on,
+    float64,
+    pairwise,
+    require_harmless_cast,
+)
 from .._prepared import Typed, positions, prepared
 from .._record import (
     MODELS,
@@ -477,7 +484,7 @@ def _dtype_of_distances(estimator: Any, given: str) -> Any:
 def _queries(estimator: Any, X: Array | None, given: str) -> tuple[Array, Dtypes]:
     X = getattr(estimator, TRAINING_X) if X is None else X
     kernel = MODELS["NearestNeighbors"].kernels["kneighbors"]
-    return X, kernel_dtypes(kernel, estimator, given, locate(X))
+    return X, kernel.dtypes(estimator, given, locate(X))
 
 
 def kneighbors(

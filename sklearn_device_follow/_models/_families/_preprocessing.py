@@ -13,9 +13,8 @@ from ..._arrays._operations import Array, astype
 from ..._sklearn_compat import fitting
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitted import POLYNOMIAL_DEGREES
-from .._dtypes import any_float, as_given
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
-from .._precision import Dtypes, require_finite_model
+from .._precision import Dtypes, any_float, as_given, require_finite_model
 from .._prepared import Split, positions
 from .._record import always, declare, prepares, register
 from .._solving import (

@@ -11,8 +11,7 @@ from sklearn.utils import get_tags
 
 from ..._arrays._operations import Array, example_shape
 from ..._sklearn_compat.classes import is_sklearns
-from .._dtypes import as_given
-from .._precision import Dtypes, PrecisionError
+from .._precision import Dtypes, PrecisionError, as_given
 from .._prepared import positions
 from .._record import (
     Answer,

@@ -19,7 +19,6 @@ from ..._sklearn_compat.fitted import (
     libsvm_probabilities,
 )
 from ..._sklearn_compat.fitting import libsvm_with_kernel, share_of_support_vectors
-from .._dtypes import float64, kernel_dtypes
 from .._kernel_functions import (
     KernelFunction,
     KernelSum,
@@ -35,7 +34,7 @@ from .._math import (
     rows_that_fit,
     tie_tolerance,
 )
-from .._precision import Dtypes
+from .._precision import Dtypes, float64
 from .._prepared import positions
 from .._record import (
     Answer,
@@ -253,7 +252,7 @@ def _probabilities(
     svc: Any, method: str, X: Array, arguments: Any, given: str
 ) -> Array:
     """Let libsvm couple the pairs of classes, from sums that the device has made."""
-    dtypes = kernel_dtypes(_SUMS, svc, given, locate(X))
+    dtypes = _SUMS.dtypes(svc, given, locate(X))
     sums = run_kernel(_SUMS, svc, method, X, {}, dtypes, names_checked=True)
     found = libsvm_probabilities(svc, move(sums, HOST, "predictions"))
     return found if method == "predict_proba" else np.log(found)
