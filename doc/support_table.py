@@ -67,11 +67,11 @@ def generated():
     places = list(map(get_device, DEVICES.values()))
     rows, on_host = [["Estimator", "Fit", "Predict"]], []
     for case in sorted(CASES):
-        fits, uses = zip(*(cells(case, place) for place in places), strict=True)
-        if "device" in fits + uses:
-            rows.append([case, cell(fits), cell(uses)])
-        else:
-            on_host.append(case)
+        if "device" not in (usual := cells(case, places[0])):
+            on_host.append(case)  # the other devices can do no more than torch
+            continue
+        others = (cells(case, place) for place in places[1:])
+        rows.append([case, *map(cell, zip(usual, *others, strict=True))])
     version = ".".join(sklearn.__version__.split(".")[:2])
     parts = [
         f"This is for scikit-learn {version}.",

@@ -152,15 +152,13 @@ class SharedPatch:
         self._lock.release()
         return False
 
-    def unlock(self) -> None:
-        """Give up the lock, if an interrupt has kept this thread from doing so."""
-        while self._lock._is_owned():
-            self._lock.release()
-
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep the change in force for the length of a block."""
-        holder = _Block()
+    def held(self, holder: object = None) -> Iterator[None]:
+        """Keep the change in force for the length of a block.
+
+        With a ``holder``, it stays in a forked child, whichever thread holds it.
+        """
+        holder = holder or _Block()
         with undone_by(lambda: self.release(holder)):
             self.hold(holder)
             yield

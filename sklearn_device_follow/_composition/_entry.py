@@ -182,8 +182,6 @@ def run_untouched(
         result = method.function(estimator, *args, **kwargs)
     finally:
         CONTEXT.reset(token)
-        if parent is None and context.job.allowance is not None:
-            context.job.end()
     if type(result) is np.ndarray or method.name not in PREDICTIONS:
         return result
     unchanged = parent is not None and parent.output == "unchanged"

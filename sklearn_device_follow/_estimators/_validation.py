@@ -1,6 +1,8 @@
 """The calls with which an estimator of your own starts and ends its methods."""
 
 import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
 from .._arrays._sparse import is_sparse
 from .._config import check_flag
-from .._execution._context import CONTEXT, CallContext
+from .._execution._context import CONTEXT, DISPATCH_IN_CALLS, CallContext
 from .._execution._labels import labels_at
 from .._models._validation import refuse_complex, validate_X, without_names
 from .._policy._kinds import is_estimator, tags_of
@@ -282,9 +284,12 @@ def _check_estimator(estimator: Any, usage: str) -> None:
         )
 
 
-def _checks_at(place: Placement) -> CallContext:
-    """Return a block in which scikit-learn's checks leave an array in this place."""
-    return CallContext(CONTEXT.get(), suspended=True, dispatch=place is not HOST)
+@contextmanager
+def _checks_at(place: Placement) -> Iterator[None]:
+    """Open a block in which scikit-learn's checks leave an array in this place."""
+    context = CallContext(CONTEXT.get(), suspended=True, dispatch=place is not HOST)
+    with DISPATCH_IN_CALLS.held(), context:
+        yield
 
 
 def _dtype_of(array: Any) -> str:

@@ -85,7 +85,7 @@ _JOB_IDS = itertools.count(uuid.uuid4().int)  # distinct from other processes' t
 class Job:
     """What lives as long as the outermost call."""
 
-    __slots__ = ("allowance", "failures", "id", "log_level", "refusals")
+    __slots__ = ("failures", "id", "log_level", "refusals")
 
     def __init__(self) -> None:
         self.id = next(_JOB_IDS)
@@ -96,19 +96,6 @@ class Job:
         self.refusals: list[str] = []
         # In another process, the level from which the submitter's logger wants records.
         self.log_level = logging.CRITICAL
-        self.allowance: AbstractContextManager[None] | None = None
-
-    def allow_dispatch(self) -> None:
-        """Let scikit-learn dispatch without its environment variable, for this job."""
-        if self.allowance is None:
-            self.allowance = DISPATCH_ALLOWED.held()
-            self.allowance.__enter__()
-
-    def end(self) -> None:
-        """Put scikit-learn's check of the environment back."""
-        allowance, self.allowance = self.allowance, None
-        if allowance is not None:
-            allowance.__exit__(None, None, None)
 
 
 class CallContext:
@@ -133,7 +120,6 @@ class CallContext:
     __slots__ = (
         "_before",
         "_dispatch",
-        "_is_outermost",
         "_token",
         "call",
         "estimator",
@@ -161,8 +147,7 @@ class CallContext:
         dispatch: Dispatch = "inherit",
     ) -> None:
         # Unrelated calls share SUSPENDED, so a call inside it starts a new job.
-        self._is_outermost = parent is None or parent.job is _NO_JOB
-        self.job: Job = parent.job if parent and not self._is_outermost else Job()
+        self.job: Job = parent.job if parent and parent is not SUSPENDED else Job()
         # The SharedSource of each enclosing search or union.
         self.shared: tuple[Any, ...] = parent.shared if parent else ()
         # The user's own dispatch setting, once ours has replaced it.
@@ -190,7 +175,6 @@ class CallContext:
             users = current if self.users_dispatch is None else self.users_dispatch
             self.users_dispatch = None if wanted == users else users
             if wanted != current:
-                self.job.allow_dispatch()
                 self._before, config["array_api_dispatch"] = current, wanted
         self._token = CONTEXT.set(self)
         return self
@@ -199,8 +183,6 @@ class CallContext:
         CONTEXT.reset(self._token)
         if self._before is not None:
             thread_config()["array_api_dispatch"] = self._before
-        if self._is_outermost:
-            self.job.end()
 
 
 CONTEXT: ContextVar[CallContext | None] = ContextVar(
@@ -210,7 +192,6 @@ CONTEXT: ContextVar[CallContext | None] = ContextVar(
 VALID_X: ContextVar[Any] = ContextVar("sklearn_device_follow.valid_X", default=None)
 # For a call that has only host data, and no sub-estimators to pass it to.
 SUSPENDED = CallContext(None, suspended=True)
-_NO_JOB = SUSPENDED.job
 
 
 def is_following() -> bool:
@@ -242,7 +223,6 @@ def interruptible(function: Callable[..., Any], /, *args: Any) -> Any:
             ]
             for variable in ours:
                 variable.set(variables.run(variable.get))
-            DISPATCH_ALLOWED.unlock()
             np.seterr(**variables.run(np.geterr))
             config.update(array_api_dispatch=dispatch, assume_finite=assume_finite)
         raise
@@ -256,6 +236,19 @@ def users_dispatch() -> bool:
     return bool(thread_config()["array_api_dispatch"])
 
 
+def _check_outside_calls() -> AbstractContextManager[None]:
+    owner, name = find(DISPATCH_CHECK)
+    check = getattr(owner, name)
+
+    def unless_allowed(dispatch: bool) -> None:
+        if CONTEXT.get() is None and not DISPATCH_ALLOWED.is_in_force:
+            check(dispatch)
+
+    return replaced(owner, name, unless_allowed)
+
+
 # With dispatch on, scikit-learn insists on SCIPY_ARRAY_API=1. Setting that would change
-# SciPy in each process that starts meanwhile, so we turn the check off instead.
-DISPATCH_ALLOWED = SharedPatch(lambda: replaced(*find(DISPATCH_CHECK), bool))
+# SciPy in each process that starts meanwhile, so we skip the check instead: in our own
+# calls, or everywhere once the user has turned dispatch on through our settings.
+DISPATCH_IN_CALLS = SharedPatch(_check_outside_calls)
+DISPATCH_ALLOWED = SharedPatch(lambda: DISPATCH_IN_CALLS.held("the settings"))

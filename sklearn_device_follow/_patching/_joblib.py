@@ -310,7 +310,6 @@ class _Task:
             _MEMORY.failures(theirs.job) if self.crosses else theirs.job.failures
         )
         job.refusals = outcome.refusals
-        stack.callback(job.end)
         if self.crosses:
             shared = list(context.shared)
             args = [_MEMORY.unpack(value, shared) for value in args]

@@ -9,6 +9,7 @@ import sklearn
 
 from .._arrays._errors import summary
 from .._composition import _meta as handlers
+from .._execution._context import DISPATCH_IN_CALLS
 from .._execution._functions import run_function_of_X, run_metric
 from .._reversible import SharedPatch
 from .._sklearn_compat import patch_targets as targets
@@ -54,6 +55,7 @@ SKLEARN_PATCHES: Table = {
     **{p: partial(_function_patches.input_check, p) for p in targets.INPUT_CHECKS},
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
+    targets.DISPATCH_CHECK: partial(DISPATCH_IN_CALLS.held, "the table"),
     "the tags of pipelines": _function_patches.pipeline_tags,
     "joblib's hashing": _function_patches.device_arrays_by_value,
     # Last, since the others import modules that define estimators.
