@@ -97,7 +97,9 @@ def build(case):
         options["estimator"] = inner
     if "estimators" in signature:
         options["estimators"] = [("a", inner), ("b", clone(inner).set_params(tol=1e-7))]
-    if "Dictionary" in name or "SparsePCA" in name:
+    if "cv" in signature and signature.keys() & {"estimator", "estimators"}:
+        options["cv"] = 2
+    if "Dictionary" in name or "SparsePCA" in name or "Dirichlet" in name:
         options["max_iter"] = 3
     options = clone({**options, **_PARAMETERS.get(name, {}), **extra}, safe=False)
     if name == "FrozenEstimator":
