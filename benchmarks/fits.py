@@ -1,4 +1,4 @@
-"""Fits beside X: their time against scikit-learn's, and their operators and waits."""
+"""Fits on a device: their time against scikit-learn's, their operators and waits."""
 
 import json
 import subprocess

@@ -105,7 +105,7 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
             return result
         is_probability = facts.method == "predict_proba"
         return widened_probabilities(result) if is_probability else widened(result)
-    if decision.route is Route.SUMMARY and locate(result) is HOST:
+    if decision.route is Route.FIT and locate(result) is HOST:
         place = HOST  # the solver has made the output there
         narrowed = narrowed and dtype_of(result) == "float64"
     if call.pipeline is not None:
@@ -243,16 +243,14 @@ def attempt(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any
     if facts.X and not facts.third_party:
         require_harmless_rounding(call, facts.X, decision.place)
     with made_current(decision.place):
-        if decision.route is Route.SUMMARY:
-            return fit_from_summary(call, facts, decision, backup)
+        if decision.route is Route.FIT:
+            return run_our_fit(call, facts, decision, backup)
         if decision.batch_size is not None:
             return run_in_batches(call, facts, decision, run_whole)
         return run_whole(call, decision)
 
 
-def fit_from_summary(
-    call: Call, facts: Facts, decision: Decision, backup: Backup
-) -> Any:
+def run_our_fit(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
     """Fit the estimator, and leave its arrays where the decision says."""
     assert facts.X is not None
     estimator, place = call.estimator, decision.place

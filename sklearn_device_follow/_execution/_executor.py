@@ -109,7 +109,7 @@ def _instead_of_our_fit(
     It sends the host no summary for ``forbid_transfers`` to stop.
     """
     may_work = is_violation(error) or isinstance(error, PrecisionError)
-    is_ours = decision.route is Route.SUMMARY
+    is_ours = decision.route is Route.FIT
     return task.next_on_device(decision) if is_ours and may_work else None
 
 

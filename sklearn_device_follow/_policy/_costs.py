@@ -75,7 +75,7 @@ def _row_bytes(facts: Facts, decision: Decision) -> float:
     assert facts.X is not None
     estimator, method = facts.estimator, facts.method
     # scikit-learn's own fit on a device holds about as many copies as a transform.
-    is_its_own_fit = method in FITS and decision.route is not Route.SUMMARY
+    is_its_own_fit = method in FITS and decision.route is not Route.FIT
     memory = model_of(estimator).memory
     numbers = memory(
         estimator, "transform" if is_its_own_fit else method, facts.X.shape
@@ -100,7 +100,7 @@ def _can_batch(facts: Facts, decision: Decision) -> bool:
     X, estimator = facts.X, facts.estimator
     if X is None or not X.is_matrix or X.traced:
         return False
-    if decision.route is Route.SUMMARY:
+    if decision.route is Route.FIT:
         return not model_of(estimator).needs_all_rows
     if facts.method not in ROW_WISE or facts.third_party:
         return False

@@ -190,7 +190,7 @@ def with_dispatch(facts: Facts, failed: Decision) -> Decision | None:
     decision = Decision(
         failed.place, "it runs only with array API dispatch", known=False
     )
-    if failed.route is Route.SUMMARY:
+    if failed.route is Route.FIT:
         decision = sklearns_own_route(facts, failed.place)
     return None if decision.place is HOST else _completed(facts, decision)
 

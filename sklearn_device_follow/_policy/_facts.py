@@ -90,7 +90,7 @@ class Route(enum.Enum):
     METHOD = enum.auto()  # the method that was called
     DIRECT = enum.auto()  # the same, with nothing to move, cast or undo
     KERNEL = enum.auto()  # our array code, on a copy of a host model beside X
-    SUMMARY = enum.auto()  # a fit that reads X on its device, and solves on the host
+    FIT = enum.auto()  # our fit, which reads X on its device, and solves on the host
     PARTS = enum.auto()  # a method that only calls others, which are each decided
 
 
@@ -108,7 +108,7 @@ class Decision(NamedTuple):
     known: bool = True  # known to work there, and to leave its input alone
     is_trivial: bool = False  # it takes no time, so reports show the next call's
     dtypes: Dtypes = Dtypes()
-    leaves_arrays: bool = False  # a summary's fit moves its arrays to the device
+    leaves_arrays: bool = False  # our fit moves its arrays to the device
     batch_size: int | None = None  # None for all the rows at once
     streams: bool = False  # X is uploaded a batch at a time, and never whole
     spills: bool = False  # each batch's output goes to the host, for want of room

@@ -69,7 +69,7 @@ def choose_route(facts: Facts, advise: bool = True) -> Decision:
     if not needs_host and (decision := _by_kernel(facts)):
         return decision
     if fitted is HOST and facts.method in FITS and not needs_host:
-        return _by_summary(facts, origin) or _left_on_host(origin)
+        return _by_our_fit(facts, origin) or _left_on_host(origin)
     place = fitted or origin
     if place is HOST:
         return _left_on_host(origin)
@@ -86,7 +86,7 @@ def choose_route(facts: Facts, advise: bool = True) -> Decision:
         if X and X.offloaded and fitted is None:
             return Decision(HOST, NOT_SKLEARNS)
         return _third_partys_route(facts, place, declared)
-    decision = _by_summary(facts, place) or sklearns_own_route(facts, place)
+    decision = _by_our_fit(facts, place) or sklearns_own_route(facts, place)
     return _with_remedy(facts, place, decision) if advise else decision
 
 
@@ -161,8 +161,8 @@ def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
     return find_fit(facts.estimator, method, X.shape, facts.arguments)
 
 
-def _by_summary(facts: Facts, place: Placement) -> Decision | None:
-    """Fit from what the device has summarised of X, if that covers the call."""
+def _by_our_fit(facts: Facts, place: Placement) -> Decision | None:
+    """Fit with our array code, if that covers the call."""
     method, reason = facts.method, "the device works on X, and the host solves the rest"
     if model_of(facts.estimator).needs_all_rows:
         reason = "its rows are kept and searched there"
@@ -173,7 +173,7 @@ def _by_summary(facts: Facts, place: Placement) -> Decision | None:
             and tags_of(facts.estimator).requires_fit
             and _sklearn_would_fit_there(facts, place)
         )
-        return Decision(place, reason, route=Route.SUMMARY, leaves_arrays=leaves_arrays)
+        return Decision(place, reason, route=Route.FIT, leaves_arrays=leaves_arrays)
     shape = facts.X.shape if facts.X else None
     is_fit_and_use = method == "fit_predict" or (
         method == "fit_transform"

@@ -169,7 +169,7 @@ def _set_covariance(
     covariance = shrunk(factor.covariance(), shrinkage)
     if estimator.store_precision:
         ridge = shrinkage * factor.weight * np.trace(covariance) / len(covariance)
-        factor.require_decided(X, ridge)
+        factor.check_conditioning_for_float32(X, ridge)
     # Any rows show the attributes' types, if their shrinkage is not clipped at 0 or 1.
     rows = np.outer(np.arange(9), np.eye(1, X.shape[1])).astype(in_numpy(X.dtype))
     with parameters(estimator, store_precision=False):

@@ -215,7 +215,7 @@ def _fit_pca(pca: Any, X: Source, method: str) -> tuple[Array, Array, Any]:
     pca.mean_, pca.n_samples_ = factor.mean.copy(), n_rows
     pca.singular_values_ *= math.sqrt((n_rows - 1) / (len(rows) - 1))
     if pca.whiten and pca.n_components_:  # divides by the least singular value kept
-        factor.require_decided(X, pca.singular_values_[-1] ** 2)
+        factor.check_conditioning_for_float32(X, pca.singular_values_[-1] ** 2)
     narrow(pca, X, f"{SPECTRUM} mean_ noise_variance_")
     return factor.mean, rows, result
 

@@ -151,7 +151,7 @@ def _fit_linear(lda: Any, X: Source, y: Any) -> None:
         narrow(lda, X, "scalings_ explained_variance_ratio_ xbar_")
     else:
         if not lda.shrinkage:
-            within.require_decided(X)
+            within.check_conditioning_for_float32(X)
         if lda.solver == "eigen":  # which ends by asking for that of all the rows
             groups, each = [*groups, None], [*each, whole]
         known = _KnownCovariances(_covariances(X, groups, each, lda.shrinkage))
@@ -177,7 +177,7 @@ def _fit_by_svd(
     standard = within._replace(
         mean=within.mean / deviation, root=within.root / deviation
     )
-    standard.require_decided(X, cutoff=lda.tol / math.sqrt(k))
+    standard.check_conditioning_for_float32(X, cutoff=lda.tol / math.sqrt(k))
     # Only the pooled deviations count, so the first class can have them all.
     rows = np.vstack(
         [means[0] + within.rows(within.n_rows + len(means) - 1), means[1:]]
@@ -212,7 +212,9 @@ def _fit_quadratic(qda: Any, X: Source, y: Any) -> None:
         raise PrecisionError("a class has no more rows than columns", "Use more rows.")
     found = factors(X, groups=groups)
     for factor in found:  # its own tolerance refuses any variance under qda.tol
-        factor.require_decided(X, factor.weight * max(qda.tol, qda.reg_param))
+        factor.check_conditioning_for_float32(
+            X, factor.weight * max(qda.tol, qda.reg_param)
+        )
     shares = np.array([len(rows) for rows in groups]) / len(y)
     changed = {"priors": shares if qda.priors is None else qda.priors}
     if qda.solver == "eigen":

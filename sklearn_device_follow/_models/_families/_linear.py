@@ -321,7 +321,9 @@ def _least_squares(
     if estimator.positive:
         _solve_greedily(estimator, X, factor, *problem.rows(estimator, factor))
     else:
-        factor.require_decided(X, 0.0, estimator.tol, estimator.fit_intercept)
+        factor.check_conditioning_for_float32(
+            X, 0.0, estimator.tol, estimator.fit_intercept
+        )
         solve(estimator, *problem.rows(estimator, factor))
     coef = estimator.coef_
     problem.finish(estimator, factor, half=estimator.fit_intercept)
@@ -347,7 +349,9 @@ def ridge_factor(estimator: Any, problem: Problem, alpha: Any, solver: str) -> F
     """Return the factor, if it decides a ridge regression with this penalty."""
     factor = problem.factor(Accuracy.COLUMNS if solver == "svd" else Accuracy.GRAM)
     ridge = max(float(np.min(alpha)), 0.0)
-    factor.require_decided(problem.X, ridge, centred=estimator.fit_intercept)
+    factor.check_conditioning_for_float32(
+        problem.X, ridge, centred=estimator.fit_intercept
+    )
     return factor
 
 
@@ -427,7 +431,7 @@ def _solve_greedily(
     for is_picked in np.unique(np.atleast_2d(estimator.coef_) != 0, axis=0):
         mean, root = factor.mean[: X.shape[1]], factor.root[:, : X.shape[1]]
         picked = Factor(factor.weight, mean * is_picked, root * is_picked)
-        picked.require_decided(X, centred=estimator.fit_intercept)
+        picked.check_conditioning_for_float32(X, centred=estimator.fit_intercept)
 
 
 @fits("Lars LassoLars", obstacle=gram_obstacle)
@@ -463,7 +467,7 @@ def _bayesian_ridge(
     rows = problem.split(factor.rows(factor.n_rows) + offset)
     solve(estimator, *rows, np.full(factor.n_rows, factor.weight / factor.n_rows))
     ridge = estimator.lambda_ / estimator.alpha_
-    factor.require_decided(X, ridge, centred=estimator.fit_intercept)
+    factor.check_conditioning_for_float32(X, ridge, centred=estimator.fit_intercept)
     if estimator.fit_intercept:
         estimator.X_offset_ = factor.mean[:-1].copy()
     problem.finish(

@@ -152,7 +152,7 @@ def _refit(estimator: Any, problem: Problem, factor: Factor) -> None:
     from sklearn.linear_model import Ridge
 
     alpha, centred = estimator.alpha_, estimator.fit_intercept
-    factor.require_decided(problem.X, np.min(alpha), centred=centred)
+    factor.check_conditioning_for_float32(problem.X, np.min(alpha), centred=centred)
     X, y = problem.rows(estimator, factor)
     # Ridge's SVD drops singular values under 1e-15, which RidgeCV keeps.
     unit = float(np.clip(np.abs(X).max(), 1e-100, 1))

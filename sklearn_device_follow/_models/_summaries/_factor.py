@@ -101,7 +101,7 @@ class Factor(NamedTuple):
         half[: len(self.root)] = self.root * math.sqrt(share / 2)
         return np.vstack([half, -half])
 
-    def require_decided(
+    def check_conditioning_for_float32(
         self, X: Source, ridge: float = 0.0, cutoff: float = 0.0, centred: bool = True
     ) -> None:
         """Raise if rounding X to float32 would change a least-squares solution.
