@@ -22,6 +22,7 @@ from .._arrays._placement import (
     made_current,
 )
 from .._config import setting
+from .._models._precision import leaves_float32
 from .._models._record import Fit, find_fit, model_of
 from .._policy._arithmetic import output_dtype
 from .._policy._decision import (
@@ -295,10 +296,17 @@ def run_our_fit(call: Call, facts: Facts, decision: Decision, backup: Backup) ->
 
 
 def _with_arrays_at(estimator: Any, place: Placement) -> Any:
-    if not has_float64(place):  # `move` would warn of rounding, as it does for data
-        for name, value in learnt_state(estimator).items():
-            if getattr(value, "dtype", None) == np.float64 and name != "classes_":
-                state_of(estimator)[name] = value.astype(np.float32)
+    """Return a model with its arrays on a device, if the floats there can hold them."""
+    if not has_float64(place):
+        wide = {
+            name: value
+            for name, value in learnt_state(estimator).items()
+            if getattr(value, "dtype", None) == np.float64 and name != "classes_"
+        }
+        if any(map(leaves_float32, wide.values())):
+            return estimator
+        # `move` would warn of rounding, as it does for data.
+        state_of(estimator).update({k: v.astype(np.float32) for k, v in wide.items()})
     return relocated(estimator, place, share=True)
 
 

@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays._operations import Array, example_shape
-from ._distances import from_differences, prepare_points, squared_distances
+from ._distances import (
+    from_differences,
+    prepare_points,
+    require_range,
+    squared_distances,
+)
 from ._math import (
     divide_by_norms,
     eps_of,
@@ -75,12 +80,14 @@ class KernelRows(NamedTuple):
     """A model's rows, ready for their kernel with any others."""
 
     function: KernelFunction
-    rows: Any  # Points, if exact distances are needed
+    rows: Any  # Points, if exact distances are needed. None stands for the identity.
     origin: Array | None  # given if one product gives the RBF's exponents
     tiny: float
 
     def __call__(self, xp: Any, X: Array) -> Array:
         name, Y = self.function.name, self.rows
+        if Y is None:
+            return X
         if name == "rbf":
             return xp.exp(self.exponents(xp, X))
         if name == "laplacian":
@@ -106,6 +113,7 @@ def kernel_rows(
     require_finite_model(rows)
     tiny = tiny_norm(dtypes)
     if function.name == "rbf" and not exact:
+        require_range(float(np.abs(rows).max(initial=0)), str(dtypes.compute))
         origin = rows.mean(axis=0, dtype=float).astype(dtypes.compute)
         factors = -function.gamma * for_distances(np, rows - origin.astype(float))
         error = -4 * factors[:, -1].min() * np.finfo(str(dtypes.compute)).eps
@@ -171,11 +179,18 @@ def kernel_sum(
     scale: float = 0.0,
 ) -> KernelSum:
     """Prepare a ``KernelSum`` from NumPy arrays."""
+    if function.name == "linear" and ends is None:
+        # The rows' terms may cancel, so the host adds them up once, in float64.
+        weights = rows.T @ weights.astype(np.float64)
+        require_finite_model(weights)
+        kernel = KernelRows(function, None, None, 0.0)
+    else:
+        kernel = kernel_rows(function, rows, dtypes)
     return KernelSum(
-        kernel_rows(function, rows, dtypes),
+        kernel,
         weights,
         offset,
-        (len(rows),) if ends is None else tuple(map(int, ends)),
+        (len(weights),) if ends is None else tuple(map(int, ends)),
         float(np.max(np.abs(weights), initial=0)),
         dtypes.narrowed,
         scale,

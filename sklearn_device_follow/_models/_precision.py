@@ -78,6 +78,12 @@ def require_harmless_cast(blocks: Iterable[Array], name: str) -> None:
         raise PrecisionError(f"float32 would round away the detail of {name}", CENTRE)
 
 
+def leaves_float32(values: Array) -> bool:
+    """Tell whether NumPy floats would overflow in float32, or all be taken for zero."""
+    largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
+    return bool(largest and not UNDERFLOW <= largest <= np.finfo(np.float32).max)
+
+
 def require_finite_model(*arrays: Any) -> None:
     """Raise if a formula that is rearranged would treat infinities differently."""
     if not all(np.isfinite(array).all() for array in arrays):

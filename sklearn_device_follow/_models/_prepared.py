@@ -25,7 +25,7 @@ from .._arrays._placement import (
 )
 from .._by_id import ById, keep_for
 from .._sklearn_compat.neighbors import TRAINING_X
-from ._precision import UNDERFLOW, Dtypes, PrecisionError
+from ._precision import Dtypes, PrecisionError, leaves_float32
 from ._record import Preparation, covered_class
 
 _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.
@@ -193,15 +193,8 @@ def upload(
         return getattr(value, "_make", tuple)(parts)
     if not isinstance(value, np.ndarray):
         return value
+    if dtype == "float32" != value.dtype.name and leaves_float32(value):
+        raise PrecisionError(f"the values of {label} are out of the range of {dtype}")
     # `move` would warn of rounding, which is judged for data and not for weights.
-    rounded = value.astype(dtype, copy=False)
-    if rounded is not value and np.any(np.isinf(rounded) & np.isfinite(value)):
-        raise PrecisionError(f"{label} has values that overflow {dtype}")
-    if rounded is not value and dtype == "float32" and _underflows(value):
-        raise PrecisionError(f"the values of {label} are too small for {dtype}")
-    sent.append(move(np.asarray(rounded), place, label, copy=True))
+    sent.append(move(np.asarray(value, dtype), place, label, copy=True))
     return sent[-1]
-
-
-def _underflows(array: Array) -> bool:
-    return bool(array.dtype == float and 0 < np.abs(array).max(initial=0) < UNDERFLOW)

@@ -38,6 +38,12 @@ def weights_of(estimator: Any) -> Any:
     return next((state[name] for name in dispatch.WEIGHTS if name in state), None)
 
 
+def calls_kernel(estimator: Any) -> bool:
+    """Tell a model whose every method calls a kernel function, such as the RBF."""
+    name = sklearn_class(estimator).__name__
+    return dispatch.kernel_of(name, state_of(estimator)) != name
+
+
 def with_dtypes(facts: Facts, decision: Decision) -> Decision:
     """Add the dtypes to a decision for a device."""
     X, estimator, place = facts.X, facts.estimator, decision.place
@@ -57,11 +63,15 @@ def method_dtypes(facts: Facts, given: str, place: Placement) -> Dtypes:
     """Return the dtypes in which scikit-learn's own method gives NumPy's answer."""
     estimator, method = facts.estimator, facts.method
     name, kernels = sklearn_class(estimator).__name__, model_of(estimator).kernels
+    as_function = function_dtypes(name, state_of(estimator), (given,), place)
     if method in FITS or name in dispatch.OF_LABELS:
-        return function_dtypes(name, state_of(estimator), (given,), place)
+        # The fitted arrays get the dtype that the fit computes in.
+        return as_function._replace(compute=as_function.result or as_function.compute)
     kernel = kernels.get(method)
     rules = (kernel.dtype, kernel.result) if kernel else (_BY_WEIGHTS, None)
     dtypes = dtypes_by(*rules, estimator, in_numpy(given), place)
+    if calls_kernel(estimator) and as_function.narrowed:
+        return as_function
     if method == "predict" and is_classifier(estimator):
         return dtypes._replace(result=None)  # its labels may be floats
     if method in TRANSFORMS and is_immutable(place):  # as work in place would keep

@@ -16,7 +16,7 @@ from .._models._record import Fit, find_fit, model_of
 from .._sklearn_compat import classes, dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS
 from .._sklearn_compat.outputs import outputs_frames
-from ._arithmetic import method_dtypes
+from ._arithmetic import calls_kernel, method_dtypes
 from ._facts import Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import (
@@ -200,7 +200,9 @@ def _sklearn_would_fit_there(facts: Facts, place: Placement) -> bool:
     """Tell whether its own code for devices would fit, in floats as wide as X's."""
     own = sklearns_own_route(facts, place)
     is_narrow = facts.X is not None and holds("float32", str(facts.X.dtype))
-    return own.place is place or (own is NO_FLOAT64 and is_narrow)
+    if own is NO_FLOAT64:
+        return is_narrow and not calls_kernel(facts.estimator)
+    return own.place is place
 
 
 def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
@@ -233,8 +235,9 @@ def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
             f"its method {name} would get arrays that are not NumPy's",
             f'If it can take those, call register_estimator({cls}, runs_on="device").',
         )
-    # A model that is on the device already has the precision that it will ever have.
-    is_new = method in FITS or not is_fitted_there
+    # A model that is on the device already has the precision that it will ever have,
+    # unless it measures distances anew in each call.
+    is_new = method in FITS or not is_fitted_there or calls_kernel(estimator)
     given = X.dtype if X and is_new else None
     if given in DTYPES and method_dtypes(facts, given, place).narrowed:
         return NO_FLOAT64

@@ -233,7 +233,8 @@ def keeps_the_model(
 # On NumPy, a function or a fit keeps float32 and makes float64 of any other dtype.
 # These are the exceptions.
 IN_FLOAT64 = frozenset({"laplacian_kernel", "manhattan_distances"})
-IN_ANY_FLOAT = frozenset({"binarize", "normalize", *METRICS_ON_DEVICE})
+_SCALERS = "KernelCenterer", "MaxAbsScaler", "MinMaxScaler", "StandardScaler"
+IN_ANY_FLOAT = METRICS_ON_DEVICE | {"GaussianNB", "binarize", "normalize", *_SCALERS}
 OF_LABELS = frozenset({"LabelBinarizer", "LabelEncoder", "accuracy_score"})
 # These add up float32 in float64. The first does so only on NumPy.
 NARROW_ON_DEVICE = "additive_chi2_kernel"

@@ -7,9 +7,17 @@ DIFFERENCES = {
     r"(KMeans-fitted-float64|(MiniBatch)?KMeans-fitted-float32)-offset-.*": (
         "NumPy's distances cancel, and its predict contradicts labels_; ours do not"
     ),
-    r"PCA-whiten-int64-mixed-.*-no_float64": (
-        "scikit-learn's score_samples is 0.23% off in float32"
-    ),
+}
+# Each of these has been wrong, so the sample always has it.
+ONCE_WRONG = {
+    "GaussianMixture-diag-float64-offset-torch-cpu",
+    "KernelCenterer-float16-plain-torch-cpu",
+    "KernelRidge-fitted-uint8-plain-strict-no_float64",
+    "Nystroem-float32-offset-strict-no_float64",
+    "Nystroem-laplacian-float32-tiny-strict-no_float64",
+    "RidgeCV-float32-huge-strict-no_float64",
+    "RidgeCV-float32-tiny-strict-no_float64",
+    "SVC-fitted-float32-huge-strict-no_float64",
 }
 
 

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.dtypes.data import KINDS, is_held, on_device
-from tests.dtypes.expected import known_difference
+from tests.dtypes.expected import ONCE_WRONG, known_difference
 from tests.dtypes.subjects import SUBJECTS, AfterMove
 from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 
@@ -54,8 +54,9 @@ def cases():
             if subject.is_quick(kind) and can_be_given(subject, kind, need(device))
         ]
         if not os.environ.get("FULL_DIFFERENTIAL"):
+            kept = [p for p in pairs if f"{subject}-{p[0]}-{p[1]}" in ONCE_WRONG]
             size = 1 if isinstance(subject, AfterMove) else SAMPLES[subject.fits]
-            pairs = rng.sample(pairs, min(size, len(pairs)))
+            pairs = dict.fromkeys([*rng.sample(pairs, min(size, len(pairs))), *kept])
         yield from ((subject, *pair) for pair in pairs)
 
 
@@ -180,6 +181,7 @@ def faults(results, expected, others, kind, place):
         yield wrong_value(name, np.asarray(host(result)), want, alike, tolerance)
 
 
+@pytest.mark.covers(key=lambda subject, kind, device: (str(subject), str(kind), device))
 @pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
 def test_answer_is_numpys(subject, kind, device, record_property, caplog, request):
     place = need(device)

@@ -216,6 +216,10 @@ class _Iteration:
             found = found + reg_covar * np.eye(means.shape[1])
         else:
             found = (second + shift * (rest - first)) / sizes[:, None] + reg_covar
+            # scikit-learn subtracts the squared mean from the mean square.
+            if np.any(np.finfo(self.dtype).eps * means**2 > found):
+                reason = "X is so far from zero that rounding decides the variances"
+                raise PrecisionError(reason, "Subtract each column's offset first.")
             found = found.mean(axis=1) if kind == "spherical" else found
         if is_narrowed(self.X) and kind in _MATRICES:
             _require_conditioning(found)
