@@ -11,6 +11,7 @@ from .. import _models
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal
 from .._arrays._frames import library_of
+from .._arrays._labels import needs_codes
 from .._arrays._move import move
 from .._arrays._operations import astype, copy_of, dtype_of, for_gradients, has_graph
 from .._arrays._placement import HOST, Placement, exact_arithmetic, has_float64, locate
@@ -255,6 +256,8 @@ def arguments_at(
         elif labels is not None and (call.fits or call.method.name == "score"):
             labels.move_targets(values)
             settled |= {call.y_key, "classes"}
+        elif place is not HOST and _has_labels_for_host(call, place):
+            settled.add(call.y_key)
     for name, value in values.items():
         if name in settled:
             continue
@@ -287,6 +290,13 @@ def _leaves_y(call: Call, traits: Traits, decision: Decision) -> bool:
         and not tags_of(estimator).target_tags.required
         and not is_selector(estimator)
     )
+
+
+def _has_labels_for_host(call: Call, place: Placement) -> bool:
+    """Tell whether a classifier is given labels that its device would change."""
+    y = call.values.get(call.y_key)
+    is_classifier = tags_of(call.estimator).estimator_type == "classifier"
+    return is_classifier and locate(y) is HOST and needs_codes(y, place, True)
 
 
 def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:

@@ -42,9 +42,13 @@ def test_each_release_has_pickles():
 
 
 @each_model
-def test_predicts_as_it_did(name, load, device1):
+@pytest.mark.covers(key=lambda release, name: (release, name))
+def test_predicts_as_it_did(release, name, load, device1):
     model, expected = load(name)
-    policy = "allow" if name in ("fallback", "subclass on JAX") else "raise"
+    # These two releases left its strings on the host, and gave it codes in each call.
+    needs_host = name == "third party" and release in ("3fdc8db", "7d010f0")
+    needs_host |= name in ("fallback", "subclass on JAX")
+    policy = "allow" if needs_host else "raise"
     with sdf.config_context(y_follows_X="wrapper" not in name, host_fallback=policy):
         assert_same(model.predict(X), expected, HOST)
         assert_same(model.predict(sdf.move_to(device1, X)), expected)
@@ -52,6 +56,7 @@ def test_predicts_as_it_did(name, load, device1):
 
 
 @each_model
+@pytest.mark.covers(key=lambda release, name: (release, name))
 def test_exports_what_it_predicted_or_refuses(release, name, load):
     model, expected = load(name)
     if release == "52ea1dd" and name in ("third party", "subclass on JAX"):

@@ -1,13 +1,12 @@
 """Everything that runs on a device, against NumPy, by dtype, scale and device.
 
-By default a seeded sample runs. ``FULL_DIFFERENTIAL=1`` runs the whole product.
+By default a seeded sample runs. ``--full`` runs the whole product.
 
 An answer must be NumPy's, in value and in dtype. Where NumPy's own rounding shows, the
 answer may be as far from NumPy's as a few times that rounding.
 """
 
 import functools
-import os
 import random
 import re
 import warnings
@@ -44,7 +43,7 @@ def can_be_given(subject, kind, place):
     return is_held(kind, place)
 
 
-def cases():
+def cases(is_full):
     rng = random.Random(0)
     for subject in SUBJECTS:
         pairs = [
@@ -53,14 +52,17 @@ def cases():
             for device in DEVICES
             if subject.is_quick(kind) and can_be_given(subject, kind, need(device))
         ]
-        if not os.environ.get("FULL_DIFFERENTIAL"):
+        if not is_full:
             kept = [p for p in pairs if f"{subject}-{p[0]}-{p[1]}" in ONCE_WRONG]
             size = 1 if isinstance(subject, AfterMove) else SAMPLES[subject.fits]
             pairs = dict.fromkeys([*rng.sample(pairs, min(size, len(pairs))), *kept])
         yield from ((subject, *pair) for pair in pairs)
 
 
-CASES = list(cases())
+def pytest_generate_tests(metafunc):
+    if "subject" in metafunc.fixturenames:
+        found = list(cases(metafunc.config.getoption("--full")))
+        metafunc.parametrize(("subject", "kind", "device"), found, ids=str)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -182,7 +184,6 @@ def faults(results, expected, others, kind, place):
 
 
 @pytest.mark.covers(key=lambda subject, kind, device: (str(subject), str(kind), device))
-@pytest.mark.parametrize(("subject", "kind", "device"), CASES, ids=str)
 def test_answer_is_numpys(subject, kind, device, record_property, caplog, request):
     place = need(device)
     if reason := known_difference(f"{subject}-{kind}-{device}"):
@@ -228,6 +229,6 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog, reques
 
 
 def test_sample_covers_everything():
-    subjects, kinds, devices = map(set, zip(*CASES, strict=True))
+    subjects, kinds, devices = map(set, zip(*cases(False), strict=True))
     held = {k for k in KINDS if any(is_held(k, need(device)) for device in DEVICES)}
     assert (subjects, kinds, devices) == (set(SUBJECTS), held, set(DEVICES))

@@ -67,6 +67,7 @@ def test_the_manuals_classifier_on_every_device():
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("way", ["alone", "switch", "wrapper"])
 @pytest.mark.parametrize("y", [NAMES, CODES * 2 - 1, CODES + 2**40, CODES > 0])
+@pytest.mark.covers(key=lambda device, way, y: (device, way == "alone", str(y[0])))
 def test_any_labels_in_each_way(device, way, y):
     place = need(device)
     data, expected = sdf.move_to(place, X), NearestCentroid().fit(X, y)

@@ -92,9 +92,9 @@ JAX = {"device": "jax-cpu1"}
 # The estimator, the other facts, the outcome, and a part of the reason.
 TABLE = [
     (Ridge(), {"device": "numpy"}, "host", "X is on the host"),
-    (Ridge(), {}, "summary", "the host solves"),
-    (Ridge(), JAX, "summary", "the host solves"),
-    (Ridge(), {**JAX, **WIDE}, "summary", "the host solves"),
+    (Ridge(), {}, "fit", "the host solves"),
+    (Ridge(), JAX, "fit", "the host solves"),
+    (Ridge(), {**JAX, **WIDE}, "fit", "the host solves"),
     (Ridge(), SQUARE, "device", "supports it"),
     (Ridge(), {**JAX, **SQUARE}, "fallback", "too few rows"),
     (Ridge(solver="sag"), {}, "fallback", 'for solver="sag"'),
@@ -104,7 +104,7 @@ TABLE = [
     (Ridge(), {"failure": "TypeError: no"}, "fallback", "TypeError: no"),
     (HuberRegressor(), {}, "fallback", "no device version"),
     (LogisticRegression(solver="saga"), {}, "fallback", 'for solver="saga"'),
-    (LogisticRegression(), {"needs_codes": True}, "summary", "the host solves"),
+    (LogisticRegression(), {"needs_codes": True}, "fit", "the host solves"),
     (Ridge(), {**SQUARE, "device": "strict-no_float64"}, "fallback", "in float64"),
     (
         PCA(),
@@ -147,7 +147,7 @@ TABLE = [
         "supports it",
     ),
     # Host data, with a device to offload to.
-    (Ridge(), OFFLOADED, "summary", "the host solves"),
+    (Ridge(), OFFLOADED, "fit", "the host solves"),
     (
         Ridge(),
         {"X": {"offloaded": True, "arrived": False}},
@@ -159,14 +159,14 @@ TABLE = [
     (
         StandardScaler(),
         {**OFFLOADED, "later_steps": ((PCA(), "fit"),)},
-        "summary",
+        "fit",
         "solves",
     ),
     (ExtraTreesRegressor(), OFFLOADED, "host", "no device version"),
     (Unknown(), OFFLOADED, "host", "expects host data"),
     (Ridge(), {"method": "score"}, "parts", "other methods"),
     # An inherited method is scikit-learn's, whatever the subclass declares.
-    (subclass(LogisticRegression)(), {}, "summary", "the host solves"),
+    (subclass(LogisticRegression)(), {}, "fit", "the host solves"),
     (subclass(ExtraTreesRegressor)(), {}, "fallback", "no device version"),
     (TaggedForest(), {}, "fallback", "no device version"),
     (subclass(HuberRegressor, runs_on="device")(), {}, "fallback", "no device version"),
@@ -265,4 +265,4 @@ def test_dispatch_is_what_is_left_for_undeclared_code():
 def test_a_bad_declaration_changes_nothing(arguments, error, message):
     with pytest.raises(error, match=message):
         sdf.register_estimator(**arguments)
-    assert outcome(decide(facts(Ridge()))) == "summary"
+    assert outcome(decide(facts(Ridge()))) == "fit"
