@@ -31,7 +31,7 @@ from .._arrays._operations import (
 from .._arrays._placement import locate
 from .._policy._kinds import is_estimator
 from .._reversible import assigned
-from .._sklearn_compat.classes import is_learnt
+from .._sklearn_compat.classes import CALLBACK_CONTEXT, is_learnt
 from .._transfers._observers import OBSERVERS
 from .._walk import contents
 
@@ -71,7 +71,8 @@ class Backup:
         ``partial_fit`` is. Any other call is trusted to leave arrays alone.
         """
         self.keep_attributes(state)
-        seen, queue = {id(state)}, collections.deque(state.values())
+        seen = {id(state), id(state.get(CALLBACK_CONTEXT))}  # which is a search's own
+        queue = collections.deque(state.values())
         arrays: list[Array] = []
         if updates:
             seen.update(self._copy_fitted_arrays(state))

@@ -5,9 +5,9 @@ import threading
 
 import numpy as np
 import pytest
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
@@ -61,6 +61,24 @@ def test_code_that_writes_to_X_runs_once_it_is_declared(device):
     declared = sdf.register_estimator(type("Declared", (Shift,), {}), runs_on="host")
     found = declared().fit_transform(sdf.move_to(device, X, copy=True))
     assert_same(found, X - 10, device)
+
+
+class Resumes(RegressorMixin, BaseEstimator):
+    def __init__(self, warm_start=True, rate=0):
+        self.warm_start, self.rate = warm_start, rate
+
+    def fit(self, X, y):
+        self.mean_ = X.astype(np.float64).mean()  # which only NumPy can do
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.mean_)
+
+
+def test_the_tasks_of_a_large_search_are_no_state_of_its_candidates(device1):
+    search = GridSearchCV(Resumes(), {"rate": range(60)}, error_score="raise")
+    search.fit(sdf.move_to(device1, X), y)
+    assert search.best_estimator_.mean_ == X.mean()
 
 
 class Noise(TransformerMixin, BaseEstimator):
