@@ -45,61 +45,6 @@ def dtypes_on(place: Placement, wanted: str, result: str | None = None) -> Dtype
     return Dtypes(compute, None if result == compute else result, narrowed)
 
 
-class PrecisionError(ArithmeticError):
-    """The device's arithmetic cannot give NumPy's answer for these values.
-
-    The message and the remedy become those of a fallback.
-    """
-
-    def __init__(self, reason: str, remedy: str = RESCALE) -> None:
-        super().__init__(reason)
-        self.remedy = remedy
-
-
-ROUNDING = 2.0**-24  # of float32
-UNDERFLOW = 2.0**-126  # below this float32 loses digits, and a GPU may take it for zero
-TOLERANCE = 1e-3  # of the scale of a result
-_ROUNDING_ALLOWED = 5e-5  # of a column's range: half of what makes a move warn
-
-
-def require_harmless_cast(blocks: Iterable[Array], name: str) -> None:
-    """Raise if float32 would round away the detail of a column, judging by all rows.
-
-    ``blocks`` are the rows of a NumPy array, a few at a time.
-    """
-    low, high, error = np.inf, -np.inf, 0.0
-    with np.errstate(all="ignore"):
-        for block in blocks:
-            low = np.fmin(low, np.fmin.reduce(block))
-            high = np.fmax(high, np.fmax.reduce(block))
-            error = np.fmax(error, np.fmax.reduce(abs(block - block.astype("float32"))))
-        is_lost = (error > _ROUNDING_ALLOWED * (high - low)) & (high > low)
-    if np.any(is_lost):
-        raise PrecisionError(f"float32 would round away the detail of {name}", CENTRE)
-
-
-def leaves_float32(values: Array) -> bool:
-    """Tell whether NumPy floats would overflow in float32, or all be taken for zero."""
-    largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
-    return bool(largest and not UNDERFLOW <= largest <= np.finfo(np.float32).max)
-
-
-def require_finite_model(*arrays: Any) -> None:
-    """Raise if a formula that is rearranged would treat infinities differently."""
-    if not all(np.isfinite(array).all() for array in arrays):
-        reason = "the fitted arrays are not finite"
-        raise PrecisionError(reason, "Fit it on data that leaves them finite.")
-
-
-def require_conditioning(inverse_root: Array) -> None:
-    """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
-    xp = locate(inverse_root).xp
-    values = xp.linalg.svdvals(inverse_root)
-    if not xp.max(values) * ROUNDING < TOLERANCE * xp.min(values):
-        reason = "the kernel of the components is too near singular for float32"
-        raise PrecisionError(reason, FEWER_COMPONENTS)
-
-
 # Given an estimator, which may be unfitted, and the dtype of X, it returns a dtype.
 DtypeRule = Callable[[Any, np.dtype[Any]], np.dtype[Any]]
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -173,3 +118,58 @@ def pairwise(name: str) -> DtypeRule:
         return wide_float(model, given) if is_narrow else FLOAT64
 
     return rule
+
+
+class PrecisionError(ArithmeticError):
+    """The device's arithmetic cannot give NumPy's answer for these values.
+
+    The message and the remedy become those of a fallback.
+    """
+
+    def __init__(self, reason: str, remedy: str = RESCALE) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+ROUNDING = 2.0**-24  # of float32
+UNDERFLOW = 2.0**-126  # below this float32 loses digits, and a GPU may take it for zero
+TOLERANCE = 1e-3  # of the scale of a result
+_ROUNDING_ALLOWED = 5e-5  # of a column's range: half of what makes a move warn
+
+
+def require_harmless_cast(blocks: Iterable[Array], name: str) -> None:
+    """Raise if float32 would round away the detail of a column, judging by all rows.
+
+    ``blocks`` are the rows of a NumPy array, a few at a time.
+    """
+    low, high, error = np.inf, -np.inf, 0.0
+    with np.errstate(all="ignore"):
+        for block in blocks:
+            low = np.fmin(low, np.fmin.reduce(block))
+            high = np.fmax(high, np.fmax.reduce(block))
+            error = np.fmax(error, np.fmax.reduce(abs(block - block.astype("float32"))))
+        is_lost = (error > _ROUNDING_ALLOWED * (high - low)) & (high > low)
+    if np.any(is_lost):
+        raise PrecisionError(f"float32 would round away the detail of {name}", CENTRE)
+
+
+def leaves_float32(values: Array) -> bool:
+    """Tell whether NumPy floats would overflow in float32, or all be taken for zero."""
+    largest = np.max(np.abs(values), where=np.isfinite(values), initial=0)
+    return bool(largest and not UNDERFLOW <= largest <= np.finfo(np.float32).max)
+
+
+def require_finite_model(*arrays: Any) -> None:
+    """Raise if a formula that is rearranged would treat infinities differently."""
+    if not all(np.isfinite(array).all() for array in arrays):
+        reason = "the fitted arrays are not finite"
+        raise PrecisionError(reason, "Fit it on data that leaves them finite.")
+
+
+def require_conditioning(inverse_root: Array) -> None:
+    """Raise if the inverse square root of a kernel matrix amplifies its rounding."""
+    xp = locate(inverse_root).xp
+    values = xp.linalg.svdvals(inverse_root)
+    if not xp.max(values) * ROUNDING < TOLERANCE * xp.min(values):
+        reason = "the kernel of the components is too near singular for float32"
+        raise PrecisionError(reason, FEWER_COMPONENTS)
