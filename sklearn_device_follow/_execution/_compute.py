@@ -102,7 +102,8 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         result = move_result(call, result)
         if offloaded and "int64" not in dtypes_at(place):
             result = with_numpys_integers(result, call.estimator)
-        if not (narrowed and offloaded):
+        # A meta-estimator goes on to compute with the result, in the dtype it is given.
+        if not (narrowed and (offloaded or call.shared)):
             return result
         is_probability = facts.method == "predict_proba"
         return widened_probabilities(result) if is_probability else widened(result)

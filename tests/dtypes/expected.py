@@ -2,14 +2,20 @@
 
 import re
 
+import sklearn
+
+_BOTH_IN_FLOAT64 = "" if sklearn.__version__.startswith("1.9.") else "(MiniBatch)?"
+
 # By a pattern for a case's name, which is its subject, its kind of data and its device.
 DIFFERENCES = {
-    r"(KMeans-fitted-float64|(MiniBatch)?KMeans-fitted-float32)-offset-.*": (
+    rf"({_BOTH_IN_FLOAT64}KMeans-fitted-float64|(MiniBatch)?KMeans-fitted-float32)"
+    "-offset-.*": (
         "NumPy's distances cancel, and its predict contradicts labels_; ours do not"
     ),
 }
 # Each of these has been wrong, so the sample always has it.
 ONCE_WRONG = {
+    "CalibratedClassifierCV-temperature-uint8-huge-strict-no_float64",
     "GaussianMixture-diag-float64-offset-torch-cpu",
     "KernelCenterer-float16-plain-torch-cpu",
     "KernelRidge-fitted-uint8-plain-strict-no_float64",

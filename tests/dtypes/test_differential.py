@@ -111,8 +111,9 @@ def reference(subject, kind):
         return Reference(data, fitted, fitted, [])
     results = attempt(subject.run, data, kind, fitted)
     # With large values, rounding changes a Gaussian kernel wholly or not at all, so
-    # one draw of noise can miss it.
-    seeds = range(1, 7) if kind.scale in ("wide", "huge") else [1]
+    # one draw of noise can miss it. Far from zero, it can understate a fit's rounding.
+    is_erratic = kind.scale in ("wide", "huge", *["offset"] * subject.fits)
+    seeds = range(1, 7) if is_erratic else [1]
     noises = [(99, 1), *((52, seed) for seed in seeds)]
     others = [attempt(subject.run, disturbed(data, *n), kind, fitted) for n in noises]
     if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):

@@ -86,7 +86,8 @@ def test_custom_and_several_scorers(moved_inside, place, follow):
         "callable": numpy_only,
     }
     model = LinearDiscriminantAnalysis()
-    expected = cross_validate(model, as_seen_on(place, X), y, scoring=scoring)
+    given = X if moved_inside else as_seen_on(place, X)
+    expected = cross_validate(model, given, y, scoring=scoring)
     if moved_inside:
         model = make_pipeline(sdf.MoveTo(place.namespace, place.device), model)
     else:

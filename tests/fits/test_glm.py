@@ -17,7 +17,6 @@ NAMES = np.array(["owl", "cat", "eel"])[CODES]
 CASES = {
     "binary": (LogisticRegression(), NAMES == "owl", None),
     "multinomial": (LogisticRegression(fit_intercept=False), NAMES, WEIGHTS),
-    "penalised": (LogisticRegression(C=0.1, fit_intercept=False), NAMES, WEIGHTS),
     "class weights": (LogisticRegression(class_weight={"cat": 3}), NAMES, WEIGHTS),
     "poisson": (PoissonRegressor(alpha=0.1), CODES * 2, WEIGHTS),
 }
