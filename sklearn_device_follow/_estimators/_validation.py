@@ -12,7 +12,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._arrays._dtypes import DTYPES, dtype_name
+from .._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from .._arrays._labels import fits_exactly, labels_on_host, move_labels_to
 from .._arrays._move import move
 from .._arrays._operations import dtype_of
@@ -317,7 +317,7 @@ def _checked_X(estimator: Any, X: Any, reset: bool, options: dict[str, Any]) -> 
         refuse_complex(_dtype_of(X))
         dtype = None
         if "dtype" not in options:
-            is_single = _dtype_of(X) in ("float32", "bfloat16")
+            is_single = _is_float(_dtype_of(X)) and in_numpy(_dtype_of(X)) == "float32"
             X = move(X, place, "X", "float32" if is_single else "float64")
         if options.keys() <= {"ensure_all_finite"}:
             checked = without_names(estimator) if reset else estimator  # a copy

@@ -218,3 +218,10 @@ def test_default_score(device):
         assert model.score(X_there, targets, weights) == pytest.approx(expected, 1e-4)
     with pytest.raises(TypeError, match="StandardScaler say neither"):
         sdf.default_score(StandardScaler().fit(X), X, CODES)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_floats_that_numpy_lacks_become_float32(name, torch):
+    given = torch.asarray([[1.0, 2.0], [3.0, 4.0]]).to(getattr(torch, name))
+    checked = sdf.validate_fit(Line(), given, [0.0, 1.0])[0]
+    assert (checked.dtype, checked.tolist()) == (torch.float32, [[1, 2], [3, 4]])
