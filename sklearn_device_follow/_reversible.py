@@ -61,6 +61,20 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
+def with_attributes(owner: Any, **values: Any) -> Iterator[None]:
+    """Give one object other parameters or methods for the length of a block."""
+    state = vars(owner)
+    before = {name: state[name] for name in values if name in state}
+    try:
+        state.update(values)
+        yield
+    finally:
+        state.update(before)
+        for name in values.keys() - before.keys():
+            state.pop(name, None)
+
+
+@contextmanager
 def assigned(variable: ContextVar[T], value: T) -> Iterator[None]:
     """Set a context variable for the length of a block."""
     before = variable.get()

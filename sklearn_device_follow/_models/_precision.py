@@ -12,12 +12,7 @@ import numpy as np
 
 from .._arrays._dtypes import in_numpy
 from .._arrays._operations import Array, dtype_of
-from .._arrays._placement import (
-    HOST,
-    Placement,
-    locate,
-    nearest_dtype,
-)
+from .._arrays._placement import HOST, Placement, locate, nearest_dtype
 
 _WIDER = "or use float64 on a device that has it."
 RESCALE = f"Rescale the data first, {_WIDER}"

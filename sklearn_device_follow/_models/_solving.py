@@ -1,8 +1,7 @@
 """What the fits from a summary share: checking input, and calling scikit-learn."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._arrays._operations import Array
 from .._arrays._placement import HOST, has_float64
 from .._sklearn_compat import fitting
 from .._sklearn_compat.classes import sklearn_class
+from .._sklearn_compat.runtime import checked_weights
 from .._transfers._observers import timed_as_host
 from ._precision import PrecisionError
 from ._record import Obstacle, register_fit
@@ -39,7 +39,7 @@ def fits(
     """
 
     def find_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
-        if fitting.has_callbacks(estimator):
+        if getattr(estimator, "_skl_callbacks", None):
             return "its callbacks are given X"
         return obstacle(estimator, shape) if obstacle else None
 
@@ -99,7 +99,7 @@ def check_weights(
     """Return the weights in float64, or None if there are none."""
     if sample_weight is None:
         return None
-    weights = fitting.check_sample_weight(sample_weight, one_column(X), non_negative)
+    weights = checked_weights(sample_weight, one_column(X), np.float64, non_negative)
     if weights.min() < 0:
         raise PrecisionError("some weights are negative", "Use weights of 0 or more.")
     return weights
@@ -111,17 +111,6 @@ def rows_by_class(y: Array) -> tuple[Array, list[Array]]:
     if len(classes) > max(len(y) / 3, 100):
         raise PrecisionError(NO_SMALLER, "Use more rows of each class.")
     return classes, np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
-
-
-@contextmanager
-def parameters(estimator: Any, **values: Any) -> Iterator[None]:
-    """Give an estimator other parameters for the length of a block."""
-    before = {name: getattr(estimator, name) for name in values}
-    vars(estimator).update(values)
-    try:
-        yield
-    finally:
-        vars(estimator).update(before)
 
 
 def solve(

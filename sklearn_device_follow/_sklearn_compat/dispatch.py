@@ -9,12 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import sklearn
-
 from .classes import FITS
 from .fitting import has_l1_penalty, pca_solver
-
-_VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
+from .runtime import IS_1_9
 
 # A condition takes the estimator's parameters, and the shape of X.
 Condition = Callable[[Mapping[str, Any], tuple[int, ...]], object]
@@ -25,7 +22,7 @@ def _always(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
 
 
 def _since_1_10(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
-    return _VERSION >= (1, 10)
+    return not IS_1_9
 
 
 class Limit(NamedTuple):

@@ -11,6 +11,8 @@ from sklearn.utils.validation import _check_sample_weight
 
 from .classes import is_learnt
 
+IS_1_9 = sklearn.__version__.startswith("1.9.")  # the oldest that we support
+
 _VALIDATION_MODULES = (
     "sklearn.utils._param_validation",
     "sklearn.utils.multiclass",
@@ -91,9 +93,13 @@ COLUMN_PREFIX = "param_"
 CONFIGURATION = ("_metadata_request", "_skl_callbacks", "_sklearn_output_config")
 
 
-def checked_weights(sample_weight: Any, X: Any, dtype: Any) -> Any:
+def checked_weights(
+    weights: Any, X: Any, dtype: Any = None, non_negative: bool = False
+) -> Any:
     """Return one finite weight for each row, given those, a number or None."""
-    return _check_sample_weight(sample_weight, X, dtype=dtype)
+    return _check_sample_weight(
+        weights, X, dtype=dtype, ensure_non_negative=non_negative
+    )
 
 
 def n_threads() -> int:

@@ -15,10 +15,7 @@ from sklearn_device_follow._policy._kinds import Kind, traits_of
 from tests.helpers import classification, has_dtype, host, regression
 
 with warnings.catch_warnings(action="ignore"):  # some are stable in later versions
-    from sklearn.experimental import (  # noqa: F401
-        enable_halving_search_cv,
-        enable_iterative_imputer,
-    )
+    from sklearn.experimental import enable_halving_search_cv, enable_iterative_imputer  # noqa: F401
 
 CLASSES = dict(all_estimators())
 # Their X is text or dicts, which no device can hold.

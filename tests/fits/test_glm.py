@@ -69,11 +69,12 @@ def test_warm_starts_warnings_and_errors_are_scikit_learns():
 
 
 def test_a_fit_in_another_thread_keeps_its_own_loss():
-    from sklearn_device_follow._sklearn_compat.redirects import linear_loss_from
+    from sklearn_device_follow._sklearn_compat.fitting import redirected
 
     model = LogisticRegression()
     thread = threading.Thread(target=model.fit, args=(X, CODES))
-    with linear_loss_from(lambda *args: pytest.fail("the other thread came here")):
+    path = "linear_model._linear_loss.LinearModelLoss.loss_gradient"
+    with redirected(path, lambda *args: pytest.fail("the other thread came here")):
         thread.start()
         thread.join()
     np.testing.assert_array_equal(model.coef_, clone(model).fit(X, CODES).coef_)

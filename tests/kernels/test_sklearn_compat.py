@@ -8,16 +8,17 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import (
-    RidgeClassifier,
-    TweedieRegressor,
-)
+from sklearn.linear_model import RidgeClassifier, TweedieRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from sklearn_device_follow._sklearn_compat import fitted, fitting, neighbors
+from sklearn_device_follow._models._families._glm import _link_name
+from sklearn_device_follow._models._families._linear import _is_multilabel
+from sklearn_device_follow._models._families._neighbors import algorithm_for
+from sklearn_device_follow._sklearn_compat import fitting, neighbors
 from sklearn_device_follow._sklearn_compat.classes import CALLS, ENTRY_POINTS
+from sklearn_device_follow._sklearn_compat.runtime import IS_1_9
 from tests.kernels.models import CLASSES, METHODS
 
 from .models import LABELS, TARGETS, X_TEST, X_TRAIN
@@ -27,49 +28,49 @@ from .models import LABELS, TARGETS, X_TEST, X_TRAIN
 def test_training_data(algorithm):
     model = KNeighborsClassifier(algorithm=algorithm).fit(X_TRAIN, 10 + LABELS)
     np.testing.assert_array_equal(getattr(model, neighbors.TRAINING_X), X_TRAIN)
-    np.testing.assert_array_equal(getattr(model, neighbors.TRAINING_Y), LABELS)
+    np.testing.assert_array_equal(model._y, LABELS)
 
 
 def test_dtype_of_weighted_neighbours():
     X, y = X_TRAIN.astype("float32"), TARGETS.astype("float32")
     model = KNeighborsRegressor(weights="distance", metric="cosine").fit(X, y)
     keeps = model.predict(X).dtype == np.float32
-    assert keeps == neighbors.WEIGHTED_NEIGHBORS_KEEP_FLOAT32
+    assert keeps != IS_1_9
 
 
 def test_imputer_dtypes():
     model = SimpleImputer(strategy="most_frequent").fit(X_TRAIN.astype("int16"))
-    assert getattr(model, fitted.FIT_DTYPE) == np.int16
-    assert getattr(model, fitted.FILL_DTYPE) == np.int16
+    assert model._fit_dtype == np.int16
+    assert model._fill_dtype == np.int16
 
 
 def test_lda_components():
     model = LinearDiscriminantAnalysis(n_components=1).fit(X_TRAIN, LABELS)
-    assert getattr(model, fitted.LDA_COMPONENTS) == 1
+    assert model._max_components == 1
 
 
 def test_polynomial_degrees():
     model = PolynomialFeatures((2, 3)).fit(X_TRAIN)
-    assert [getattr(model, name) for name in fitted.POLYNOMIAL_DEGREES] == [2, 3]
+    assert [model._min_degree, model._max_degree] == [2, 3]
 
 
 def test_libsvm_signs():
     model = SVC(kernel="linear").fit(X_TRAIN, LABELS % 2)
-    coef = getattr(model, fitted.LIBSVM_DUAL_COEF) @ model.support_vectors_
-    scores = X_TEST @ coef[0] + getattr(model, fitted.LIBSVM_INTERCEPT)
+    coef = model._dual_coef_ @ model.support_vectors_
+    scores = X_TEST @ coef[0] + model._intercept_
     np.testing.assert_allclose(-scores, model.decision_function(X_TEST))
 
 
 @pytest.mark.parametrize(("power", "link"), [(0, "identity"), (1.5, "log")])
 def test_link(power, link):
     model = TweedieRegressor(power=power)
-    assert fitted.link_name(model) is None
-    assert fitted.link_name(model.fit(X_TRAIN, TARGETS)) == link
+    assert _link_name(model) is None
+    assert _link_name(model.fit(X_TRAIN, TARGETS)) == link
 
 
 def test_multilabel():
-    assert not fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, LABELS))
-    assert fitted.is_multilabel(RidgeClassifier().fit(X_TRAIN, np.eye(3)[LABELS]))
+    assert not _is_multilabel(RidgeClassifier().fit(X_TRAIN, LABELS))
+    assert _is_multilabel(RidgeClassifier().fit(X_TRAIN, np.eye(3)[LABELS]))
 
 
 def test_the_public_methods_that_each_method_calls_are_listed():
@@ -95,7 +96,7 @@ def test_the_public_methods_that_each_method_calls_are_listed():
 def test_choice_of_algorithm(metric, k, n_columns):
     X = np.resize(X_TRAIN, (60, n_columns))
     model = KNeighborsClassifier(k, metric=metric)
-    foretold = neighbors.algorithm_for(model, X.shape, metric == "cosine")
+    foretold = algorithm_for(model, X.shape, metric == "cosine")
     assert foretold == model.fit(X, LABELS)._fit_method
 
 

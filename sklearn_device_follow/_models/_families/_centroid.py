@@ -6,13 +6,14 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from .._distances import prepare_points
 from .._math import classify, differences, squared_norms
 from .._precision import FLOAT64, Dtypes, float64, pairwise
 from .._prepared import Split
 from .._record import declare, prepares, register
 from .._search import closest
-from .._solving import check_y, fits, parameters, rows_by_class, solve
+from .._solving import check_y, fits, rows_by_class, solve
 from .._source import Source
 from .._summaries._columns import Moments, column_moments, rows_with_moments
 from .._work import products
@@ -105,7 +106,7 @@ def _fit_centroids(model: Any, X: Source, y: Any) -> None:
     found = column_moments(X, groups=groups)
     counts, centre = np.array([len(g) for g in groups]), Moments.merge(found).mean
     is_empirical = isinstance(model.priors, str) and model.priors == "empirical"
-    with parameters(
+    with with_attributes(
         model, priors=tuple(counts / len(y)) if is_empirical else model.priors
     ):
         solve(

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
-from ..._sklearn_compat import fitting
-from ..._sklearn_compat.fitted import COVARIANCE_SCORE
+from ..._reversible import with_attributes
+from ..._sklearn_compat.runtime import IS_1_9
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError, float64, promoted
 from .._record import declare, prepares, register
-from .._solving import fits, parameters, solve, too_wide
+from .._solving import fits, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Block, Group, reduce_blocks
 from .._summaries._factor import Factor, factors
@@ -75,7 +75,7 @@ def log_densities(xp: Any, model: Gaussian, X: Array) -> Array:
     _covariance,
     promoted("location_"),
     accepts=["y"],
-    score_type=COVARIANCE_SCORE,
+    score_type=np.float64 if IS_1_9 else float,
 )
 def mean_log_density(xp: Any, model: Gaussian, X: Array) -> Array:
     """Return the mean of those logarithms."""
@@ -172,9 +172,9 @@ def _set_covariance(
         factor.check_conditioning_for_float32(X, ridge)
     # Any rows show the attributes' types, if their shrinkage is not clipped at 0 or 1.
     rows = np.outer(np.arange(9), np.eye(1, X.shape[1])).astype(in_numpy(X.dtype))
-    with parameters(estimator, store_precision=False):
+    with with_attributes(estimator, store_precision=False):
         solve(estimator, rows)
     estimator.location_ = factor.mean.astype(estimator.location_.dtype)
-    fitting.set_covariance(estimator, covariance.astype(estimator.covariance_.dtype))
+    estimator._set_covariance(covariance.astype(estimator.covariance_.dtype))
     if hasattr(estimator, "shrinkage_"):
         estimator.shrinkage_ = type(estimator.shrinkage_)(shrinkage)

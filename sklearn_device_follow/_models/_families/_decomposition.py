@@ -7,22 +7,14 @@ import numpy as np
 import scipy.linalg
 
 from ..._arrays._operations import Array
-from ..._sklearn_compat import fitting
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitting import pca_solver
 from .._math import Affine, affine
 from .._precision import Dtypes, PrecisionError, promoted, wide_float
 from .._prepared import Split
 from .._record import Answer, always, declare, in_fit, prepares, register, set_work
-from .._solving import (
-    fit_from_shape,
-    fits,
-    in_float64,
-    narrow,
-    parameters,
-    solve,
-    too_wide,
-)
+from .._solving import fit_from_shape, fits, in_float64, narrow, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Block, computes_in, map_blocks, reduce_blocks
 from .._summaries._factor import Accuracy, Factor, factors
@@ -201,16 +193,18 @@ def _pca_scores(pca: Any, X: Source, y: Any) -> Array:
 
 def _fit_pca(pca: Any, X: Source, method: str) -> tuple[Array, Array, Any]:
     """Return the mean, the rows that were fitted on, and the method's result."""
+    from sklearn.decomposition._pca import _infer_dimension
+
     n_rows, n_components = X.shape[0], pca.n_components
-    solver = fitting.pca_solver(pca.svd_solver, n_components, X.shape)
+    solver = pca_solver(pca.svd_solver, n_components, X.shape)
     accuracy = Accuracy.GRAM if solver == "covariance_eigh" else Accuracy.COLUMNS
     (factor,) = factors(X, accuracy=accuracy)
     rows = _unbiased_rows(factor)
     if n_components == "mle" and solver in ("full", "covariance_eigh"):
-        with parameters(pca, svd_solver=solver, n_components=None, copy=True):
+        with with_attributes(pca, svd_solver=solver, n_components=None, copy=True):
             solve(pca, rows)
-        n_components = fitting.most_likely_dimension(pca.explained_variance_, n_rows)
-    with parameters(pca, svd_solver=solver, n_components=n_components, copy=True):
+        n_components = _infer_dimension(pca.explained_variance_, n_rows)
+    with with_attributes(pca, svd_solver=solver, n_components=n_components, copy=True):
         result = solve(pca, rows, method=method)
     pca.mean_, pca.n_samples_ = factor.mean.copy(), n_rows
     pca.singular_values_ *= math.sqrt((n_rows - 1) / (len(rows) - 1))
@@ -241,11 +235,11 @@ def _partial_least_squares(pls: Any, X: Source, y: Any) -> None:
     (factor,) = factors(X, problem.targets, joint=True)
     solve(pls, *problem.split(_unbiased_rows(factor)))
     x_mean, y_mean = np.split(factor.mean, [X.shape[1]])
-    fitting.set_pls_means(pls, x_mean, y_mean)
+    pls._x_mean, pls._y_mean = x_mean.copy(), y_mean.copy()
+    pls.intercept_ = pls._y_mean
 
     # The model keeps the scores of its training rows, which take a second pass.
-    x_scale, y_scale = fitting.pls_scales(pls)
-    rotations = pls.x_rotations_ / x_scale[:, None]
+    rotations = pls.x_rotations_ / pls._x_std[:, None]
 
     def project(block: Block) -> Array:
         return block.minus(x_mean) @ block.upload(rotations)
@@ -255,8 +249,9 @@ def _partial_least_squares(pls: Any, X: Source, y: Any) -> None:
     squares = np.sum(pls.y_weights_**2, axis=0)
     weights = pls.y_weights_ / np.where(squares == 0, 1, squares)
     explained = x_scores @ np.triu(pls.y_loadings_.T @ weights, 1)
-    y_scores = (problem.targets - y_mean) / y_scale @ weights - explained
-    fitting.set_pls_scores(pls, x_scores, y_scores)
+    y_scores = (problem.targets - y_mean) / pls._y_std @ weights - explained
+    pls.x_scores_ = pls._x_scores = x_scores
+    pls.y_scores_ = pls._y_scores = y_scores
 
 
 fits("GaussianRandomProjection SparseRandomProjection")(fit_from_shape)

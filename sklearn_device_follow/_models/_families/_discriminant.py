@@ -9,21 +9,11 @@ from scipy import linalg
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from ..._arrays._operations import Array
-from ..._sklearn_compat import fitting
-from ..._sklearn_compat.fitted import LDA_COMPONENTS
+from ..._reversible import with_attributes
 from .._math import Affine, affine, affine_around
 from .._precision import Dtypes, PrecisionError, promoted
 from .._record import Answer, declare, in_fit, prepares, register, set_work
-from .._solving import (
-    check_y,
-    fits,
-    is_single,
-    narrow,
-    parameters,
-    rows_by_class,
-    solve,
-    too_wide,
-)
+from .._solving import check_y, fits, is_single, narrow, rows_by_class, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Group, some_rows
 from .._summaries._factor import Factor, factors, square_root
@@ -38,6 +28,7 @@ from ._linear import (
     predict_probabilities,
     predict_values,
 )
+from ._preprocessing import standard_scale
 
 declare(
     """
@@ -90,7 +81,7 @@ def _covariances(
     if shrinkage != "auto":
         return [shrunk(matrix, shrinkage or 0.0) for matrix in matrices]
     scales = [
-        fitting.standard_scale(np.diag(matrix), factor.mean, factor.weight)
+        standard_scale(np.diag(matrix), factor.mean, factor.weight)
         for matrix, factor in zip(matrices, found, strict=True)
     ]
     amounts = ledoit_wolf_shrinkages(X, groups, found, scales)
@@ -155,7 +146,9 @@ def _fit_linear(lda: Any, X: Source, y: Any) -> None:
         if lda.solver == "eigen":  # which ends by asking for that of all the rows
             groups, each = [*groups, None], [*each, whole]
         known = _KnownCovariances(_covariances(X, groups, each, lda.shrinkage))
-        with parameters(lda, priors=priors, shrinkage=None, covariance_estimator=known):
+        with with_attributes(
+            lda, priors=priors, shrinkage=None, covariance_estimator=known
+        ):
             solve(lda, np.vstack([means, means]), np.concatenate([classes, classes]))
     narrow(lda, X, "priors_ means_")
     if lda.solver == "svd" or len(classes) == 2:
@@ -183,7 +176,7 @@ def _fit_by_svd(
         [means[0] + within.rows(within.n_rows + len(means) - 1), means[1:]]
     )
     labels = np.concatenate([np.repeat(classes[:1], within.n_rows), classes[1:]])
-    with parameters(lda, priors=priors, store_covariance=False):
+    with with_attributes(lda, priors=priors, store_covariance=False):
         solve(lda, rows, labels)
     lda.means_ = means
 
@@ -221,7 +214,7 @@ def _fit_quadratic(qda: Any, X: Source, y: Any) -> None:
         known = _KnownCovariances(_covariances(X, groups, found, qda.shrinkage))
         changed.update(shrinkage=None, covariance_estimator=known)
     rows = np.vstack([factor.rows(factor.n_rows) for factor in found])
-    with parameters(qda, **changed):
+    with with_attributes(qda, **changed):
         solve(qda, rows, np.repeat(classes, 2 * k))
     qda.means_ = np.array([factor.mean for factor in found])
     narrow(qda, X, "means_", half=True)
@@ -253,9 +246,9 @@ def _relative_lda(model: Any, dtypes: Dtypes) -> Affine:
     return affine_around(dtypes, coef, intercept, model.means_.mean(axis=0))
 
 
-@prepares("scalings_ xbar_", f"solver {LDA_COMPONENTS}")
+@prepares("scalings_ xbar_", "solver _max_components")
 def _lda_projection(model: Any, dtypes: Dtypes) -> Affine:
-    weights = model.scalings_[:, : getattr(model, LDA_COMPONENTS)]
+    weights = model.scalings_[:, : model._max_components]
     return affine(
         dtypes, weights, center=model.xbar_ if model.solver == "svd" else None
     )

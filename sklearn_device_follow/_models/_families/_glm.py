@@ -14,10 +14,10 @@ from sklearn.base import is_regressor
 
 from ..._arrays._operations import Array, sum_rows
 from ..._arrays._placement import locate
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.fitted import link_name
-from ..._sklearn_compat.fitting import CV_FITS_IN_FLOAT64, has_l1_penalty, reads_X
-from ..._sklearn_compat.redirects import LINEAR_PRODUCT, linear_loss_from, redirected
+from ..._sklearn_compat.fitting import has_l1_penalty, redirected
+from ..._sklearn_compat.runtime import IS_1_9
 from .._math import Affine, affine, log_expit, log_softmax
 from .._precision import (
     ROUNDING,
@@ -35,7 +35,6 @@ from .._solving import (
     fits,
     in_float64,
     is_single,
-    parameters,
     solve,
     zeros_like,
 )
@@ -89,6 +88,11 @@ declare(
 # Beyond these sizes of X, the solver's steps in float32 stall before it has converged.
 _SMALLEST, _LARGEST = 1e-3, 130
 _LEAST_TOL = 1e-6  # and so they do for a smaller gradient
+
+
+_LOSS = "linear_model._linear_loss.LinearModelLoss.loss_gradient"
+# `f(X, coef.T, ...)` is how a linear classifier multiplies.
+_PRODUCT = "linear_model._base.safe_sparse_dot"
 
 
 def _binomial(xp: Any, scores: Array, y: Array) -> tuple[Array, Array]:
@@ -166,7 +170,8 @@ def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
             if is_identity
             else None
         )
-    if hasattr(model, "cv") and reads_X(model.scoring):
+    scoring = getattr(model, "scoring", None)
+    if callable(scoring) and not hasattr(scoring, "_score_func"):
         return "its scoring function would be given X"
     return splitter_obstacle(getattr(model, "cv", None))
 
@@ -179,31 +184,31 @@ class _Loss:
         self._targets: Array | None = None
         self._last: list[Any] = []
 
-    def __call__(
+    def loss_gradient(
         self,
-        loss: Any,
+        objective: Any,
         coef: Array,
-        intercept: Array,
-        stand_in: Array,
+        X: Array,
         y: Array,
-        weights: Array | None,
-    ) -> tuple[float, Array, Array]:
-        if (
-            y is not self._targets
-        ):  # a new fold, with y encoded and the classes weighted
-            self._start(stand_in, y, weights)
-        rows = np.atleast_2d(coef)
+        sample_weight: Array | None,
+        l2_reg_strength: float,
+        n_threads: int = 1,
+    ) -> tuple[float, Array]:
+        """Stand in for the method of scikit-learn's ``LinearModelLoss``."""
+        # Each fold comes with a new y, which is encoded, and with its classes weighted.
+        if y is not self._targets:
+            self._start(X, y, sample_weight)
+        weights, intercept = objective.weight_intercept(coef)
+        rows = np.atleast_2d(weights)
         parameters = np.vstack([rows.T, np.broadcast_to(intercept, len(rows))])
-        function = functools.partial(_sums, _loss_function(loss))
+        function = functools.partial(_sums, _loss_function(objective.base_loss))
         means = self._fold.sum(function, parameters, 8 * len(rows)) / self._total
-        value = float(means[-1].sum())
+        loss, gradient = float(means[-1].sum()), means[:-1].copy()
         if is_narrowed(self.X):
-            value = _without_rounding(value, means[:-1], parameters, self._last)
-        return (
-            value,
-            means[:-2].T.reshape(coef.shape),
-            means[-2].reshape(coef.shape[:-1]),
-        )
+            loss = _without_rounding(loss, means[:-1], parameters, self._last)
+        loss += objective.l2_penalty(weights, l2_reg_strength)
+        gradient[:-1] += l2_reg_strength * rows.T
+        return loss, gradient.astype(weights.dtype).ravel()[: coef.size]
 
     def _start(self, stand_in: Array, y: Array, weights: Array | None) -> None:
         self._targets, self._last = y, []
@@ -245,12 +250,12 @@ def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
         if X.shape[0] >= 2**24 and is_single(X):
             raise PrecisionError("float32 cannot number the rows of X", "Use float64.")
         stand_in[:, 0], changes = np.arange(1, X.shape[0] + 1), {"n_jobs": 1}
-        X = in_float64(X) if CV_FITS_IN_FLOAT64 else X
+        X = in_float64(X) if IS_1_9 else X  # later releases keep float32
     loss = _Loss(X)
     with (
-        linear_loss_from(loss),
-        redirected(LINEAR_PRODUCT, loss.product),
-        parameters(model, **changes),
+        redirected(_LOSS, loss.loss_gradient),
+        redirected(_PRODUCT, loss.product),
+        with_attributes(model, **changes),
         sklearn.config_context(assume_finite=True),
     ):
         solve(model, stand_in, y, sample_weight)
@@ -261,7 +266,14 @@ register_classifiers(_LOGISTIC)
 register(_LOGISTIC, PROBABILITIES, coefficients, LINEAR_DTYPE)(predict_probabilities)
 
 
-@prepares(COEFFICIENTS, link=link_name)
+def _link_name(glm: Any) -> str | None:
+    """Return "log" or "identity" for a generalized linear model, if it is fitted."""
+    if not hasattr(glm, "_base_loss"):
+        return None
+    return type(glm._base_loss.link).__name__.removesuffix("Link").lower()
+
+
+@prepares(COEFFICIENTS, link=_link_name)
 def _with_link(model: Any, dtypes: Dtypes) -> tuple[Affine, str]:
     return affine(dtypes, model.coef_.T, model.intercept_), model.link
 
@@ -271,7 +283,7 @@ def _with_link(model: Any, dtypes: Dtypes) -> tuple[Affine, str]:
     "predict",
     _with_link,
     promoted(COEFFICIENTS, wide_float),
-    when=lambda model, _: link_name(model) in (None, "log", "identity"),
+    when=lambda model, _: _link_name(model) in (None, "log", "identity"),
 )
 def _regress_with_link(xp: Any, model: tuple[Affine, str], X: Array) -> Answer:
     linear, link = model

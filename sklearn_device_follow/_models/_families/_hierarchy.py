@@ -12,12 +12,12 @@ import numpy as np
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, detach, replicated
 from ..._arrays._placement import HOST
-from ..._sklearn_compat.neighbors import hdbscan_tree, single_linkage
-from ..._sklearn_compat.redirects import TREE_BY_BRUTE_FORCE, TREE_BY_PRIM, redirected
+from ..._reversible import with_attributes
+from ..._sklearn_compat.fitting import redirected
 from ..._transfers._observers import timed_as_host
 from .._precision import PrecisionError
 from .._record import declare
-from .._solving import fit_on_host, fits, parameters
+from .._solving import fit_on_host, fits
 from .._source import Source
 from .._summaries._pairs import FEW_COLUMNS, blocks_of_pairs, middle_of, too_many_pairs
 from .._summaries._spanning_tree import spanning_tree
@@ -132,6 +132,14 @@ def _prims_edges(
     return sources, joined, lengths
 
 
+def _hdbscan_tree(sources: Any, rows: Any, lengths: Any) -> Any:
+    """Return HDBSCAN's tree of single linkage, given the edges in Prim's order."""
+    from sklearn.cluster._hdbscan.hdbscan import MST_edge_dtype, _process_mst
+
+    edges = np.rec.fromarrays([sources, rows, lengths], dtype=MST_edge_dtype)
+    return _process_mst(np.asarray(edges))
+
+
 def _hdbscan_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     if _metric(model) is None:
         return f"metric={model.metric!r} has no device version"
@@ -143,19 +151,20 @@ def _hdbscan(model: Any, X: Source, y: Any) -> None:
     metric, source = str(_metric(model)), X
 
     def by_prim(X: Array, min_samples: int, alpha: float, **unused: Any) -> Array:
-        return hdbscan_tree(*_prims_edges(source, X, metric, min_samples, alpha))
+        return _hdbscan_tree(*_prims_edges(source, X, metric, min_samples, alpha))
 
     def by_brute_force(
         X: Array, min_samples: int, alpha: float, **unused: Any
     ) -> Array:
         _require_directions(X, metric)
         _, joined, lengths = _prims_edges(source, X, metric, min_samples)
-        # scikit-learn's code for a matrix joins each row to the one before it.
-        return hdbscan_tree(np.append(0, joined[:-1]), joined, lengths / alpha)
+        # scikit-learn's code for a matrix joins each row to the one before it, and
+        # divides the core distances by alpha too.
+        return _hdbscan_tree(np.append(0, joined[:-1]), joined, lengths / alpha)
 
     with (
-        redirected(TREE_BY_PRIM, by_prim),
-        redirected(TREE_BY_BRUTE_FORCE, by_brute_force),
+        redirected("cluster._hdbscan.hdbscan._hdbscan_prims", by_prim),
+        redirected("cluster._hdbscan.hdbscan._hdbscan_brute", by_brute_force),
     ):
         fit_on_host(model, X)
 
@@ -206,6 +215,14 @@ def _tie_equal_rows(condensed: Array, starts: Array, first_copies: Array) -> Non
         condensed[position(row, others)] = condensed[source]
 
 
+def _single_linkage(rows: Any, lengths: Any) -> Any:
+    """Return the tree of ``linkage="single"``, given the rows in Prim's order."""
+    from sklearn.cluster._hierarchical_fast import single_linkage_label
+
+    edges = np.column_stack([np.append(0, rows[:-1]), rows, lengths])
+    return single_linkage_label(edges[np.argsort(lengths, kind="stable")])
+
+
 def _linkage_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     for name in "connectivity", "memory":
         if getattr(model, name) is not None:
@@ -231,7 +248,7 @@ def _agglomerative(model: Any, X: Source, y: Any) -> None:
         rows = np.asarray(rows, np.float64)
         _require_directions(rows, metric)
         if _is_spanning_tree(model):
-            tree = single_linkage(*_prims_edges(X, rows, metric)[1:])
+            tree = _single_linkage(*_prims_edges(X, rows, metric)[1:])
         else:
             tree = linkage(_condensed_distances(X, rows, metric), model.linkage)
             if not _rounds_alike(rows, metric):
@@ -240,5 +257,5 @@ def _agglomerative(model: Any, X: Source, y: Any) -> None:
         return tree[:, :2].astype(np.intp), 1, len(rows), None, *distances
 
     # The fit asks its `memory` for the function that builds the tree.
-    with parameters(model, memory=SimpleNamespace(cache=lambda _: build_tree)):
+    with with_attributes(model, memory=SimpleNamespace(cache=lambda _: build_tree)):
         fit_on_host(model, X)

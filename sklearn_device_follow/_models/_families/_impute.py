@@ -9,7 +9,6 @@ import numpy as np
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array, has_values
-from ..._sklearn_compat.fitted import FILL_DTYPE, FIT_DTYPE
 from .._precision import FLOAT64, Dtypes, any_float, float64
 from .._prepared import positions
 from .._record import Answer, declare, prepares, register
@@ -39,7 +38,7 @@ def _is_numeric(model: Any, arguments: Mapping[str, Any]) -> bool:
     return (
         isinstance(model.missing_values, Real)
         and isinstance(model.fill_value, Real | None)
-        and getattr(model, FIT_DTYPE, FLOAT64).kind in "iuf"
+        and getattr(model, "_fit_dtype", FLOAT64).kind in "iuf"
         and isinstance(getattr(model, "statistics_", None), np.ndarray | None)
     )
 
@@ -64,12 +63,12 @@ def _marker(marker: Any, dtypes: Dtypes) -> Any:
 
 
 @prepares(
-    constants=f"statistics_ missing_values strategy keep_empty_features {FILL_DTYPE}",
+    constants="statistics_ missing_values strategy keep_empty_features _fill_dtype",
     indicated=_indicated,
     names=lambda model: list(getattr(model, "feature_names_in_", ())),
 )
 def _imputer(model: Any, dtypes: Dtypes) -> _Imputer:
-    dtype, fill_dtype = np.dtype(dtypes.in_numpy), getattr(model, FILL_DTYPE)
+    dtype, fill_dtype = np.dtype(dtypes.in_numpy), model._fill_dtype
     if dtype.kind == "b" or (
         model.strategy == "constant" and not np.can_cast(fill_dtype, dtype, "same_kind")
     ):

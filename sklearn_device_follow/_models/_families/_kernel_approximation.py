@@ -7,6 +7,7 @@ from sklearn.utils import check_random_state
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from .._kernel_functions import KernelFunction, KernelRows, is_covered, kernel_rows
 from .._math import eps_of
 from .._precision import (
@@ -20,7 +21,7 @@ from .._precision import (
     require_conditioning,
 )
 from .._record import Answer, declare, prepares, register
-from .._solving import blank, fit_from_shape, fits, narrow, parameters, solve
+from .._solving import blank, fit_from_shape, fits, narrow, solve
 from .._source import Source
 from .._summaries._blocks import is_narrowed, require_finite, some_rows
 from .._summaries._columns import column_moments
@@ -103,7 +104,9 @@ def _rbf_sampler(sampler: Any, X: Source, y: Any) -> None:
         return
     (moments,) = column_moments(X)
     variance = moments.variance.mean() + np.var(moments.mean - moments.mean[0])
-    with parameters(sampler, gamma=1 / (X.shape[1] * variance) if variance else 1.0):
+    with with_attributes(
+        sampler, gamma=1 / (X.shape[1] * variance) if variance else 1.0
+    ):
         solve(sampler, blank(X, 1))
     narrow(sampler, X, "_gamma", half=True)
 
@@ -132,7 +135,7 @@ def _fit_nystroem(nystroem: Any, X: Source, y: Any) -> None:
     shuffled = check_random_state(nystroem.random_state).permutation(X.shape[0])
     drawn = shuffled[: nystroem.n_components].astype(np.int64)
     rows = some_rows(X, drawn)
-    with parameters(nystroem, random_state=_Unshuffled(0)):
+    with with_attributes(nystroem, random_state=_Unshuffled(0)):
         solve(nystroem, rows.astype(in_numpy(X.dtype)))
     nystroem.component_indices_ = drawn
     if is_narrowed(X):

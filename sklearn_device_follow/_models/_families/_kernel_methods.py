@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.fitted import kernel_means
-from ..._sklearn_compat.redirects import with_methods
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
 from .._precision import FLOAT64, Dtypes, pairwise, promoted
 from .._record import Answer, declare, prepares, register, unless_float32
@@ -68,7 +67,7 @@ def _fit(
         return kernel_matrix(X, rows, function).astype(dtype, copy=False)
 
     weights = [] if sample_weight is None else [sample_weight]
-    with with_methods(model, _get_kernel=kernel):
+    with with_attributes(model, _get_kernel=kernel):
         return fit_on_host(model, X, y, *weights, method=method)
 
 
@@ -86,7 +85,9 @@ def _regression(model: Any, dtypes: Dtypes) -> KernelSum:
 
 
 @prepares(
-    "X_fit_ eigenvalues_ eigenvectors_", f"{_PARAMETERS} gamma_", means=kernel_means
+    "X_fit_ eigenvalues_ eigenvectors_",
+    f"{_PARAMETERS} gamma_",
+    means=lambda pca: pca._centerer.K_fit_rows_,
 )
 def _projection(model: Any, dtypes: Dtypes) -> KernelSum:
     """Fold the centring of the kernel into the weights and the offset."""

@@ -29,12 +29,7 @@ from ..._arrays._operations import (
 from ..._arrays._placement import HOST, free_memory, locate, nearest_dtype
 from ..._sklearn_compat.classes import FITS
 from ..._sklearn_compat.fitting import validate_parameters
-from ..._sklearn_compat.neighbors import (
-    SEEDING_SUMS_IN_FLOAT32,
-    kmeans_labels,
-    set_tolerance,
-    start_kmeans,
-)
+from ..._sklearn_compat.runtime import IS_1_9, checked_weights, n_threads
 from .._distances import (
     Points,
     prepare_points,
@@ -51,14 +46,7 @@ from .._math import (
     tie_tolerance,
 )
 from .._precision import CENTRE, TOLERANCE, Dtypes, PrecisionError, dtypes_on, pairwise
-from .._record import (
-    Answer,
-    always,
-    declare,
-    prepares,
-    register,
-    register_fit,
-)
+from .._record import Answer, always, declare, prepares, register, register_fit
 from .._run import cast_X
 from .._search import closest, nearest
 from .._source import Source
@@ -151,6 +139,10 @@ def _score(xp: Any, centers: Points, X: Array, sample_weight: Any = None) -> Arr
 
 
 _EPS = float(np.finfo(np.float32).eps)
+
+
+# Before 1.10, k-means++ adds up float32 distances in float32, not in float64.
+_SUMS_IN_FLOAT32 = IS_1_9
 
 
 class _Rows:
@@ -276,7 +268,7 @@ class _Float32Draws:
 
     def draw(self, uniform: Any, trial: int | None) -> Any:
         """Return rows for some uniform numbers. ``trial`` gave the last centre."""
-        if not SEEDING_SUMS_IN_FLOAT32:
+        if not _SUMS_IN_FLOAT32:
             sums = np.cumsum(self.weights * self.closest, dtype=np.float64)
             return np.searchsorted(sums[:-1], uniform * sums[-1])
         if trial is None:
@@ -295,7 +287,7 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
     xp, wide = store.xp, nearest_dtype(store, "float64")
     first = random_state.choice(n_rows, p=weights / weights.sum())
     uniform = random_state.uniform(size=(n_clusters - 1, X.n_trials))
-    rounds_sums = SEEDING_SUMS_IN_FLOAT32 or wide == "float32"
+    rounds_sums = _SUMS_IN_FLOAT32 or wide == "float32"
     on_host = (
         _Float32Draws(X, weights) if X.dtype == "float32" and rounds_sums else None
     )
@@ -364,9 +356,25 @@ def _settled(
     values = move(tied.take(replicated(chunk)), HOST, "tied rows of X")
     positions = rows.start + move(tied.rows, HOST, "tied rows of X")
     rest = X.mean - X.origin  # scikit-learn's origin is the mean
-    chosen = kmeans_labels(values - rest, positions, X.X.shape[0], centers - rest)
+    chosen = _labels_on_host(values - rest, positions, X.X.shape[0], centers - rest)
     chosen = move(chosen, X.place, "labels of tied rows")
     return tied.put(xp.astype(chosen, labels.dtype), replicated(labels))
+
+
+def _labels_on_host(rows: Any, positions: Any, n_rows: int, centers: Any) -> Any:
+    """Label some of ``n_rows`` rows with the rounding of scikit-learn's k-means.
+
+    That depends on a row's place in its chunk, and on the size of the chunk.
+    """
+    from sklearn.cluster._kmeans import CHUNK_SIZE, _labels_inertia
+
+    chunks, slots = np.unique(positions // CHUNK_SIZE, return_inverse=True)
+    slots = slots * CHUNK_SIZE + positions % CHUNK_SIZE
+    last = min(CHUNK_SIZE, n_rows - chunks[-1] * CHUNK_SIZE)
+    X = np.zeros(((len(chunks) - 1) * CHUNK_SIZE + last, rows.shape[1]), rows.dtype)
+    X[slots] = rows
+    weights = np.ones(len(X), X.dtype)
+    return _labels_inertia(X, weights, centers, return_inertia=False)[slots]
 
 
 def _assigned(X: _Rows, centers: Any) -> tuple[Array, Array]:
@@ -458,11 +466,13 @@ def fit_kmeans(
     validate_parameters(kmeans, "fit")
     X, (n_rows, n_columns) = _Rows(kmeans, batches), batches.shape
     stand_in = np.zeros((n_rows, 1), X.dtype)
-    n_init, weights = start_kmeans(kmeans, stand_in, sample_weight)
+    kmeans._check_params_vs_input(stand_in)
+    kmeans._n_threads, kmeans._n_features_out = n_threads(), kmeans.n_clusters
+    weights = checked_weights(sample_weight, stand_in, stand_in.dtype)
     tolerance = kmeans.tol * X.spread / n_columns
-    set_tolerance(kmeans, stand_in.dtype.type(tolerance))
+    kmeans._tol = stand_in.dtype.type(tolerance)
     random_state, stored = check_random_state(kmeans.random_state), None
-    for start in range(n_init):
+    for start in range(kmeans._n_init):
         centers = _first_centers(kmeans, X, weights, random_state)
         centers, n_iter = _lloyd(X, centers, weights, kmeans.max_iter, tolerance)
         labels, squares = _assigned(X, centers)

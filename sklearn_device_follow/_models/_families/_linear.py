@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._arrays._operations import Array, example_shape
-from ..._sklearn_compat import fitting
-from ..._sklearn_compat.fitted import is_multilabel
+from ..._reversible import with_attributes
 from .._math import (
     Affine,
     affine,
@@ -32,7 +31,6 @@ from .._solving import (
     is_single,
     narrow,
     one_column,
-    parameters,
     solve,
     too_wide,
 )
@@ -169,6 +167,12 @@ def predict_classes(xp: Any, model: Affine, X: Array) -> Answer:
     return Answer(as_positions(scores > 0), tied, imprecise)
 
 
+def _is_multilabel(ridge_classifier: Any) -> bool:
+    """Tell whether a ridge classifier was fitted on several labels for each row."""
+    binarizer = getattr(ridge_classifier, "_label_binarizer", None)
+    return binarizer is not None and bool(binarizer.y_type_.startswith("multilabel"))
+
+
 def register_classifiers(classes: str) -> None:
     """Give linear classifiers their ``decision_function`` and ``predict``."""
     register(classes, "decision_function", coefficients, LINEAR_DTYPE)(decision_scores)
@@ -177,7 +181,7 @@ def register_classifiers(classes: str) -> None:
         "predict",
         coefficients,
         LINEAR_DTYPE,
-        when=lambda model, _: not is_multilabel(model),
+        when=lambda model, _: not _is_multilabel(model),
     )(predict_classes)
 
 
@@ -357,7 +361,7 @@ def ridge_factor(estimator: Any, problem: Problem, alpha: Any, solver: str) -> F
 
 def classification_problem(classifier: Any, X: Source, y: Any, weights: Any) -> Problem:
     """Set a ridge classifier's classes, and return the regression that it solves."""
-    targets, weights = fitting.ridge_targets(classifier, one_column(X), y, weights)
+    _, _, weights, targets = classifier._prepare_data(one_column(X), y, weights, "auto")
     classifier.n_features_in_ = X.shape[1]
     weights = None if np.all(weights == 1) else weights
     return Problem.checked(classifier, X, targets, weights)
@@ -410,7 +414,7 @@ def _elastic_net(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -
     cast(estimator, "coef_", np.float64)  # of a warm start
     # With the real sums of squares, a ConvergenceWarning has the real numbers.
     ratio = X.shape[0] / factor.n_rows
-    with parameters(estimator, alpha=estimator.alpha * ratio):
+    with with_attributes(estimator, alpha=estimator.alpha * ratio):
         solve(estimator, *problem.rows(estimator, factor, X.shape[0]))
     estimator.dual_gap_ /= ratio
     problem.finish(estimator, factor, "dual_gap_")

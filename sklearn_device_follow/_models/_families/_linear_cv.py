@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import is_sklearns
 from .._precision import PrecisionError
 from .._record import declare, in_fit, register, set_work
-from .._solving import WEIGHTS, blank, fits, in_float64, parameters, solve, too_wide
+from .._solving import WEIGHTS, blank, fits, in_float64, solve, too_wide
 from .._source import Source
 from .._summaries._blocks import Block, computes_in, reduce_blocks
 from .._summaries._factor import Accuracy, Factor, factors
@@ -121,7 +122,7 @@ def _elastic_net_cv(
     pieces = [f.mean - origin + f.rows(f.n_rows) for f in (whole, *sets)]
     small_X, small_y, folds = _stacked(problem, pieces)
     weights = np.where(np.arange(len(small_X)) < whole.n_rows, 1.0, _NEGLIGIBLE)
-    with parameters(estimator, cv=folds):
+    with with_attributes(estimator, cv=folds):
         solve(estimator, small_X, small_y, weights)
     if estimator.coef_.ndim == 1:
         problem = problem._replace(y=problem.y.ravel())  # it has warned of a column

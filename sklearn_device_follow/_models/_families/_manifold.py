@@ -8,8 +8,7 @@ import numpy as np
 
 from ..._arrays._operations import Array, astype, detach
 from ..._arrays._placement import nearest_dtype
-from ..._sklearn_compat import redirects
-from ..._sklearn_compat.redirects import redirected
+from ..._sklearn_compat.fitting import redirected
 from ..._transfers._observers import timed_as_host
 from .._kernel_functions import KernelFunction, is_covered
 from .._record import declare, unless_float32
@@ -90,8 +89,8 @@ def _spectral(model: Any, X: Source, y: Any) -> None:
         return kernel_matrix(X, rows, KernelFunction(model.affinity, *numbers))
 
     with (
-        redirected(redirects.SPECTRAL_GRAPH, graph),
-        redirected(redirects.SPECTRAL_KERNEL, kernel),
+        redirected("cluster._spectral.kneighbors_graph", graph),
+        redirected("cluster._spectral.pairwise_kernels", kernel),
     ):
         fit_on_host(model, X)
 
@@ -133,8 +132,8 @@ def _embed(method: str, model: Any, X: Source, y: Any) -> Any:
         return SimpleNamespace(fit=given.append, kneighbors_graph=graph)
 
     with (
-        redirected(redirects.ISOMAP_GRAPH, isomaps_graph),
-        redirected(redirects.TSNE_SEARCH, tsnes_search),
+        redirected("manifold._isomap.kneighbors_graph", isomaps_graph),
+        redirected("manifold._t_sne.NearestNeighbors", tsnes_search),
     ):
         return fit_on_host(model, X, method=method)
 

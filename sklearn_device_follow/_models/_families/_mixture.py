@@ -4,21 +4,18 @@ Its E step and the sums of its M step are one pass on the device. So scikit-lear
 given zeros in the place of X, and is then handed each component's statistics.
 """
 
+import copy
 import functools
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
 
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.redirects import (
-    MIXTURE_STATISTICS,
-    log_peaks,
-    redirected,
-    steps_taken_by,
-)
+from ..._sklearn_compat.fitting import redirected
 from .._math import classify, differences, logsumexp, squared_norms
 from .._precision import Dtypes, PrecisionError, promoted
 from .._prepared import Split
@@ -67,7 +64,14 @@ class _Mixture(NamedTuple):
     constants: Array  # each component's weighted log density at its mean
 
 
-@prepares(_ARRAYS, "covariance_type", peaks=log_peaks)
+def _log_peaks(mixture: Any) -> Array:
+    """Return each component's weighted log density at its own mean."""
+    centred = copy.copy(mixture)
+    centred.means_ = np.zeros(mixture.means_.shape)
+    return centred._estimate_weighted_log_prob(centred.means_[:1])[0]
+
+
+@prepares(_ARRAYS, "covariance_type", peaks=_log_peaks)
 def _mixture(model: Any, dtypes: Dtypes) -> _Mixture:
     kind, means = model.covariance_type, model.means_
     factors, given = model.precisions_cholesky_, np.dtype(dtypes.given)
@@ -174,7 +178,7 @@ class _Iteration:
         factors = factors if self.has_matrices else factors.reshape(k, 1, -1)
         state = np.empty((k, 2 + (d if self.has_matrices else 1), d))
         state[:, 0], state[:, 2:] = means, factors
-        state[:, 1] = log_peaks(self.model)[:, None]
+        state[:, 1] = _log_peaks(self.model)[:, None]
         return state
 
     def e_step(self) -> tuple[Any, float]:
@@ -255,6 +259,53 @@ class _Iteration:
         return self.passes.map(assign, state, width).astype(np.intp)
 
 
+_STARTS = "weights_init", "means_init", "precisions_init"
+
+
+def _steps_taken_by(mixture: Any, steps: _Iteration) -> AbstractContextManager[None]:
+    """Return a block in which the steps of a fit that read X are those of ``steps``."""
+    cls, entropy = type(mixture), [0.0]
+    is_bayesian = hasattr(mixture, "mean_prior")
+    vars(mixture).pop("lower_bounds_", None)  # which a fit sets as it ends
+
+    def check_parameters(X: Array, xp: Any = None) -> None:
+        # A Bayesian mixture takes its priors from the mean and the covariance of X.
+        cls._check_parameters(mixture, steps.rows_like_X() if is_bayesian else X, xp=xp)
+        if is_bayesian and mixture.mean_prior is None:
+            mixture.mean_prior_ = mixture.mean_prior_.astype(X.dtype)
+        if is_bayesian and not (
+            steps.has_matrices or mixture.covariance_prior is not None
+        ):
+            mixture.covariance_prior_ = mixture.covariance_prior_.astype(X.dtype)
+
+    def initialize(X: Array, random_state: Any, xp: Any = None) -> None:
+        is_given = all(getattr(mixture, name, None) is not None for name in _STARTS)
+        if is_given or mixture.init_params != "kmeans":
+            cls._initialize_parameters(mixture, X, random_state, xp=xp)
+        else:
+            labels = steps.labels_of_kmeans(random_state)
+            mixture._initialize(X, labels[:, None] == np.arange(mixture.n_components))
+
+    def e_step(X: Array, xp: Any = None) -> tuple[Any, Array]:
+        """Return the mean log density, and one row in place of the responsibilities."""
+        mean = None
+        if "lower_bounds_" not in vars(mixture):  # else only the labels are wanted
+            mean, entropy[0] = steps.e_step()
+        return mean, np.zeros((1, mixture.n_components), X.dtype)
+
+    def lower_bound(*arguments: Any) -> Any:
+        bound = cls._compute_lower_bound(mixture, *arguments)
+        return bound + float(entropy[0]) if is_bayesian else bound
+
+    return with_attributes(
+        mixture,
+        _check_parameters=check_parameters,
+        _initialize_parameters=initialize,
+        _e_step=e_step,
+        _compute_lower_bound=lower_bound,
+    )
+
+
 def _require_conditioning(covariances: Array) -> None:
     scales = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
     correlations = covariances / scales[..., None] / scales[..., None, :]
@@ -272,12 +323,13 @@ def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 
 
 def _fit(method: str, model: Any, X: Source, y: Any) -> Array | None:
-    steps = _Iteration(model, X)
-    with ExitStack() as stack:
-        for path in MIXTURE_STATISTICS:
-            stack.enter_context(redirected(path, steps.statistics))
-        stack.enter_context(steps_taken_by(model, steps))
-        stack.enter_context(sklearn.config_context(assume_finite=True))
+    steps, name = _Iteration(model, X), "_estimate_gaussian_parameters"
+    with (
+        redirected(f"mixture._gaussian_mixture.{name}", steps.statistics),
+        redirected(f"mixture._bayesian_mixture.{name}", steps.statistics),
+        _steps_taken_by(model, steps),
+        sklearn.config_context(assume_finite=True),
+    ):
         solve(model, zeros_like(X), method="fit_predict")
     return steps.labels() if method == "fit_predict" else None
 

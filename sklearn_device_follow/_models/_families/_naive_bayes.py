@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._operations import Array
+from ..._reversible import with_attributes
 from .._math import Affine, affine, choose, classify, differences, probabilities
 from .._precision import Dtypes, promoted
 from .._prepared import Split
@@ -17,7 +18,6 @@ from .._solving import (
     check_y,
     fits,
     narrow,
-    parameters,
     rows_by_class,
     solve,
 )
@@ -115,7 +115,7 @@ def _fit_gaussian(
     overall = Moments.merge(found if weights is None else column_moments(X))
     ratio = overall.variance.max() / (rows.var(axis=0).max() or 1)
     is_first = method == "fit" or getattr(model, "classes_", None) is None
-    with parameters(model, var_smoothing=model.var_smoothing * ratio):
+    with with_attributes(model, var_smoothing=model.var_smoothing * ratio):
         y = np.tile(labels, 2)
         solve(model, rows, y, sample_weight=halves, method=method, **classes)
     narrow(model, X, "epsilon_", half=True)

@@ -32,16 +32,8 @@ from ..._arrays._operations import (
 from ..._arrays._placement import HOST, locate
 from ..._sklearn_compat.classes import FITS, sklearn_class
 from ..._sklearn_compat.fitting import validate_parameters
-from ..._sklearn_compat.neighbors import (
-    TRAINING_X,
-    TRAINING_Y,
-    WEIGHTED_NEIGHBORS_KEEP_FLOAT32,
-    algorithm_for,
-    keep_rows,
-    search_by_methods,
-    training_rows,
-    tree_order,
-)
+from ..._sklearn_compat.neighbors import TRAINING_X, keep_rows, training_rows
+from ..._sklearn_compat.runtime import IS_1_9
 from .._distances import Points, prepare_points
 from .._math import (
     as_positions,
@@ -155,6 +147,9 @@ _ROWS_PER_CELL = 2500
 _MINKOWSKI = {1: "manhattan", 2: "euclidean"}
 
 
+_MOST_COLUMNS_OF_TREE = 15
+
+
 def asked_metric(model: Any) -> str | None:
     """Return "euclidean", "manhattan" or "cosine", or None for any other metric."""
     return _canonical(model.metric, model.metric_params, model.p)
@@ -187,6 +182,15 @@ def has_covered_search(model: Any) -> bool:
     """Tell whether the metric is covered, and any training rows are dense numbers."""
     rows = getattr(model, TRAINING_X, None)
     return _metric(model) is not None and (is_on_host(rows) or locate(rows) is not HOST)
+
+
+def algorithm_for(model: Any, shape: tuple[int, ...], is_cosine: bool) -> str:
+    """Return the algorithm that a fit takes, for a metric that we cover."""
+    if model.algorithm != "auto":
+        return str(model.algorithm)
+    wants_many = (getattr(model, "n_neighbors", None) or -1) >= shape[0] // 2
+    is_brute = is_cosine or wants_many or shape[1] > _MOST_COLUMNS_OF_TREE
+    return "brute" if is_brute else "kd_tree"
 
 
 def why_tree_is_faster(model: Any, shape: tuple[int, ...]) -> str | None:
@@ -255,7 +259,7 @@ def _index(model: Any, dtypes: Dtypes) -> _Index:
         rows = astype(rows, "float64" if place is HOST else dtypes.compute)
         rows = directions(place.xp, rows, tiny, is_query=False)
     result = str(dtypes.result or dtypes.compute)
-    targets = getattr(model, TRAINING_Y, None)
+    targets = getattr(model, "_y", None)
     if targets is not None:
         is_wide = DTYPES[result].size > DTYPES[str(dtypes.compute)].size
         dtype = result if is_wide else str(dtypes.compute)
@@ -275,7 +279,7 @@ def _index(model: Any, dtypes: Dtypes) -> _Index:
 
 
 INDEX = prepares(
-    TRAINING_Y,
+    "_y",
     "n_neighbors weights",
     **{TRAINING_X: training_rows},
     kind=_metric,
@@ -407,12 +411,10 @@ def _votes(xp: Any, labels: Array, weights: Array, classes: Array) -> Array:
 
 
 def _mean_dtype(model: Any, given: Any) -> Any:
-    y = np.dtype(dtype_of(getattr(model, TRAINING_Y, None)) or given)
+    y = np.dtype(dtype_of(getattr(model, "_y", None)) or given)
     if model.weights != "distance":
         return any_float(model, y)
-    if WEIGHTED_NEIGHBORS_KEEP_FLOAT32:
-        return np.result_type(y, _distance_dtype(model, given))
-    return FLOAT64
+    return FLOAT64 if IS_1_9 else np.result_type(y, _distance_dtype(model, given))
 
 
 @register(
@@ -446,7 +448,8 @@ def run_with_search(
     if method == "kneighbors":
         return kneighbors(estimator, X, given, **arguments)
     model = without_names(estimator, covered_class(type(estimator)))
-    search_by_methods(model, _stand_in(getattr(estimator, TRAINING_X), given))
+    model._fit_X = _stand_in(estimator._fit_X, given)
+    model._fit_method = "kd_tree"  # since brute force would skip its own kneighbors
     serve_searches(model, estimator, X, given, method == "radius_neighbors")
     with config_context(array_api_dispatch=False, assume_finite=True):
         queries = None if X is None else _stand_in(X, given)
@@ -610,7 +613,8 @@ def _tree_order(estimator: Any) -> Any:
     rows = getattr(estimator, TRAINING_X)
     is_cosine = asked_metric(estimator) == "cosine"
     has_tree = algorithm_for(estimator, tuple(rows.shape), is_cosine) != "brute"
-    return tree_order(host_model(estimator) if has_tree else estimator)
+    tree = getattr(host_model(estimator) if has_tree else estimator, "_tree", None)
+    return None if tree is None else tree.get_arrays()[1]
 
 
 def _ragged(counts: Any, values: Any) -> Any:
@@ -683,17 +687,28 @@ def fit_search(model: Any, rows: Array, given: str, y: Any = None) -> None:
     worker.algorithm = "brute"
     stand_in = np.zeros((rows.shape[0], 1), given)
     if sklearn_class(model).__name__ == "LocalOutlierFactor":  # whose fit searches
-        from sklearn.neighbors import NearestNeighbors
-
-        names = "n_neighbors", "algorithm", "leaf_size", "metric", "p"
-        search = NearestNeighbors(**{name: getattr(model, name) for name in names})
-        fit_search(search, rows, given)
-        serve_searches(worker, search, None, given)
+        serve_searches(worker, search_like(model, rows, given), None, given)
     worker.fit(stand_in, y)
     for name in "algorithm", "kneighbors", "radius_neighbors":
         vars(worker).pop(name, None)
     vars(model).update(vars(worker))
     keep_rows(model, rows)
+
+
+def search_like(model: Any, rows: Array, given: str) -> Any:
+    """Return a fitted ``NearestNeighbors`` that has a model's ways of searching."""
+    from sklearn.neighbors import NearestNeighbors
+
+    names = vars(model).keys() & {
+        "n_neighbors",
+        "algorithm",
+        "leaf_size",
+        "metric",
+        "p",
+    }
+    search = NearestNeighbors(**{name: getattr(model, name) for name in names})
+    fit_search(search, rows, given)
+    return search
 
 
 @register_fit(_KEEP_ROWS, obstacle=search_obstacle)

@@ -10,9 +10,7 @@ import numpy as np
 
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array, astype
-from ..._sklearn_compat import fitting
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.fitted import POLYNOMIAL_DEGREES
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
 from .._precision import Dtypes, any_float, as_given, require_finite_model
 from .._prepared import Split, positions
@@ -189,14 +187,14 @@ def _center_kernel(xp: Any, center: Split, K: Array) -> Array:
 
 @prepares(
     constants="n_features_in_ n_output_features_ interaction_only include_bias "
-    + " ".join(POLYNOMIAL_DEGREES)
+    "_min_degree _max_degree"
 )
 def _factors(model: Any, dtypes: Dtypes) -> tuple[Array, ...]:
     """Return the column of the first factor of each term, of the second, and so on.
 
     A term of lower degree is filled up with the column of ones, which follows X.
     """
-    low, high = (getattr(model, name) for name in POLYNOMIAL_DEGREES)
+    low, high = model._min_degree, model._max_degree
     n_features, choose = model.n_features_in_, itertools.combinations_with_replacement
     degrees = [0] * model.include_bias + list(range(max(low, 1), high + 1))
     terms = [
@@ -226,6 +224,14 @@ def _float_dtype(X: Source) -> Any:
     return dtype if dtype.kind == "f" else np.dtype(np.float64)
 
 
+def standard_scale(variance: Array, mean: Array, n_samples: Any) -> Array:
+    """Return the ``scale_`` of a ``StandardScaler``."""
+    from sklearn.preprocessing._data import _handle_zeros_in_scale, _is_constant_feature
+
+    is_constant = _is_constant_feature(variance, mean, n_samples)
+    return _handle_zeros_in_scale(variance**0.5, constant_mask=is_constant)
+
+
 def _standard_scaler(
     method: str, scaler: Any, X: Source, y: Any, sample_weight: Any = None
 ) -> None:
@@ -245,7 +251,7 @@ def _standard_scaler(
         scaler.mean_ = mean
         if scaler.with_std:
             scaler.var_ = np.where(seen == 0, np.nan, variance)
-            scaler.scale_ = fitting.standard_scale(scaler.var_, mean, seen)
+            scaler.scale_ = standard_scale(scaler.var_, mean, seen)
     else:
         dtype = np.int64 if weights is None else _float_dtype(X)
         seen = (seen + X.shape[0] - moments.n_missing).astype(dtype)
@@ -270,6 +276,7 @@ for _method in "fit", "partial_fit":
 @fits("RobustScaler")
 def _robust_scaler(scaler: Any, X: Source, y: Any) -> None:
     from scipy.stats import norm
+    from sklearn.preprocessing._data import _handle_zeros_in_scale
 
     solve(scaler, blank(X, 1))  # checks the range
     low, high = np.divide(scaler.quantile_range, 100)
@@ -277,7 +284,7 @@ def _robust_scaler(scaler: Any, X: Source, y: Any) -> None:
     solve(scaler, quantiles[1:2].astype(_float_dtype(X)))
     if scaler.with_scaling:
         spread = (quantiles[2] - quantiles[0]).astype(scaler.scale_.dtype)
-        scaler.scale_ = fitting.nonzero_scale(spread)
+        scaler.scale_ = _handle_zeros_in_scale(spread)
         if scaler.unit_variance:
             scaler.scale_ = scaler.scale_ / (norm.ppf(high) - norm.ppf(low))
 

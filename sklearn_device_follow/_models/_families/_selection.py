@@ -10,6 +10,7 @@ from scipy import special
 from sklearn.utils import get_tags
 
 from ..._arrays._operations import Array, example_shape
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import is_sklearns
 from .._precision import Dtypes, PrecisionError, as_given
 from .._prepared import positions
@@ -23,15 +24,7 @@ from .._record import (
     prepares,
     register,
 )
-from .._solving import (
-    blank,
-    check_y,
-    fits,
-    in_float64,
-    parameters,
-    rows_by_class,
-    solve,
-)
+from .._solving import blank, check_y, fits, in_float64, rows_by_class, solve
 from .._source import Source
 from .._summaries._blocks import computes_in
 from .._summaries._columns import Moments, column_extremes, column_moments, column_sums
@@ -213,5 +206,5 @@ def _univariate(selector: Any, X: Source, y: Any) -> None:
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:
         raise PrecisionError("y has several columns", "Use one.")
     result = _TESTS[name](X, check_y(selector, X, y, y_numeric=name == "f_regression"))
-    with parameters(selector, score_func=lambda X, y: result):
+    with with_attributes(selector, score_func=lambda X, y: result):
         solve(selector, blank(X, 1), [0])

@@ -1,5 +1,6 @@
 """Support vector machines from libsvm, whose kernel the device computes."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,21 +11,9 @@ from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, dtype_of
 from ..._arrays._placement import HOST, locate, shares_host_memory
 from ..._config import setting
+from ..._reversible import with_attributes
 from ..._sklearn_compat.classes import FITS
-from ..._sklearn_compat.fitted import (
-    LIBSVM_DUAL_COEF,
-    LIBSVM_GAMMA,
-    LIBSVM_INTERCEPT,
-    LIBSVM_SIZES,
-    libsvm_probabilities,
-)
-from ..._sklearn_compat.fitting import libsvm_with_kernel, share_of_support_vectors
-from .._kernel_functions import (
-    KernelFunction,
-    KernelSum,
-    is_covered,
-    kernel_sum,
-)
+from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
 from .._math import (
     Affine,
     affine_around,
@@ -81,18 +70,29 @@ declare(
 
 
 _TRIAL_ROWS = 200
-_ARRAYS = f"support_vectors_ {LIBSVM_DUAL_COEF} {LIBSVM_INTERCEPT} {LIBSVM_SIZES}"
-_KERNEL = f"kernel {LIBSVM_GAMMA} coef0 degree"
+# libsvm predicts with the private arrays. For two classes, the public ones have the
+# opposite sign. `_n_support` counts the support vectors of each class.
+_ARRAYS = "support_vectors_ _dual_coef_ _intercept_ _n_support"
+_KERNEL = "kernel _gamma coef0 degree"
 
 
 @fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)
 def _fit(svm: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
-    def kernel_of(rows: Array, targets: Array, gamma: float) -> Array | None:
-        if _is_easy(svm, X, rows, targets):
-            return None
-        return kernel_matrix(X, rows, KernelFunction.of(svm, gamma, X.shape[1]))
+    libsvm = svm._dense_fit
 
-    with libsvm_with_kernel(svm, kernel_of):
+    def dense_fit(
+        rows: Array, y: Array, weights: Array, solver: int, kernel: str, **seed: Any
+    ) -> None:
+        if _is_easy(svm, X, rows, y):
+            libsvm(rows, y, weights, solver, kernel, **seed)
+            return
+        matrix = kernel_matrix(X, rows, KernelFunction.of(svm, svm._gamma, X.shape[1]))
+        libsvm(matrix, y, weights, solver, "precomputed", **seed)
+        # libsvm numbers the rows after it has dropped those that have no weight.
+        kept = rows[weights > 0] if len(weights) else rows
+        svm.support_vectors_ = kept[svm.support_]
+
+    with with_attributes(svm, _dense_fit=dense_fit):
         fit_on_host(svm, X, y, sample_weight)
 
 
@@ -110,7 +110,7 @@ def _is_easy(svm: Any, X: Source, rows: Array, y: Array) -> bool:
     share = getattr(svm, "nu", 0)
     if not share:
         small, large = (
-            share_of_support_vectors(svm, rows, y, n)
+            _share_of_support_vectors(svm, rows, y, n)
             for n in (_TRIAL_ROWS // 2, _TRIAL_ROWS)
         )
         share = large * min(large / (small or 1), 1) ** math.log2(
@@ -120,6 +120,21 @@ def _is_easy(svm: Any, X: Source, rows: Array, y: Array) -> bool:
     return bool(
         share * (50 + 0.3 * d) < (15 + 0.05 * d if shares_host_memory(X.place) else 15)
     )
+
+
+def _share_of_support_vectors(svm: Any, X: Array, y: Array, n_rows: int) -> float:
+    """Fit a copy of a half-fitted model on some rows, and return their share."""
+    from sklearn.svm._base import LIBSVM_IMPL
+
+    rows = np.argsort(y, kind="stable")[np.linspace(0, len(y) - 1, n_rows).astype(int)]
+    trial = copy.copy(svm)
+    trial.verbose, trial._effective_probability, trial.max_iter = 0, False, 20 * n_rows
+    trial._warn_from_fit_status = lambda: None
+    if hasattr(svm, "classes_"):
+        trial.class_weight_ = svm.class_weight_[np.unique(y[rows]).astype(int)]
+    solver = LIBSVM_IMPL.index(svm._impl)
+    type(svm)._dense_fit(trial, X[rows], y[rows], np.empty(0), solver, svm.kernel, 0)
+    return len(trial.support_) / n_rows
 
 
 def _pair_columns(n_classes: int) -> tuple[Array, Array]:
@@ -132,9 +147,9 @@ def _pair_columns(n_classes: int) -> tuple[Array, Array]:
 
 
 def _kernel_sums(model: Any, dtypes: Dtypes, by_class: bool = True) -> KernelSum:
-    vectors, dual = model.support_vectors_, getattr(model, LIBSVM_DUAL_COEF)
-    function = KernelFunction.of(model, getattr(model, LIBSVM_GAMMA), vectors.shape[1])
-    ends = np.cumsum(getattr(model, LIBSVM_SIZES)) if by_class else None
+    vectors, dual = model.support_vectors_, model._dual_coef_
+    function = KernelFunction.of(model, model._gamma, vectors.shape[1])
+    ends = np.cumsum(model._n_support) if by_class else None
     return kernel_sum(function, vectors, dual.T, dtypes, ends=ends, scale=1.0)
 
 
@@ -169,21 +184,21 @@ def _is_covered(model: Any, arguments: Mapping[str, Any]) -> bool:
         model.decision_function_shape == "ovo"
     )
     # libsvm drops a class that has no weight, and may find no support vector.
-    sizes = getattr(model, LIBSVM_SIZES, [1])
+    sizes = getattr(model, "_n_support", [1])
     is_whole = sum(sizes) and len(getattr(model, "classes_", sizes)) == len(sizes)
     return is_covered(model.kernel) and bool(is_whole) and not invalid
 
 
 @prepares(_ARRAYS, f"{_KERNEL} break_ties decision_function_shape")
 def _machine(model: Any, dtypes: Dtypes) -> _Machine:
-    vectors, dual = model.support_vectors_, getattr(model, LIBSVM_DUAL_COEF)
-    intercept, n_classes = getattr(model, LIBSVM_INTERCEPT), len(dual) + 1
+    vectors, dual = model.support_vectors_, model._dual_coef_
+    intercept, n_classes = model._intercept_, len(dual) + 1
     first, second = _pair_columns(n_classes)
     scores: Affine | _Curved
     if model.kernel == "linear":
         coef = dual @ vectors
         if n_classes > 2:
-            cuts = np.cumsum(getattr(model, LIBSVM_SIZES))[:-1]
+            cuts = np.cumsum(model._n_support)[:-1]
             blocks = zip(np.hsplit(dual, cuts), np.vsplit(vectors, cuts), strict=True)
             sums = np.vstack([weights @ rows for weights, rows in blocks])
             coef = sums[first] + sums[second]
@@ -216,7 +231,7 @@ def _regress(xp: Any, model: _Machine, X: Array) -> Answer:
 
 @prepares(f"{_ARRAYS} offset_", _KERNEL)
 def _without_offset(model: Any, dtypes: Dtypes) -> _Machine:
-    setattr(model, LIBSVM_INTERCEPT, getattr(model, LIBSVM_INTERCEPT) + model.offset_)
+    model._intercept_ = model._intercept_ + model.offset_
     return _machine.function(model, dtypes)  # type: ignore[no-any-return]
 
 
@@ -254,7 +269,14 @@ def _probabilities(
     """Let libsvm couple the pairs of classes, from sums that the device has made."""
     dtypes = _SUMS.dtypes(svc, given, locate(X))
     sums = run_kernel(_SUMS, svc, method, X, {}, dtypes, names_checked=True)
-    found = libsvm_probabilities(svc, move(sums, HOST, "predictions"))
+    sums = np.ascontiguousarray(move(sums, HOST, "predictions"), np.float64)
+    # libsvm takes the sums for the kernel of a model whose dual coefficients are ones.
+    n_classes, model = len(svc.classes_), copy.copy(svc)
+    model.kernel, model.support_vectors_ = "precomputed", np.empty((0, 0))
+    model.support_ = np.arange(sums.shape[1], dtype=np.int32)
+    model._n_support = np.full(n_classes, n_classes - 1, np.int32)
+    model._dual_coef_ = np.tile(np.eye(n_classes - 1), n_classes)
+    found = model._dense_predict_proba(sums)
     return found if method == "predict_proba" else np.log(found)
 
 

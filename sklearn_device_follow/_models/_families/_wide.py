@@ -14,9 +14,10 @@ from scipy import linalg
 from ..._arrays._move import move
 from ..._arrays._operations import Array, astype, detach, replicated
 from ..._arrays._placement import HOST, nearest_dtype
+from ..._reversible import with_attributes
 from ..._sklearn_compat.fitting import pca_solver
 from .._precision import PrecisionError
-from .._solving import WEIGHTS, fits, is_single, narrow, parameters, solve
+from .._solving import WEIGHTS, fits, is_single, narrow, solve
 from .._source import Source
 from .._summaries._blocks import cached
 from .._summaries._columns import column_moments
@@ -90,7 +91,7 @@ def _pca_obstacle(method: str, pca: Any, shape: tuple[int, ...]) -> str | None:
 def _fit_pca(method: str, pca: Any, X: Source, y: Any) -> Array:
     rotation, n_rows = _rotation(X, True), X.shape[0]
     solver = pca_solver(pca.svd_solver, pca.n_components, X.shape)
-    with parameters(pca, svd_solver=solver, copy=True):
+    with with_attributes(pca, svd_solver=solver, copy=True):
         scores = solve(pca, rotation.coordinates, method=method)
     rank = min(len(rotation.pivots), pca.n_components_)
     # Beyond the rank, any direction will do. But whitening would divide by its zero.
