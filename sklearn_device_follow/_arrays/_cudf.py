@@ -15,12 +15,7 @@ from ._backends._watching import ON_HOST, describe, where
 from ._casting import cast
 from ._dtypes import DTYPES
 from ._errors import Refusal
-from ._placement import HOST, Placement, locate, nearest_dtype
-
-
-def is_device_frame(value: Any) -> bool:
-    """Tell whether a value is a cuDF frame, series or index."""
-    return hasattr(type(value), "to_cupy") and locate(value) is not HOST
+from ._placement import Placement, dtypes_at, locate, nearest_dtype
 
 
 def to_pandas(frame: Any, name: str, warn: bool | None) -> Any:
@@ -63,7 +58,7 @@ def to_array(frame: Any, target: Placement, requested: str | None) -> Array:
         if DTYPES[common].kind != "f" and any(c.null_count for c in columns):
             common = "float64"
         final = nearest_dtype(target, requested or common)
-        narrows = final != common and final in backend.dtypes(source.device)
+        narrows = final != common and final in dtypes_at(source)
         arrays = []
         for column in columns:
             gaps = column.isna().to_cupy() if column.null_count else None

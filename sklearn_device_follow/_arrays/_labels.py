@@ -12,10 +12,10 @@ import numpy as np
 from .._transfers._callers import argument_name
 from ._backends import Array, backend_of
 from ._containers import is_missing, read_container, stack
-from ._dtypes import DTYPES, holds
+from ._dtypes import holds
 from ._errors import Refusal, is_final, note_device_loss
 from ._move import move, refused
-from ._operations import dtype_of
+from ._operations import is_dense_numeric
 from ._placement import HOST, Placement, dtypes_at, locate, placement_of
 
 _CHUNK = 4096  # labels hashed at once, few enough to stay in the processor's cache
@@ -206,11 +206,6 @@ def _number_by_appearance(labels: Array) -> tuple[list[Any], Array]:
     return list(number_of), np.concatenate(parts)
 
 
-def is_dense_numeric(value: Any) -> bool:
-    """Tell whether a value is a NumPy array that a device could hold."""
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
-
-
 def fits_exactly(labels: Any, place: Placement) -> bool:
     """Tell whether a device can hold these NumPy labels without changing one."""
     if not is_dense_numeric(labels):
@@ -221,34 +216,3 @@ def fits_exactly(labels: Any, place: Placement) -> bool:
     with np.errstate(all="ignore"):
         narrow = labels.astype(labels.dtype.kind + "4")
     return bool(np.array_equal(narrow, labels))
-
-
-def _usable_kinds(third_party: bool) -> str:
-    # Devices have few operations on unsigned and boolean arrays. But other people's
-    # estimators may count on the values, so they get them if at all possible.
-    return "biuf" if third_party else "if"
-
-
-def is_usable_on_device(y: Any, third_party: bool) -> bool:
-    """Tell whether labels are on a device already, in a dtype that it computes with."""
-    place = locate(y)
-    dtype = None if place is HOST else DTYPES.get(dtype_of(y) or "")
-    return dtype is not None and dtype.kind in _usable_kinds(third_party)
-
-
-def representation(labels: Array, place: Placement, third_party: bool) -> str:
-    """Choose whether NumPy labels reach a device as ``"values"`` or ``"codes"``."""
-    usable = labels.dtype.kind in _usable_kinds(third_party)
-    return "values" if usable and fits_exactly(labels, place) else "codes"
-
-
-def needs_codes(y: Any, place: Placement, third_party: bool) -> bool:
-    """Tell whether labels in any container could reach a device only as codes."""
-    if y is None:
-        return False
-    if locate(y) is not HOST:
-        return not is_usable_on_device(y, third_party)
-    try:
-        return representation(labels_on_host(y, "y"), place, third_party) == "codes"
-    except Refusal:  # they are no array, which is for the estimator to judge
-        return True

@@ -21,6 +21,7 @@ from ._casting import cast, check_integers
 from ._containers import read_container, stack
 from ._dtypes import DTYPES, NUMPY, dtype_name, in_numpy
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
+from ._operations import is_device_frame, is_sparse
 from ._placement import (
     HOST,
     Placement,
@@ -31,7 +32,7 @@ from ._placement import (
     placement_of,
 )
 from ._routes import Crossing, dtype_in_transit, routes_between
-from ._sparse import is_sparse, move_as_dense, move_sparse
+from ._sparse import move_as_dense, move_sparse
 
 # An argument's name, or its position in the user's call. Finding the name there is
 # slow, so it waits until a message needs it.
@@ -199,7 +200,7 @@ def move(
 
 def bring(array: Array, place: Placement, name: str, layout: Any = None) -> Array:
     """Move an array for code that was written for NumPy, and so may write to it."""
-    if place is HOST and _cudf.is_device_frame(array):
+    if place is HOST and is_device_frame(array):
         return _cudf.to_pandas(array, name, None)
     moved = move(array, place, name, layout=layout)
     is_view = isinstance(moved, np.ndarray) and not moved.flags.writeable
@@ -230,7 +231,7 @@ def _gather(
     warn: bool | None,
 ) -> Any:
     """Make one array of a container of device data. Return any other as it is."""
-    if not _cudf.is_device_frame(value):
+    if not is_device_frame(value):
         result = stack(value)
         if copy is False and result is not value:
             raise needs_copy("its arrays must be stacked")

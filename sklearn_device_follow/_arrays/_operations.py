@@ -1,4 +1,4 @@
-"""What the higher layers do to an array beyond the standard."""
+"""What the higher layers ask of a value, or do to an array, beyond the standard."""
 
 import math
 import sys
@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from .._reversible import NOTHING
-from ._backends import Array, backend_of, is_model, overridable
+from ._backends import Array, backend_of, is_model, overridable, owner_of
 from ._dtypes import DTYPES
-from ._placement import locate
+from ._placement import HOST, locate
 
 __all__ = ["Array", "is_model"]
 
@@ -18,6 +19,24 @@ __all__ = ["Array", "is_model"]
 def is_array(value: Any) -> bool:
     """Tell an array of any library from a frame, a list or a SciPy sparse matrix."""
     return backend_of(value) is not None
+
+
+def is_sparse(value: Any) -> bool:
+    """Tell whether a value is a sparse matrix of SciPy, torch or CuPy."""
+    backend = owner_of(value)
+    if backend is None:
+        return bool(scipy.sparse.issparse(value))
+    return backend._is_sparse(value)
+
+
+def is_dense_numeric(value: Any) -> bool:
+    """Tell whether a value is a NumPy array that a device could hold."""
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+
+
+def is_device_frame(value: Any) -> bool:
+    """Tell whether a value is a cuDF frame, series or index."""
+    return hasattr(type(value), "to_cupy") and locate(value) is not HOST
 
 
 def dtype_of(value: Any) -> str | None:
@@ -78,12 +97,6 @@ def bound_for_compiler(descriptor: Any, instance: Any) -> Any:
     from ._backends import _torch_compiler
 
     return _torch_compiler.bound(descriptor, instance)
-
-
-def is_sparse_array(value: Any) -> bool:
-    """Tell whether a value is an array with a sparse layout, as a tensor can be."""
-    backend = backend_of(value)
-    return backend is not None and backend._is_sparse(value)
 
 
 @overridable

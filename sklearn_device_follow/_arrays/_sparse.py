@@ -9,24 +9,16 @@ import scipy.sparse
 
 from .._reversible import assigned
 from .._transfers._observers import OBSERVERS
-from ._backends import HOST_MEMORY, Array, overridable, owner_of
+from ._backends import HOST_MEMORY, Array, overridable
 from ._dtypes import DTYPES
 from ._errors import NEVER_DENSE, Refusal, needs_copy
-from ._placement import HOST, Placement, locate
+from ._placement import HOST, Placement, dtypes_at, locate
 
 # Moves one dense array to a place, in a dtype or its own, under the matrix's name.
 Mover = Callable[[Array, Placement, str | None], Array]
 
 _BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
 _SCIPY_CLASSES = {"csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_array}
-
-
-def is_sparse(value: Any) -> bool:
-    """Tell whether a value is a sparse matrix of SciPy, torch or CuPy."""
-    backend = owner_of(value)
-    if backend is None:
-        return bool(scipy.sparse.issparse(value))
-    return backend._is_sparse(value)
 
 
 def move_sparse(
@@ -101,7 +93,7 @@ def scatter(
 
 def _index_dtype(size: int, place: Placement) -> str:
     """Return the narrowest dtype of a device that can count to ``size``."""
-    available = place._backend.dtypes(place.device)
+    available = dtypes_at(place)
     for name in "int8", "int16", "int32", "int64":
         if name in available and size <= DTYPES[name].high:
             return name

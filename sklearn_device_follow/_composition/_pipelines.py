@@ -6,8 +6,8 @@ from typing import Any
 
 from .._arrays._dtypes import NUMPY
 from .._arrays._frames import library_of
-from .._arrays._labels import is_dense_numeric
 from .._arrays._move import move
+from .._arrays._operations import is_dense_numeric
 from .._arrays._placement import HOST, Placement, compiles_shapes, has_float64, locate
 from .._execution._call import Call
 from .._execution._context import CONTEXT, PipelineState

@@ -8,9 +8,8 @@ import scipy.sparse
 
 from .._arrays._dtypes import DTYPES, in_numpy
 from .._arrays._errors import is_final, is_out_of_memory
-from .._arrays._labels import is_dense_numeric
 from .._arrays._move import move
-from .._arrays._operations import Array, astype, is_array
+from .._arrays._operations import Array, astype, is_array, is_dense_numeric
 from .._arrays._placement import (
     HOST,
     Placement,

@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._frames import library_of
 from .._arrays._move import move, requested_dtype
+from .._arrays._operations import is_sparse
 from .._arrays._placement import (
     HOST,
     Placement,
@@ -20,7 +21,6 @@ from .._arrays._placement import (
     portable,
     same_library,
 )
-from .._arrays._sparse import is_sparse
 from .._composition._pipelines import (
     is_frame_passed_on,
     is_narrowing_followed,

@@ -18,7 +18,7 @@ import numpy as np
 
 from .._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from .._arrays._move import move
-from .._arrays._operations import dtype_of, has_graph, has_values, is_sparse_array
+from .._arrays._operations import dtype_of, has_graph, has_values, is_sparse
 from .._arrays._placement import HOST, Placement, library_name, locate, portable
 from .._execution._executor import run_on_host
 from .._execution._fitted import ABSENT, is_foreign_dtype, update_for
@@ -96,7 +96,7 @@ def _arguments(value: Any) -> tuple[Any, ...] | None:
         library = library_name(type(value).__module__.partition(".")[0])
         return "dtype", library, None, dtype_name(value)
     dtype = dtype_of(value)
-    if dtype not in DTYPES or locate(value) is HOST or is_sparse_array(value):
+    if dtype not in DTYPES or locate(value) is HOST or is_sparse(value):
         return None
     if not has_values(value) or has_graph(value):
         return None

@@ -15,9 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from .._arrays._labels import fits_exactly, labels_on_host, move_labels_to
 from .._arrays._move import move
-from .._arrays._operations import dtype_of
+from .._arrays._operations import dtype_of, is_sparse
 from .._arrays._placement import HOST, Placement, locate, locate_items, placement_of
-from .._arrays._sparse import is_sparse
 from .._config import check_flag
 from .._execution._context import CONTEXT, DISPATCH_IN_CALLS, CallContext
 from .._execution._labels import labels_at

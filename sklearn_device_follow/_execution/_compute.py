@@ -10,8 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from .. import _models
-from .._arrays._labels import is_dense_numeric
-from .._arrays._operations import dtype_of, has_graph, is_traced
+from .._arrays._operations import dtype_of, has_graph, is_dense_numeric, is_traced
 from .._arrays._placement import (
     HOST,
     Placement,

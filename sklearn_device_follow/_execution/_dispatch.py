@@ -11,7 +11,6 @@ from .. import _models
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal
 from .._arrays._frames import library_of
-from .._arrays._labels import needs_codes
 from .._arrays._move import move
 from .._arrays._operations import astype, copy_of, dtype_of, for_gradients, has_graph
 from .._arrays._placement import HOST, Placement, exact_arithmetic, has_float64, locate
@@ -21,7 +20,7 @@ from .._models._run import cast_X
 from .._models._source import rows_of
 from .._models._validation import refuse_complex
 from .._policy._arithmetic import weights_of
-from .._policy._facts import Data, Decision, Facts, continues, fallback
+from .._policy._facts import Data, Decision, Facts, continues, fallback, needs_codes
 from .._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
 from .._policy._kinds import (
     Kind,

@@ -10,11 +10,10 @@ from sklearn.utils.validation import validate_data
 
 from .._arrays._dtypes import DTYPES, dtype_name
 from .._arrays._frames import library_of
-from .._arrays._labels import is_dense_numeric, representation
 from .._arrays._move import move
-from .._arrays._operations import detach, is_model
+from .._arrays._operations import detach, is_dense_numeric, is_model
 from .._arrays._placement import HOST, Placement, locate
-from .._policy._facts import Decision, Facts, continues
+from .._policy._facts import Decision, Facts, continues, representation
 from .._policy._fit_info import (
     FIT_INFO,
     device_places,

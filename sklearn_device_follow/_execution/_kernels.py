@@ -14,7 +14,7 @@ from .. import _models
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._frames import library_of
 from .._arrays._move import move
-from .._arrays._operations import Array, copy_of, dtype_of, is_array, is_sparse_array
+from .._arrays._operations import Array, copy_of, dtype_of, is_array, is_sparse
 from .._arrays._placement import (
     HOST,
     Placement,
@@ -103,7 +103,7 @@ def recomputation(call: Call) -> Fetch | None:
     else:
         is_covered = method == "transform" and _models.supports(estimator, method)
     earlier = call.source.fetch if call.is_waiting and is_array(X) else None
-    is_there = is_array(X) and locate(X) is home and not is_sparse_array(X)
+    is_there = is_array(X) and locate(X) is home and not is_sparse(X)
     if not is_covered or not (earlier or is_there) or is_lazy(locate(X)):
         return None
     on_device = None if earlier else X

@@ -7,16 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._arrays._labels import (
-    encode,
-    fits_exactly,
-    is_usable_on_device,
-    labels_on_host,
-    representation,
-)
+from .._arrays._labels import encode, fits_exactly, labels_on_host
 from .._arrays._move import bring, move
 from .._arrays._operations import Array, astype
 from .._arrays._placement import HOST, Placement, locate, nearest_dtype
+from .._policy._facts import is_usable_on_device, representation
 from .._policy._kinds import state_of
 from .._sklearn_compat.classes import KEYED_BY_LABEL
 from ._call import Call

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays._errors import is_final
-from .._arrays._labels import fits_exactly, is_dense_numeric
+from .._arrays._labels import fits_exactly
 from .._arrays._move import bring
-from .._arrays._operations import is_array
+from .._arrays._operations import is_array, is_dense_numeric
 from .._arrays._placement import HOST, Placement, locate
 from .._models._source import Source
 from .._policy._facts import describe

@@ -16,7 +16,7 @@ import numpy as np
 
 from .._arrays._errors import is_final, is_out_of_memory
 from .._arrays._move import move
-from .._arrays._operations import Array, copy_of, dtype_of, shape_of
+from .._arrays._operations import Array, copy_of, dtype_of, is_sparse, shape_of
 from .._arrays._placement import (
     HOST,
     Placement,
@@ -25,7 +25,6 @@ from .._arrays._placement import (
     locate,
     made_current,
 )
-from .._arrays._sparse import is_sparse
 from .._models._source import Source, Sources, rows_of
 from .._policy._costs import lack_of_memory
 from .._policy._facts import describe, fallback

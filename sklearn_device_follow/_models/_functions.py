@@ -14,12 +14,12 @@ from .._arrays._operations import (
     astype,
     detach,
     dtype_of,
+    is_sparse,
     replicated,
     sum_by_label,
     take_rows,
 )
 from .._arrays._placement import HOST, Placement, locate, nearest_dtype
-from .._arrays._sparse import is_sparse
 from ._distances import from_differences, prepare_points, squared_distances
 from ._families._neighbors import METRICS, directions
 from ._kernel_functions import for_distances, with_norms

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _models
-from .._arrays._operations import dtype_of, has_graph, is_sparse_array, is_traced
+from .._arrays._operations import dtype_of, has_graph, is_sparse, is_traced
 from .._arrays._placement import (
     HOST,
     Placement,
@@ -300,7 +300,7 @@ def cached_decision(
     place = locate(X)
     if locate(weights) is not place:
         return None, None
-    if has_graph(X) or is_sparse_array(X) or is_traced(X):
+    if has_graph(X) or is_sparse(X) or is_traced(X):
         return None, None
     arrays = place, dtype_mode(place), X.dtype, X.shape, weights.dtype
     # A parameter such as `kernel` or `copy` can change the dtype or the route.

@@ -10,13 +10,20 @@ import numpy as np
 from sklearn.utils import _safe_indexing, check_array
 
 from .._arrays._dtypes import DTYPES
+from .._arrays._errors import Refusal
 from .._arrays._frames import library_of, rows_with_nulls
-from .._arrays._labels import needs_codes
+from .._arrays._labels import fits_exactly, labels_on_host
 from .._arrays._move import move
 from .._arrays._nesting import first_leaf
-from .._arrays._operations import dtype_of, example_shape, is_traced, layout_of
+from .._arrays._operations import (
+    Array,
+    dtype_of,
+    example_shape,
+    is_sparse,
+    is_traced,
+    layout_of,
+)
 from .._arrays._placement import HOST, Placement, is_lazy, locate
-from .._arrays._sparse import is_sparse
 from .._models._precision import Dtypes
 from .._models._record import model_of
 from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
@@ -184,6 +191,37 @@ def as_read_by(estimator: Any, method: str, X: Data, frame: Any) -> Data:
     except (TypeError, ValueError):  # which the method itself will report
         return X._replace(dtype=None)
     return X._replace(dtype=rows.dtype.name if rows.dtype.kind in "biuf" else None)
+
+
+def _usable_kinds(third_party: bool) -> str:
+    # Devices have few operations on unsigned and boolean arrays. But other people's
+    # estimators may count on the values, so they get them if at all possible.
+    return "biuf" if third_party else "if"
+
+
+def is_usable_on_device(y: Any, third_party: bool) -> bool:
+    """Tell whether labels are on a device already, in a dtype that it computes with."""
+    place = locate(y)
+    dtype = None if place is HOST else DTYPES.get(dtype_of(y) or "")
+    return dtype is not None and dtype.kind in _usable_kinds(third_party)
+
+
+def representation(labels: Array, place: Placement, third_party: bool) -> str:
+    """Choose whether NumPy labels reach a device as ``"values"`` or ``"codes"``."""
+    usable = labels.dtype.kind in _usable_kinds(third_party)
+    return "values" if usable and fits_exactly(labels, place) else "codes"
+
+
+def needs_codes(y: Any, place: Placement, third_party: bool) -> bool:
+    """Tell whether labels in any container could reach a device only as codes."""
+    if y is None:
+        return False
+    if locate(y) is not HOST:
+        return not is_usable_on_device(y, third_party)
+    try:
+        return representation(labels_on_host(y, "y"), place, third_party) == "codes"
+    except Refusal:  # they are no array, which is for the estimator to judge
+        return True
 
 
 def continues(estimator: Any, method: str) -> bool:

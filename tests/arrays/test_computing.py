@@ -117,7 +117,7 @@ def test_detach(torch):
 
 
 def test_a_probe_finds_what_a_device_lacks(torch):
-    from sklearn_device_follow._arrays._backends._torch_devices import probe
+    from sklearn_device_follow._arrays._backends.torch import _missing_linalg as probe
 
     assert not probe(torch.device("cpu"))
     need("sim-0")
@@ -172,7 +172,7 @@ def test_errors_that_no_retry_mends(text, kind):
     ],
 )
 def test_a_long_product_is_split_for_mps(left, right, torch):
-    from sklearn_device_follow._arrays._backends._torch_arithmetic import ShortProducts
+    from sklearn_device_follow._arrays._backends._torch_modes import ShortProducts
 
     class Lengths(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):

@@ -6,7 +6,8 @@ import scipy.sparse
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._arrays._move import bring, move
-from sklearn_device_follow._arrays._sparse import is_sparse, scatter
+from sklearn_device_follow._arrays._operations import is_sparse
+from sklearn_device_follow._arrays._sparse import scatter
 from tests.helpers import HOST, host
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CS|invariant):UserWarning")

@@ -18,7 +18,6 @@ from torch.utils import _pytree, backend_registration
 
 from ..._reversible import NOTHING, SharedPatch
 from ._base import Array
-from ._torch_devices import OPERATORS
 
 KIND = "sim"
 COUNT = 3
@@ -27,6 +26,23 @@ _DLPACK_CPU, _DLPACK_EXTENSION = 1, 12
 _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _SYNCING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+# The operator behind each function of `linalg`, for which a device needs a kernel.
+OPERATORS = {
+    "cholesky": "linalg_cholesky_ex",
+    "det": "_linalg_det",
+    "eig": "linalg_eig",
+    "eigh": "_linalg_eigh",
+    "eigvalsh": "_linalg_eigh",
+    "inv": "linalg_inv_ex",
+    "lstsq": "linalg_lstsq",
+    "pinv": "linalg_pinv",
+    "qr": "linalg_qr",
+    "slogdet": "_linalg_slogdet",
+    "solve": "_linalg_solve_ex",
+    "svd": "_linalg_svd",
+    "svdvals": "_linalg_svd",
+}
 
 OPEN: list[Any] = []  # the SimulatedAccelerator blocks
 _THREAD = threading.local()

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
@@ -15,9 +16,8 @@ from ..._reversible import NOTHING, SharedPatch
 from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
-from . import _torch_devices, _torch_simulator, _torch_tracing
+from . import _torch_modes, _torch_simulator
 from ._base import HOST_MEMORY, Array, Backend
-from ._torch_arithmetic import differentiable_writes, exact_arithmetic
 from ._watching import (
     ON_HOST,
     SCALAR_READS,
@@ -91,7 +91,19 @@ class Torch(Backend):
     def _free_bytes(self, device: Any) -> int | None:
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.free_memory()
-        return _torch_devices.free_memory(device)
+        # What torch holds unused in its cache counts as free.
+        if device.type == "mps":
+            limit = torch.mps.recommended_max_memory()
+            return int(limit - torch.mps.current_allocated_memory())
+        if device.type not in ("cuda", "xpu"):
+            return None
+        module = getattr(torch, device.type)
+        free, total = module.mem_get_info(device)
+        stats = module.memory_stats_as_nested_dict(device)  # quicker than flat ones
+        reserved = stats["reserved_bytes"]["all"]["current"]
+        used = stats["allocated_bytes"]["all"]["current"]
+        fraction = getattr(module, "get_per_process_memory_fraction", lambda _: 1)
+        return int(min(free + reserved, total * fraction(device)) - used)
 
     def _release_cache(self, device: Any) -> None:
         module = _device_module(device)
@@ -126,16 +138,16 @@ class Torch(Backend):
                 module.synchronize()
 
     def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
-        return exact_arithmetic(device)
+        return _torch_modes.exact_arithmetic(device)
 
     def _outside_trace(self, device: Any = None) -> AbstractContextManager[Any]:
-        return _torch_tracing.outside_trace()
+        return _torch_modes.outside_trace()
 
     def missing_operations(self, device: Any) -> frozenset[str]:
         # Not probed, since a test can change what the simulator lacks at any time.
         if device.type == _torch_simulator.KIND:
             return _torch_simulator.missing_linalg()
-        return _torch_devices.probe(device) if device.type in _PARTIAL else frozenset()
+        return _missing_linalg(device) if device.type in _PARTIAL else frozenset()
 
     @functools.cache  # noqa: B019 - there is one back end, and it lives for good
     def dtypes(self, device: Any) -> Set[str]:
@@ -160,7 +172,7 @@ class Torch(Backend):
     def astype(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype), copy=True)
 
-    _is_traced = staticmethod(_torch_tracing.is_traced)
+    _is_traced = staticmethod(_torch_modes.is_traced)
 
     def _has_values(self, array: Array, exact: bool = False) -> bool:
         return super()._has_values(array, exact) and not array.is_meta
@@ -183,7 +195,7 @@ class Torch(Backend):
         return array.detach() if array.requires_grad else array
 
     def _differentiable_writes(self, array: Array) -> AbstractContextManager[Any]:
-        return differentiable_writes()
+        return _torch_modes.differentiable_writes()
 
     def _is_result(self, array: Array) -> bool:
         return array.grad_fn is not None
@@ -197,7 +209,7 @@ class Torch(Backend):
     def from_host(self, array: Array, device: Any, copy: bool | None) -> Array:
         if array.dtype.char in "qQ":  # long long, which torch knows only as long
             array = array.view(array.dtype.name)
-        with _torch_tracing.outside_trace():
+        with _torch_modes.outside_trace():
             if device == _CPU:
                 return torch.from_numpy(array)
             if array.flags.writeable:
@@ -335,6 +347,27 @@ def _accelerator() -> str | None:
         return next((k for k in kinds if getattr(torch, k).is_available()), None)
     device = torch.accelerator.current_accelerator(check_available=True)
     return None if device is None else str(device.type)
+
+
+@functools.cache
+def _missing_linalg(device: Any) -> frozenset[str]:
+    """Name the functions of ``linalg`` that raise on a device.
+
+    Each is tried, since each release of torch adds kernels for MPS and XPU.
+    """
+    missing = set()
+    # A fallback to the CPU warns.
+    with warnings.catch_warnings(action="ignore"), _torch_modes.outside_trace():
+        matrix = torch.eye(2, dtype=torch.float32, device=device)
+        for name in _torch_simulator.OPERATORS:
+            n_arguments = 2 if name in ("lstsq", "solve") else 1
+            try:
+                getattr(torch.linalg, name)(*[matrix] * n_arguments)
+            except RuntimeError as error:  # NotImplementedError is one
+                if is_final(error):
+                    raise
+                missing.add(name)
+    return frozenset(missing)
 
 
 def _require_data(array: Array) -> None:
