@@ -13,7 +13,6 @@ from sklearn.pipeline import Pipeline
 from .._arrays._operations import has_graph, is_array
 from .._arrays._placement import HOST, locate
 from .._execution._call import Call
-from .._execution._dispatch import rounding_fallback
 from .._execution._executor import refusals_raised, run_if_room, run_on_host
 from .._execution._functions import subject_of
 from .._execution._nested import all_on_host, hosted, on_host
@@ -31,7 +30,7 @@ from .._policy._facts import Data, Decision, fallback
 from .._policy._fit_info import record_arrays
 from .._policy._kinds import is_estimator, is_users_function, state_of, traits_of
 from .._policy._offloading import offloading_to
-from .._reversible import NOTHING, assigned, undone_by
+from .._reversible import NOTHING, assigned, with_attributes
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
 from ._chain_rule import Recording, with_chain_rule
@@ -107,8 +106,7 @@ def _searching(search: Any) -> Iterator[None]:
     state = state_of(search)
     grids = {key: state.get(key) for key in classes.GRID_PARAMETERS}
     grids = {key: grid for key, grid in grids.items() if not all_on_host((grid,))}
-    with undone_by(lambda: state.update(grids)):
-        state.update({key: convert(grid) for key, grid in grids.items()})
+    with with_attributes(search, **{key: convert(grid) for key, grid in grids.items()}):
         given = flattened([state.get(key) for key in classes.GRID_PARAMETERS])
         with assigned(SEARCH, Search(given, state.get("n_iter"))):
             yield
@@ -179,7 +177,7 @@ def hand_on_rows(
     if place is HOST or data is None:
         return run(call.X_at(HOST))
     step = host_throughout(foresee(data)) if foresee else None
-    if decision := step.decision if step else rounding_fallback(call, data):
+    if decision := step.decision if step else call.rounding_fallback(data):
         call.decision = decision
         subject = type(step.estimator) if step else user
         return run_on_host(subject, place, decision, lambda: run(call.X_at(HOST)))

@@ -22,7 +22,6 @@ from .._arrays._placement import (
 from .._config import setting
 from .._execution._call import Call
 from .._execution._context import CONTEXT, CallContext, PipelineState
-from .._execution._dispatch import rounding_fallback
 from .._execution._executor import run_if_room, run_on_host
 from .._execution._kernels import next_decision
 from .._execution._nested import all_on_host, on_host
@@ -49,7 +48,7 @@ def run_union(call: Call) -> Any:
         run = partial(_run_branches, call, call.X)
         return run_on_host(type(union), place, WANTS_FRAME, run)
     steps = plan(union, call.method.name, data, Surroundings())
-    if rounded := rounding_fallback(call, data):
+    if rounded := call.rounding_fallback(data):
         call.decision = rounded
         run = partial(_run_branches, call, call.X_at(HOST))
         result = run_on_host(type(union), place, rounded, run)

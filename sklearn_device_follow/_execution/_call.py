@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from .._arrays._containers import stacked
-from .._arrays._move import bring
+from .._arrays._move import bring, move
 from .._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
 from .._arrays._placement import HOST, Placement, has_float64, locate, locate_items
 from .._config import setting
+from .._models._precision import PrecisionError, require_harmless_cast
 from .._models._reuse import SEARCH
-from .._models._source import Source
-from .._policy._facts import Data, Decision, as_read_by, describe
+from .._models._source import Source, rows_of
+from .._policy._facts import Data, Decision, as_read_by, describe, fallback
 from .._policy._kinds import is_third_party
 from .._policy._offloading import as_offloaded
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
@@ -28,6 +29,9 @@ from ._nested import placed
 from ._shared import SharedSource, can_share, find_source
 
 _NOT_DATA = (int, float, str, np.generic, type(None))
+
+
+_FEW_ROWS, _ROWS_AT_ONCE = 16, 4096
 
 
 class Method:
@@ -124,6 +128,12 @@ class Call:
         return asked or self.origin
 
     @property
+    def has_targets(self) -> bool:
+        """Whether the argument after X, if there is one, is ``y`` by any name."""
+        is_named = self.y_key in ("y", "y_true") and self.y_key in self.values
+        return is_named or self.fits or self.method.name == "score"
+
+    @property
     def is_batch(self) -> bool:
         """Whether X is some rows of the caller's, whose names have been checked."""
         return self._whole is not None
@@ -201,6 +211,34 @@ class Call:
             name in PREDICTIONS and self.output is not HOST
         )
         return is_returned and has_graph(self.X.sum())  # false under torch.no_grad
+
+    def require_harmless_rounding(self, X: Data, place: Placement) -> None:
+        """Raise if a device without float64 would lose the detail of a host X."""
+        if X.dtype != "float64" or has_float64(place) or not X.is_matrix:
+            return
+        original = self.source.original
+        original = self.source.value if original is None else original
+        if original is None or locate(original) is not HOST:
+            return
+        starts = range(0, X.shape[0], _ROWS_AT_ONCE)
+        slices = (slice(i, min(i + _ROWS_AT_ONCE, X.shape[0])) for i in starts)
+        blocks = (move(rows_of(original, rows), HOST, "X") for rows in slices)
+        if (
+            X.shape[0] < _FEW_ROWS and not X.offloaded
+        ):  # a column may be narrow by chance
+            blocks = (block.reshape(-1, 1) for block in blocks)
+        require_harmless_cast(blocks, "X")
+
+    def rounding_fallback(self, X: Data) -> Decision | None:
+        """Decide for the host if X has lost its detail, before its parts go on.
+
+        Those parts could no longer be compared with the float64 values.
+        """
+        try:
+            self.require_harmless_rounding(X, X.place)
+        except PrecisionError as error:
+            return fallback(str(error), error.remedy)
+        return None
 
     def summaries(self) -> dict[Hashable, Any] | None:
         """Return the summaries that a search keeps of X, if X is one of its folds."""

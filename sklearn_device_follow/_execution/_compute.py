@@ -44,7 +44,7 @@ from .._sklearn_compat.runtime import glm_score, is_glm_score, thread_config
 from ._backup import Backup
 from ._call import Call
 from ._context import VALID_X, CallContext
-from ._dispatch import require_harmless_rounding, run_method
+from ._dispatch import run_method
 from ._executor import Task, execute
 from ._fitted import (
     NAMES,
@@ -101,7 +101,7 @@ def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
         result = move_result(call, result)
         if offloaded and "int64" not in dtypes_at(place):
             result = with_numpys_integers(result, call.estimator)
-        # A meta-estimator goes on to compute with the result, in the dtype it is given.
+        # What shares X is a meta-estimator, which goes on to compute with the result.
         if not (narrowed and (offloaded or call.shared)):
             return result
         is_probability = facts.method == "predict_proba"
@@ -242,7 +242,7 @@ def attempt(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any
         )
 
     if facts.X and not facts.third_party:
-        require_harmless_rounding(call, facts.X, decision.place)
+        call.require_harmless_rounding(facts.X, decision.place)
     with made_current(decision.place):
         if decision.route is Route.FIT:
             return run_our_fit(call, facts, decision, backup)

@@ -11,16 +11,13 @@ from .. import _models
 from .._arrays._containers import read_container
 from .._arrays._errors import Refusal
 from .._arrays._frames import library_of
-from .._arrays._move import move
 from .._arrays._operations import astype, copy_of, dtype_of, for_gradients, has_graph
-from .._arrays._placement import HOST, Placement, exact_arithmetic, has_float64, locate
+from .._arrays._placement import HOST, exact_arithmetic, locate
 from .._config import setting
-from .._models._precision import PrecisionError, require_harmless_cast
 from .._models._run import cast_X
-from .._models._source import rows_of
 from .._models._validation import refuse_complex
 from .._policy._arithmetic import weights_of
-from .._policy._facts import Data, Decision, Facts, continues, fallback, needs_codes
+from .._policy._facts import Decision, Facts, continues
 from .._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
 from .._policy._kinds import (
     Kind,
@@ -32,6 +29,7 @@ from .._policy._kinds import (
     with_state,
 )
 from .._policy._support import parameters_of
+from .._reversible import with_attributes
 from .._sklearn_compat.classes import is_selector
 from .._sklearn_compat.runtime import drop_namespace
 from ._backup import Backup
@@ -83,11 +81,12 @@ def _labels_for(call: Call, estimator: Any, decision: Decision) -> Labels | None
         mode = own_settings(estimator, info)[0] if third_party else info["labels"]
     if place is HOST and mode != "codes":  # one that learnt codes needs them anywhere
         return None
-    if call.fits and tags_of(estimator).estimator_type == "classifier":
-        may_encode = decision.codes or not third_party or mode == "codes"
-        kept = mode if call.method.name == "partial_fit" else None
-        return Labels(call, place, kept, may_encode)
-    return Labels(call, place, mode) if mode else None
+    if not (call.has_targets and tags_of(estimator).estimator_type == "classifier"):
+        return Labels(call, place, mode) if mode else None
+    may_choose_codes = call.fits and (decision.codes or not third_party)
+    is_new_fit = call.fits and call.method.name != "partial_fit"
+    may_encode = may_choose_codes or mode == "codes"
+    return Labels(call, place, None if is_new_fit else mode, may_encode)
 
 
 class _Attempt:
@@ -125,7 +124,7 @@ class _Attempt:
             for name, value in vars(estimator).items():
                 if name not in before or before[name] is not value:
                     state_of(call.estimator)[name] = value  # a cache or a counter, say
-        if self.labels is not None and call.method.name == "predict":
+        if self.labels and call.method.name in ("predict", "staged_predict"):
             return self.labels.decode(result)
         return call.estimator if result is estimator else result
 
@@ -216,8 +215,8 @@ class _Attempt:
                 stack.enter_context(exact_arithmetic(self.decision.place))
             if self.facts.X and self.facts.X.traced:
                 stack.enter_context(config_context(assume_finite=True))
-        if self.labels is not None and self.labels.mode == "codes":
-            stack.enter_context(self.labels.parameters_translated(estimator))
+        if self.labels and (coded := self.labels.coded_parameters(estimator)):
+            stack.enter_context(with_attributes(estimator, **coded))
 
     def _record(self, estimator: Any, mode: str | None) -> None:
         """Leave the fit info. A fit of scikit-learn's on the host needs none."""
@@ -252,11 +251,9 @@ def arguments_at(
     if len(values) > 1:
         if _leaves_y(call, traits, decision):
             settled.add(call.y_key)
-        elif labels is not None and (call.fits or call.method.name == "score"):
+        elif labels is not None and call.has_targets:
             labels.move_targets(values)
             settled |= {call.y_key, "classes"}
-        elif place is not HOST and _has_labels_for_host(call, place):
-            settled.add(call.y_key)
     for name, value in values.items():
         if name in settled:
             continue
@@ -291,13 +288,6 @@ def _leaves_y(call: Call, traits: Traits, decision: Decision) -> bool:
     )
 
 
-def _has_labels_for_host(call: Call, place: Placement) -> bool:
-    """Tell whether a classifier is given labels that its device would change."""
-    y = call.values.get(call.y_key)
-    is_classifier = tags_of(call.estimator).estimator_type == "classifier"
-    return is_classifier and locate(y) is HOST and needs_codes(y, place, True)
-
-
 def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:
     """Tell whether a host argument is an array of numbers, which should follow X."""
     if isinstance(value, list | tuple):
@@ -316,35 +306,6 @@ def _is_numeric_data(value: Any, is_target: bool, X: Any) -> bool:
 
 
 _WIDE = ("float32", "float64")
-_FEW_ROWS, _ROWS_AT_ONCE = 16, 4096
-
-
-def require_harmless_rounding(call: Call, X: Data, place: Placement) -> None:
-    """Raise if a device without float64 would lose the detail of a host X."""
-    if X.dtype != "float64" or has_float64(place) or not X.is_matrix:
-        return
-    original = call.source.original
-    original = call.source.value if original is None else original
-    if original is None or locate(original) is not HOST:
-        return
-    starts = range(0, X.shape[0], _ROWS_AT_ONCE)
-    slices = (slice(i, min(i + _ROWS_AT_ONCE, X.shape[0])) for i in starts)
-    blocks = (move(rows_of(original, rows), HOST, "X") for rows in slices)
-    if X.shape[0] < _FEW_ROWS and not X.offloaded:  # a column may be narrow by chance
-        blocks = (block.reshape(-1, 1) for block in blocks)
-    require_harmless_cast(blocks, "X")
-
-
-def rounding_fallback(call: Call, X: Data) -> Decision | None:
-    """Decide for the host if X has lost its detail, in a call that hands on parts of X.
-
-    Those parts could no longer be compared with the float64 values.
-    """
-    try:
-        require_harmless_rounding(call, X, X.place)
-    except PrecisionError as error:
-        return fallback(str(error), error.remedy)
-    return None
 
 
 def cast_arguments(call: Call, decision: Decision, values: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ from .._models._functions import OFFLOADED_FUNCTIONS
 from .._models._validation import refuse_complex
 from .._policy._decision import decide_function
 from .._policy._facts import Data, Decision, Route, describe, fallback
-from .._sklearn_compat.dispatch import DATA_ARGUMENTS
+from .._sklearn_compat.dispatch import DATA_ARGUMENTS, OF_LABELS
 from ._backup import Backup
 from ._call import Call
 from ._context import users_dispatch
@@ -127,7 +127,7 @@ class _FunctionTask(Task):
         for key in given:
             refuse_complex(dtype_of(values[key]))
         data = [key for key in given if key != "sample_weight"]
-        if self.method == "accuracy_score" and data:  # which takes the default float
+        if self.method in OF_LABELS and data:  # whose mean takes the default float
             values["sample_weight"] = _widest_weights(values, values[data[0]], place)
         # scikit-learn zeroes the diagonal if Y is X, so one array must stay one.
         cast: dict[int, Any] = {}

@@ -1,7 +1,6 @@
 """Keep the caller's labels in ``classes_`` while the device sees numbers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import inspect
 from typing import Any
 
 import numpy as np
@@ -107,23 +106,17 @@ class Labels:
             return {"classes_": move(classes, place, "classes_")}
         return {"classes_": place.xp.arange(count, device=place.device)}
 
-    @contextmanager
-    def parameters_translated(self, estimator: Any) -> Iterator[None]:
-        """Give parameters that name labels their codes, for the length of a block."""
-        state = state_of(estimator)
-        originals = {}
-        if self.mode == "codes":
-            if isinstance(weights := state.get("class_weight"), dict):
-                originals["class_weight"] = weights
-                codes = self._codes_of(weights).tolist()
-                state["class_weight"] = dict(zip(codes, weights.values(), strict=True))
-            if (label := state.get("pos_label")) is not None:
-                originals["pos_label"] = label
-                state["pos_label"] = int(self._codes_of([label])[0])
-        try:
-            yield
-        finally:
-            state.update(originals)
+    def coded_parameters(self, estimator: Any) -> dict[str, Any]:
+        """Return the parameters that name labels, with codes in their place."""
+        state, coded = state_of(estimator), {}
+        if self.mode != "codes":
+            return {}
+        if isinstance(weights := state.get("class_weight"), dict):
+            codes = self._codes_of(weights).tolist()
+            coded["class_weight"] = dict(zip(codes, weights.values(), strict=True))
+        if (label := state.get("pos_label")) is not None:
+            coded["pos_label"] = self._codes_of([label]).item()
+        return coded
 
     def restore_classes(self, estimator: Any) -> str | None:
         """After a fit, put the caller's labels in ``classes_``. Return the mode."""
@@ -158,6 +151,8 @@ class Labels:
         classes, output = self.classes, self.call.output
         if classes is None or self.mode is None:
             return predictions
+        if inspect.isgenerator(predictions):  # from staged_predict
+            return (self.decode(stage) for stage in predictions)
         if self.mode == "codes":
             return labels_at(classes, predictions, output)
         if output is not HOST:

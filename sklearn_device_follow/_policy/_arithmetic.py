@@ -63,15 +63,14 @@ def method_dtypes(facts: Facts, given: str, place: Placement) -> Dtypes:
     """Return the dtypes in which scikit-learn's own method gives NumPy's answer."""
     estimator, method = facts.estimator, facts.method
     name, kernels = sklearn_class(estimator).__name__, model_of(estimator).kernels
-    as_function = function_dtypes(name, state_of(estimator), (given,), place)
-    if method in FITS or name in dispatch.OF_LABELS:
-        # The fitted arrays get the dtype that the fit computes in.
-        return as_function._replace(compute=as_function.result or as_function.compute)
+    is_fit = method in FITS or name in dispatch.OF_LABELS
+    if is_fit or calls_kernel(estimator):
+        found = function_dtypes(name, state_of(estimator), (given,), place)
+        if is_fit or found.narrowed:  # a fit's arrays get the dtype that it computes in
+            return found._replace(compute=found.result or found.compute)
     kernel = kernels.get(method)
     rules = (kernel.dtype, kernel.result) if kernel else (_BY_WEIGHTS, None)
     dtypes = dtypes_by(*rules, estimator, in_numpy(given), place)
-    if calls_kernel(estimator) and as_function.narrowed:
-        return as_function
     if method == "predict" and is_classifier(estimator):
         return dtypes._replace(result=None)  # its labels may be floats
     if method in TRANSFORMS and is_immutable(place):  # as work in place would keep

@@ -158,6 +158,38 @@ def test_an_estimator_that_encodes_for_itself_is_left_to(labels, device, follow)
     assert_same(moved.predict(X), expected, HOST)
 
 
+class SignOfFirstColumn(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        xp = sdf.placement_of(X).xp
+        self.classes_ = xp.unique_values(y)
+        return self
+
+    def predict(self, X):
+        xp = sdf.placement_of(X).xp
+        return xp.take(self.classes_, xp.count_nonzero(X[:, :1] > 0, axis=1))
+
+    def staged_predict(self, X):
+        yield from (self.predict(X), self.predict(-X))
+
+    def n_errors(self, X, y):
+        return int(sdf.placement_of(X).xp.count_nonzero(self.predict(X) != y))
+
+
+@pytest.mark.parametrize("classes", [["a", "b"], [3, 2**40], [3, 5]], ids=str)
+def test_each_method_that_takes_or_gives_labels_gets_codes(classes, place, switch):
+    cls = sdf.register_estimator(
+        type("Coded", (SignOfFirstColumn,), {}), labels="codes"
+    )
+    X_host = np.array([[-1.0], [1.0], [1.0], [-1.0]])
+    y, X_device = np.array(classes)[[0, 1, 1, 1]], sdf.move_to(place, X_host)
+    model = cls().fit(X_device, y)
+    assert model.n_errors(X_device, y) == 1
+    stages = [sdf.move_to(HOST, stage) for stage in model.staged_predict(X_device)]
+    np.testing.assert_array_equal(
+        stages, np.array(classes)[[[0, 1, 1, 0], [1, 0, 0, 1]]]
+    )
+
+
 class Spread(RegressorMixin, BaseEstimator):
     """Counts on validate_data for NumPy. torch's std would divide by n - 1."""
 
