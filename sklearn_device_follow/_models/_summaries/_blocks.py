@@ -271,11 +271,12 @@ def len_of(array: Array) -> int:
 
 def each_batch(X: Source) -> Iterator[Batch]:
     """Read X once. A sharded X is read where each shard is, so no rows are gathered."""
-    for rows, values in X.batches():
+    for rows in X.slices():
         start = rows.start
-        for shard in row_shards(detach(values)):
+        for shard in row_shards(detach(X.read(rows))):
             yield Batch(start, shard, computes_in(X))
             start += len_of(shard)
+        del shard  # to make room for the next batch
 
 
 def download(arrays: Sequence[Array]) -> list[Array]:

@@ -169,6 +169,7 @@ def factors(
             pieces = [Factor(weight, mean, empty) for weight, mean in means]
             pieces[0] = pieces[0]._replace(root=roots.pop(sweep.slot(group), empty))
             merged[group] = Factor.merge([merged[group], *pieces])
+        del batch, sweep  # to make room for the next batch
     weight = sum(factor.weight for factor in merged)
     centres = np.array([factor.mean[:k] for factor in merged if factor.weight])
     squares = sum(np.sum(factor.root[:, :k] ** 2, axis=0) for factor in merged)
