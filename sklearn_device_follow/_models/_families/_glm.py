@@ -185,16 +185,11 @@ class _Loss:
         self._last: list[Any] = []
 
     def loss_gradient(
-        self,
-        objective: Any,
-        coef: Array,
-        X: Array,
-        y: Array,
-        sample_weight: Array | None,
-        l2_reg_strength: float,
-        n_threads: int = 1,
+        self, objective: Any, coef: Array, *args: Any
     ) -> tuple[float, Array]:
         """Stand in for the method of scikit-learn's ``LinearModelLoss``."""
+        # From 1.10 on, the strength of an L1 penalty comes before that of the L2.
+        X, y, sample_weight, *_, l2_reg_strength, _n_threads = args
         # Each fold comes with a new y, which is encoded, and with its classes weighted.
         if y is not self._targets:
             self._start(X, y, sample_weight)
