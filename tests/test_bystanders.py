@@ -181,3 +181,27 @@ def test_free_memory_is_asked_only_for_a_call_on_the_device(monkeypatch, device1
         Ridge().fit(X, X[:, 0])
     assert asked
     assert report[-1].placement is device1
+
+
+def test_a_worker_imports_no_module_for_the_sake_of_a_declaration(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "from sklearn.linear_model import Ridge\nclass Late(Ridge): pass"
+    )
+    source = """
+        import sys, joblib, sklearn_device_follow as sdf
+
+        def job():
+            return joblib.Parallel(2)([joblib.delayed(abs)(-1)] * 2)
+
+        def placement(folder):
+            sys.path.append(folder)
+            X = sdf.move_to(sdf.Placement("array_api_strict", "device1"), [[0.0]] * 9)
+            return str(sdf.explain(__import__("late").Late(), X)[0].placement)
+
+        job()  # the workers start, and so never learn of the folder
+        sys.path.append(sys.argv[1])
+        sdf.register_estimator(__import__("late").Late, runs_on="host")
+        sdf.set_config(y_follows_X=True)
+        print(job(), joblib.Parallel(2)([joblib.delayed(placement)(sys.argv[1])]))
+    """
+    assert run_python(source, tmp_path) == "[1, 1] ['numpy/cpu']"

@@ -35,7 +35,7 @@ from .._execution._context import CONTEXT, DISPATCH_ALLOWED, CallContext, Job
 from .._execution._executor import LOGGER
 from .._execution._shared import SharedSource, can_share, find_source
 from .._models._source import Source
-from .._policy._kinds import DECLARATIONS
+from .._policy._kinds import SUBMITTED, portable_declarations
 from .._reversible import SharedPatch, replaced
 from .._sklearn_compat.runtime import thread_config, uses_processes
 from .._transfers._callers import SUBMITTER, Caller, Submitter, find_caller
@@ -206,7 +206,7 @@ def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
             context.job.log_level = min(
                 LOGGER.getEffectiveLevel(), current.job.log_level
             )
-    wrap = joblib.wrap_non_picklable_objects
+    wrap, declarations = joblib.wrap_non_picklable_objects, portable_declarations()
     return _CallerState(
         _process(),
         threading.get_ident(),
@@ -216,9 +216,7 @@ def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
         [_empty(replace(o, allow=o.allow and wrap(o.allow))) for o in observers],
         ESTIMATOR.get(),
         find_caller(),
-        wrap(dict(DECLARATIONS), keep_wrapper=False)
-        if crosses and DECLARATIONS
-        else None,
+        wrap(declarations, keep_wrapper=False) if crosses and declarations else None,
     )
 
 
@@ -261,8 +259,8 @@ class _Task:
         OBSERVERS.set(())
         ESTIMATOR.set(state.estimator)
         SUBMITTER.set(Submitter(state.caller, sys._getframe(), outcome.outbox))
-        if isinstance(state.declarations, dict):
-            DECLARATIONS.update(state.declarations)
+        if state.process != _process():
+            SUBMITTED.update(state.declarations or {})
         with ExitStack() as stack:
             stack.callback(SUBMITTER.set, None)  # it holds this frame, and so the data
             self._hold_patches(stack)

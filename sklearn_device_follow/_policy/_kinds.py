@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -29,6 +30,8 @@ class Declaration(NamedTuple):
 
 
 DECLARATIONS: weakref.WeakKeyDictionary[type, Declaration] = weakref.WeakKeyDictionary()
+# In a worker, those of the process that it works for. See `portable_declarations`.
+SUBMITTED: dict[type | str, Declaration] = {}
 
 
 def register_estimator(
@@ -97,11 +100,23 @@ def register_estimator(
 
 def declaration_for(cls: type, owner: type) -> Declaration | None:
     """Return what was declared of the methods that ``cls`` has from ``owner``."""
-    if DECLARATIONS:
-        for base in cls.__mro__:
-            if base in DECLARATIONS and issubclass(base, owner):
-                return DECLARATIONS[base]
+    for base in cls.__mro__ if DECLARATIONS or SUBMITTED else ():
+        found = SUBMITTED.get(_portable(base)) if SUBMITTED else None
+        if (found := found or DECLARATIONS.get(base)) and issubclass(base, owner):
+            return found
     return None
+
+
+def portable_declarations() -> dict[type | str, Declaration]:
+    """Return all declarations, in a form for which a worker need import nothing."""
+    return {_portable(cls): found for cls, found in DECLARATIONS.items()} | SUBMITTED
+
+
+def _portable(cls: type) -> type | str:
+    """Return the name of a class that a module offers, and else the class itself."""
+    is_offered = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+    is_importable = is_offered and cls.__module__ != "__main__"
+    return f"{cls.__module__}.{cls.__name__}" if is_importable else cls
 
 
 class Kind(enum.Enum):
