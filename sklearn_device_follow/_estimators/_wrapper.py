@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -221,7 +222,8 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
         self._collect_edits()
         parameters = self.estimator.get_params()
         warm = any(
-            k.endswith("warm_start") and v is True for k, v in parameters.items()
+            k.endswith("warm_start") and isinstance(v, int | np.bool) and v
+            for k, v in parameters.items()
         )
         # An iterator, such as the folds of a cv, cannot be copied. So it is shared.
         shared = {id(v): v for v in parameters.values() if isinstance(v, Iterator)}

@@ -16,9 +16,14 @@ from .._arrays._placement import HOST, exact_arithmetic, locate
 from .._config import setting
 from .._models._run import cast_X
 from .._models._validation import refuse_complex
-from .._policy._arithmetic import weights_of
 from .._policy._facts import Decision, Facts, continues
-from .._policy._fit_info import FIT_INFO, fit_info_of, own_settings, record_fit
+from .._policy._fit_info import (
+    FIT_INFO,
+    fit_info_of,
+    own_settings,
+    record_fit,
+    weights_of,
+)
 from .._policy._kinds import (
     Kind,
     Traits,

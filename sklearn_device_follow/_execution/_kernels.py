@@ -54,7 +54,7 @@ def kernel_modes(place: Placement) -> Iterator[None]:
 def run_kernel(call: Call, facts: Facts, decision: Decision) -> Any:
     """Do what the method does, on the device."""
     estimator, method, place = call.estimator, facts.method, decision.place
-    if getattr(estimator, "prefit", None) is not True:  # a selector then needs no fit
+    if not getattr(estimator, "prefit", False):  # a selector then needs no fit
         check_is_fitted(estimator)
     names_checked = call.is_batch or bool(library_of(call.X))
     if names_checked:

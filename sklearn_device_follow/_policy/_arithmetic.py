@@ -32,12 +32,6 @@ from ._kinds import Kind, state_of, traits_of
 _BY_WEIGHTS = promoted(" ".join(dispatch.WEIGHTS), wide_float)
 
 
-def weights_of(estimator: Any) -> Any:
-    """Return the fitted array by which a model multiplies X, or None."""
-    state = state_of(estimator)
-    return next((state[name] for name in dispatch.WEIGHTS if name in state), None)
-
-
 def calls_kernel(estimator: Any) -> bool:
     """Tell a model whose every method calls a kernel function, such as the RBF."""
     name = sklearn_class(estimator).__name__

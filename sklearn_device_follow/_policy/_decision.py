@@ -29,7 +29,7 @@ from .._models._record import model_of
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS, is_selector
 from .._sklearn_compat.outputs import outputs_frames
-from ._arithmetic import function_dtypes, weights_of, with_dtypes
+from ._arithmetic import function_dtypes, with_dtypes
 from ._costs import (
     fits_whole,
     lack_of_memory,
@@ -37,8 +37,8 @@ from ._costs import (
     with_batches,
     with_smaller_batches,
 )
-from ._facts import Data, Decision, Facts, Route, fallback
-from ._fit_info import FIT_INFO, fit_info_of
+from ._facts import Data, Decision, Facts, Route, fallback, overwrites
+from ._fit_info import FIT_INFO, fit_info_of, weights_of
 from ._kinds import PLAIN_CLASSES, Kind, declaration_for, tags_of, traits_of
 from ._offloading import why_not_sent, why_not_worth_it
 from ._routing import (
@@ -262,8 +262,7 @@ def decide_function(
     elif is_lazy(X.place) and not is_metric:
         reason = "scikit-learn does not support lazy arrays"
     elif not (reason := function_obstacle(name, arguments, X.place) or ""):
-        overwrites = arguments.get("copy") is False
-        decision = Decision(X.place, SUPPORTED, known=not overwrites)
+        decision = Decision(X.place, SUPPORTED, known=not overwrites(None, arguments))
         # The rounding of a float64 Y beside a float32 X is judged as it moves.
         judged = dtypes if is_metric else (str(X.dtype),)
         if not function_dtypes(name, arguments, judged, X.place).narrowed:

@@ -233,8 +233,9 @@ def continues(estimator: Any, method: str) -> bool:
 
 def overwrites(estimator: Any, arguments: Mapping[str, Any]) -> bool:
     """Tell whether a parameter or an argument lets a call write to X."""
-    state = state_of(estimator)
-    return any(state.get(f) is False or arguments.get(f) is False for f in COPY_FLAGS)
+    given = state_of(estimator), arguments
+    flags = [values[name] for values in given for name in COPY_FLAGS if name in values]
+    return any(isinstance(flag, int | np.bool) and not flag for flag in flags)
 
 
 def facts_of(

@@ -23,6 +23,7 @@ import numpy as np
 from .._arrays._operations import is_model
 from .._arrays._placement import HOST, Placement, locate, portable
 from .._sklearn_compat.classes import is_learnt
+from .._sklearn_compat.dispatch import WEIGHTS
 from ._kinds import state_of, traits_of
 
 FIT_INFO = "_device_follow"
@@ -39,6 +40,12 @@ def device_places(estimator: Any) -> list[Placement]:
             if place is not HOST and place not in places:
                 places.append(place)
     return places
+
+
+def weights_of(estimator: Any) -> Any:
+    """Return the fitted array by which a model multiplies X, or None."""
+    state = state_of(estimator)
+    return next((state[name] for name in WEIGHTS if name in state), None)
 
 
 def has_device_arrays(estimator: Any) -> bool:
@@ -98,8 +105,11 @@ def fitted_device(
     info = state_of(estimator).get(FIT_INFO)
     if info is not None and info["resident"] and not places:
         info = None
-    if info is None and origin is HOST and not traits_of(type(estimator)).is_sklearns:
-        return HOST  # any device arrays are of its own making, so it expects host data
+    if not traits_of(type(estimator)).is_sklearns:
+        if info is None and origin is HOST:
+            return HOST  # it has made any device arrays itself, so it expects host data
+    elif isinstance(weights_of(estimator), np.ndarray):
+        return HOST  # any device arrays are left from a fit with other parameters
     # Arrays outrank the info: a pickle can land on another device.
     if len(places) == 1 or (places and info is None):
         return places[0]

@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import (
     KNeighborsClassifier,
@@ -23,6 +23,7 @@ from sklearn.preprocessing import (
     FunctionTransformer,
     PolynomialFeatures,
     PowerTransformer,
+    RobustScaler,
     StandardScaler,
 )
 
@@ -234,3 +235,14 @@ def test_jax_sees_few_shapes(jax, following, caplog):
         for n_rows in range(131, 160):
             assert_same(host(model.predict(X[:n_rows])), expected[:n_rows], tol=1e-3)
     assert not [r for r in caplog.records if "Compiling" in r.getMessage()]
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler, RobustScaler])
+@pytest.mark.parametrize("no", [False, np.False_])
+def test_a_step_that_works_in_place_scales_each_batch_once(scaler, no, device1, switch):
+    rows = np.random.default_rng(0).normal(3, 2, size=(600, 4))
+    targets, model = rows @ [1, 2, 3, 4], make_pipeline(scaler(copy=no), RidgeCV())
+    expected = clone(model).fit(rows.copy(), targets)[-1].coef_
+    with sdf.config_context(working_memory=0.01):
+        model.fit(sdf.move_to(device1, rows), targets)
+    assert_same(model[-1].coef_, expected)

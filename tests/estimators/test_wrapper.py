@@ -351,3 +351,13 @@ def test_a_part_predicts_when_copied_or_in_a_new_process(tmp_path):
     assert run_python(source, tmp_path / "parts") == str(expected)
     on_host = FollowXTransformer(linear).fit(X, labels).estimator_
     assert b"sklearn_device_follow" not in pickle.dumps(on_host)
+
+
+@pytest.mark.parametrize("yes", [True, np.True_])
+def test_a_warm_start_takes_numpys_true(yes):
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    model = SGDRegressor(warm_start=yes, max_iter=1, tol=None, random_state=0)
+    wrapper = sdf.FollowXTransformer(clone(model))
+    for estimator in model, wrapper, model, wrapper:
+        estimator.fit(rows, rows[:, 0])
+    np.testing.assert_array_equal(wrapper.coef_, model.coef_)
