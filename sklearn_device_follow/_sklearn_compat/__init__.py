@@ -1,1 +1,1 @@
-"""Every assumption about scikit-learn's internals. Each has a test."""
+"""The assumptions about scikit-learn's internals that no single family owns."""

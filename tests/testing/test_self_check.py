@@ -14,6 +14,8 @@ from tests.helpers import ROOT, need, run_python
 
 @pytest.fixture
 def check(monkeypatch, capsys):
+    monkeypatch.setattr(_check, "_SMALL", (4000, 40))  # no time is asserted
+
     def run(*options):
         monkeypatch.setattr(sys, "argv", ["", "check", *options])
         with pytest.raises(SystemExit) as stop:

@@ -4,7 +4,6 @@ In those, each call that a test makes of an estimator gets its X as a tensor, wh
 treated as one on a GPU would be. Results and fitted attributes come back to the host.
 """
 
-import collections
 import fnmatch
 import re
 import zlib
@@ -30,11 +29,10 @@ _NOT_FOR_THE_DEVICE = re.compile(
     r"|blas_limited"  # it watches the Cython loop of k-means, which ours replaces
 )
 _intercept = _methods.intercept
-_SAMPLED_CASES = 2  # of each test
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="a few cases of each test")
+    parser.addoption("--sample", action="store_true", help="one case of each test")
 
 
 def _through_device(method, estimator, args, kwargs):
@@ -60,14 +58,10 @@ def _matches(node, pattern):
 
 
 def _sample(items):
-    """Keep the expected failures, and a few cases of each test, the same each time."""
-    counts, kept = collections.Counter(), set()
-    for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
-        test = item.nodeid.partition("[")[0]
-        counts[test] += 1
-        if counts[test] <= _SAMPLED_CASES or item.get_closest_marker("xfail"):
-            kept.add(item)
-    return [item for item in items if item in kept]
+    """Keep the expected failures, and one case of each test, the same each time."""
+    shuffled = sorted(items, key=lambda item: zlib.crc32(item.name.encode()))
+    kept = {*{item.nodeid.partition("[")[0]: item for item in shuffled}.values()}
+    return [item for item in items if item in kept or item.get_closest_marker("xfail")]
 
 
 @pytest.hookimpl(wrapper=True)
