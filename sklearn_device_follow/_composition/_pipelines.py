@@ -107,8 +107,12 @@ def send(step: Any, X: Any) -> Any:
         call = None
     data = (call.data() if call else None) or describe(X, locate(X))
     place, dtype = step._destination(data.place)
-    waits = call is not None and _waits_on_host(call, data, place, dtype)
-    cast = data._replace(dtype=dtype or data.dtype)
+    cast = data._replace(dtype=dtype) if dtype else data
+    moved = cast._replace(place=place, arrived=False)
+    following = _next_call(call) if call else None
+    waits = False  # whether the next step would bring X straight back from the device
+    if call and following and place not in (HOST, data.place) and not data.sparse:
+        waits = _starts_on_host(*following, moved, call)
     decision = decide_move(cast, place, step.densify, needs_room=not waits)
     if call is not None:
         call.decision = decision
@@ -123,9 +127,9 @@ def send(step: Any, X: Any) -> Any:
     is_array_like = not (data.sparse or isinstance(X, list | tuple))
     if place is HOST and locate(X) is HOST and not dtype and _wants_frame(call):
         result = X
-    elif state is not None and is_array_like and place not in (HOST, locate(X)):
-        moved = data._replace(place=place, dtype=dtype or data.dtype, arrived=False)
-        if source := _put_off(call, moved, dtype, decision, waits):
+    elif following and is_array_like and place not in (HOST, locate(X)):
+        source = _put_off(call, moved, dtype, decision, waits)
+        if source is not None:
             result = source.value if source.read is None else source
 
     def move_to(place: Placement) -> Any:
@@ -161,14 +165,6 @@ def _array_at(call: Call, dtype: str | None, place: Placement) -> Any:
     return move(call.X_at(place, dtype), place, "X")
 
 
-def _waits_on_host(call: Call, X: Data, place: Placement, dtype: str | None) -> bool:
-    """Tell whether the next step would bring X straight back from the device."""
-    if place in (HOST, X.place) or X.sparse or not (following := _next_call(call)):
-        return False
-    X = X._replace(place=place, dtype=dtype or X.dtype, arrived=False)
-    return _starts_on_host(*following, X, call.values.get(call.y_key), call.fits)
-
-
 def _put_off(
     call: Call, X: Data, dtype: str | None, decision: Decision, waits: bool
 ) -> Source | None:
@@ -177,7 +173,7 @@ def _put_off(
     That is X in batches, or X on the host, or None if neither is better.
     """
     place = X.place
-    if _next_call(call) is None or (dtype and dtype not in NUMPY):
+    if dtype and dtype not in NUMPY:
         return None
     if not dtype and _wants_frame(call):
         return replace(call.source, home=place)
@@ -242,13 +238,14 @@ def _wants_frame(call: Call) -> bool:
     return any(map(outputs_frames, (step, *parts)))
 
 
-def _starts_on_host(step: Any, method: str, X: Data, y: Any, fits: bool) -> bool:
+def _starts_on_host(step: Any, method: str, X: Data, call: Call) -> bool:
     """Tell whether a step would bring a device X to the host before any use."""
     step, method = _first_step(step, method)
-    if not fits and has_device_arrays(step):  # the usual case, told quickly
+    if not call.fits and has_device_arrays(step):  # the usual case, told quickly
         return False
     if not hasattr(step, method) and method != "fit_transform":
         return False
     if planned_kind(step, method) in (Kind.UNION, Kind.PIPELINE, Kind.MOVER):
         return False
-    return host_throughout(plan(step, method, X, Surroundings(y))) is not None
+    around = Surroundings(call.values.get(call.y_key))
+    return host_throughout(plan(step, method, X, around)) is not None

@@ -296,7 +296,7 @@ class Call:
         if place is not HOST:
             self._recognise()
         moved = self.source.at(place, dtype)
-        if dtype is None and has_float64(place) and self._stands_for_float64():
+        if dtype is None and self._stands_for_float64() and has_float64(place):
             return astype(moved, "float64")
         return moved
 
