@@ -251,7 +251,9 @@ def test_a_dtype_that_one_library_lacks_is_cast_within_the_memory_they_share():
             return gpu._memory
 
     target = _placement.place(Neighbour("neighbour", np), "cpu")
-    assert _routes.dtype_in_transit(gpu, target, "bfloat16", "float32") == "float32"
+    assert _placement.nearest_dtype(target, "bfloat16") == "float64"
+    for want in "float64", "float32":  # the target's choice, and a caller's
+        assert _routes.dtype_in_transit(gpu, target, "bfloat16", want) == want
     assert _routes.routes_between(gpu, target)[0][0] == "from_dlpack"
 
 

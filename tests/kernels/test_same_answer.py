@@ -58,8 +58,9 @@ def test_a_class_whose_prior_is_zero(sim):
         assert_same(method(sdf.move_to(sim, X_TEST)), method(X_TEST), sim)
 
 
-def test_a_selector_of_a_prefit_model(sim):
-    model = SelectFromModel(LogisticRegression().fit(X_TRAIN, LABELS), prefit=True)
+@pytest.mark.parametrize("prefit", [True, np.True_], ids=repr)
+def test_a_selector_of_a_prefit_model(prefit, sim):
+    model = SelectFromModel(LogisticRegression().fit(X_TRAIN, LABELS), prefit=prefit)
     assert_same(model.transform(sdf.move_to(sim, X_TEST)), model.transform(X_TEST), sim)
 
 
