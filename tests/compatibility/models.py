@@ -19,8 +19,10 @@ from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from tests.helpers import classification, need
@@ -99,6 +101,11 @@ MODELS = {
         CODES,
     ),
     "attributes on the host": (lambda: _moved(StandardScaler(), GaussianNB()), NAMES),
+    "rows on the device": (lambda: _moved(KNeighborsClassifier(3)), NAMES),
+    "wrapper of a kernel machine": (
+        lambda: sdf.FollowXTransformer(_moved(StandardScaler(), SVC())),
+        NAMES,
+    ),
 }
 
 
