@@ -12,7 +12,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.utils import all_estimators, get_tags
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._models._record import MODELS
+from sklearn_device_follow._accelerate._algorithms._specs import SPECS
 
 # The rows and columns, and the number of targets, classes or clusters.
 SHAPES = {
@@ -48,7 +48,7 @@ def _data(model, shape, dtype, scale):
 
 def _estimators(n_groups):
     for name, cls in all_estimators():
-        if name in MODELS and not name.startswith(("RFE", "SelectFrom", "Sequential")):
+        if name in SPECS and not name.startswith(("RFE", "SelectFrom", "Sequential")):
             model = cls()
             if "n_clusters" in model.get_params():
                 model.set_params(n_clusters=n_groups)

@@ -15,7 +15,7 @@ import sklearn
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
-from tests.estimators.catalogue import CASES, build, data_for
+from tests.follow.catalogue import CASES, build, data_for
 
 PAGE = Path(__file__).with_name("support.rst")
 MARK = ".. What follows is written by support_table.py.\n"

@@ -1,27 +1,30 @@
 """Run scikit-learn on any array API device, with the answer that NumPy gives."""
 
-from ._accounting import forbid_transfers, profile, record_transfers
+from ._accelerate._ipython import (
+    load_ipython_extension,  # noqa: F401
+    unload_ipython_extension,  # noqa: F401
+)
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Backend, Placement, placement_of
-from ._cli._ipython import load_ipython_extension, unload_ipython_extension  # noqa: F401
-from ._composition._report import Report
-from ._estimators._explain import explain
-from ._estimators._export import move_estimator_to, to_sklearn
-from ._estimators._followed import _followed
-from ._estimators._move_step import MoveTo
-from ._estimators._pickling import _load
-from ._estimators._validation import (
+from ._arrays._transfers._log import TransferLog
+from ._arrays._transfers._observers import Transfer
+from ._follow._accounting import forbid_transfers, profile, record_transfers
+from ._follow._composition._report import Report
+from ._follow._estimators._explain import explain
+from ._follow._estimators._export import move_estimator_to, to_sklearn
+from ._follow._estimators._followed import _followed
+from ._follow._estimators._move_step import MoveTo
+from ._follow._estimators._pickling import _load
+from ._follow._estimators._validation import (
     decode_labels,
     default_score,
     validate_fit,
     validate_predict,
 )
-from ._estimators._wrapper import FollowXTransformer
-from ._policy._kinds import register_estimator
-from ._settings import config_context, get_config, set_config
-from ._transfers._log import TransferLog
-from ._transfers._observers import Transfer
+from ._follow._estimators._wrapper import FollowXTransformer
+from ._follow._policy._kinds import register_estimator
+from ._follow._settings import config_context, get_config, set_config
 from .exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,

@@ -17,7 +17,7 @@ if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
     os.environ.setdefault("OCL_ICD_FILENAMES", str(_driver))
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._execution import _executor
+from sklearn_device_follow._follow._execution import _executor
 from sklearn_device_follow.testing import available_devices
 from tests.helpers import MAIN_DEVICES, need
 

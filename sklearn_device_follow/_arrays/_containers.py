@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._reversible import assigned
-from .._transfers._observers import OBSERVERS
 from ..exceptions import DeviceTransferError
 from . import _frames
 from ._backends import Array, backend_of
@@ -22,6 +20,8 @@ from ._errors import Refusal, is_final
 from ._frames import Column
 from ._nesting import first_leaf, leaves
 from ._placement import HOST, locate, locate_items
+from ._transfers._observers import OBSERVERS
+from ._utils._reversible import assigned
 
 _RAGGED = "its rows differ in length. Pad them, or move each row by itself."
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from .._config import setting
-from .._reversible import assigned
-from .._transfers._callers import warn_user
-from .._transfers._observers import OBSERVERS, announced
 from ..exceptions import DeviceTransferWarning
 from ._backends import Array
 from ._backends._watching import ON_HOST, describe, where
 from ._casting import cast
+from ._config import setting
 from ._dtypes import DTYPES
 from ._errors import Refusal
 from ._placement import Placement, dtypes_at, locate, nearest_dtype
+from ._transfers._callers import warn_user
+from ._transfers._observers import OBSERVERS, announced
+from ._utils._reversible import assigned
 
 
 def to_pandas(frame: Any, name: str, warn: bool | None) -> Any:

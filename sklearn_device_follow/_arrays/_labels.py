@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .._transfers._callers import argument_name
 from ._backends import Array, backend_of
 from ._containers import is_missing, read_container, stack
 from ._dtypes import holds
@@ -17,6 +16,7 @@ from ._errors import Refusal, is_final, note_device_loss
 from ._move import move, refused
 from ._operations import is_dense_numeric
 from ._placement import HOST, Placement, dtypes_at, locate, placement_of
+from ._transfers._callers import argument_name
 
 _CHUNK = 4096  # labels hashed at once, few enough to stay in the processor's cache
 _SAMPLED = 1000

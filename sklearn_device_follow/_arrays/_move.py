@@ -5,10 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .._config import OVERRIDES, PROCESS
-from .._reversible import assigned
-from .._transfers._callers import argument_name, warn_user
-from .._transfers._observers import OBSERVERS, Transfer, announced
 from ..exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,
@@ -18,6 +14,7 @@ from . import _cudf
 from ._backends import BY_TYPE, HAS_PLAIN_DEVICE, Array, backend_of
 from ._backends._watching import describe
 from ._casting import cast, check_integers
+from ._config import OVERRIDES, PROCESS
 from ._containers import read_container, stack
 from ._dtypes import DTYPES, NUMPY, dtype_name, in_numpy
 from ._errors import Refusal, is_final, needs_copy, note_device_loss, summary
@@ -33,6 +30,9 @@ from ._placement import (
 )
 from ._routes import Crossing, dtype_in_transit, routes_between
 from ._sparse import move_as_dense, move_sparse
+from ._transfers._callers import argument_name, warn_user
+from ._transfers._observers import OBSERVERS, Transfer, announced
+from ._utils._reversible import assigned
 
 # An argument's name, or its position in the user's call. Finding the name there is
 # slow, so it waits until a message needs it.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._reversible import NOTHING
 from ._backends import Array, backend_of, is_model, overridable, owner_of
 from ._dtypes import DTYPES
 from ._placement import HOST, locate
+from ._utils._reversible import NOTHING
 
 __all__ = ["Array", "is_model"]
 

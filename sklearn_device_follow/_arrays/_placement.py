@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._reversible import NOTHING
 from ..exceptions import DeviceTransferError
 from ._backends import (
     BY_NAME,
@@ -23,6 +22,7 @@ from ._backends import (
 from ._backends._base import SHARING_DEVICES
 from ._errors import Refusal, is_sticky
 from ._nesting import first_leaf, leaves
+from ._utils._reversible import NOTHING
 
 
 class Placement:

@@ -63,7 +63,7 @@ class SimulatedAccelerator:
         self.memory_used = self.peak_memory = self.n_operators = self.n_syncs = 0
 
     def __enter__(self) -> Self:
-        from ._backends import _torch_simulator  # which imports torch
+        from ._backends import _torch_simulator
 
         _torch_simulator.register()
         for name in self.missing_operators:

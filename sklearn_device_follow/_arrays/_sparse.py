@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._reversible import assigned
-from .._transfers._observers import OBSERVERS
 from ._backends import HOST_MEMORY, Array, overridable
 from ._dtypes import DTYPES
 from ._errors import NEVER_DENSE, Refusal, needs_copy
 from ._placement import HOST, Placement, dtypes_at, locate
+from ._transfers._observers import OBSERVERS
+from ._utils._reversible import assigned
 
 # Moves one dense array to a place, in a dtype or its own, under the matrix's name.
 Mover = Callable[[Array, Placement, str | None], Array]

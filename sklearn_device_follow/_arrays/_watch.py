@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 
-from .._reversible import assigned
-from .._transfers._callers import warn_user
-from .._transfers._observers import OBSERVERS, Observer, everywhere, open_observers
 from ..exceptions import DeviceTransferWarning
 from ._backends import KNOWN, LATE_WATCH, Backend, backends_in_use
+from ._transfers._callers import warn_user
+from ._transfers._observers import OBSERVERS, Observer, everywhere, open_observers
+from ._utils._reversible import assigned
 
 
 def _libraries_imported() -> set[str]:

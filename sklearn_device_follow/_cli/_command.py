@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from .. import set_config
+from .._accelerate._script import run
+from .._arrays._config import setting
 from .._arrays._names import device_named
-from .._config import setting
-from ._script import run
 
 _NAMES = "such as cpu, cuda, mps, cupy, jax-gpu or torch/cuda:1"
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         devices = list(map(device_named, options.device))
     except ValueError as error:
         check.error(f"--device: {error}")
-    from ._check import check_machine  # which imports much that a script may not need
+    from ._check import check_machine
 
     return check_machine(devices)
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._accounting import record_transfers
-from .._transfers._log import TransferLog
+from .._arrays._transfers._log import TransferLog
+from .._follow._accounting import record_transfers
 
 
 @contextmanager

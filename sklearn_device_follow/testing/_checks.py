@@ -12,14 +12,14 @@ from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.datasets import make_blobs
 from sklearn.utils.validation import has_fit_parameter
 
+from .._arrays._config import check_flag
 from .._arrays._move import move
 from .._arrays._placement import HOST, Placement, has_float64, locate
+from .._arrays._transfers._observers import Observer
+from .._arrays._utils._reversible import NOTHING
 from .._arrays._watch import observing
-from .._config import check_flag
-from .._policy._kinds import tags_of
-from .._reversible import NOTHING
-from .._settings import config_context
-from .._transfers._observers import Observer
+from .._follow._policy._kinds import tags_of
+from .._follow._settings import config_context
 from ._devices import DEVICES, available_devices, get_device
 
 _METHODS = ("predict", "predict_proba", "decision_function", "transform")

@@ -11,7 +11,9 @@ from tests.helpers import run_python
 def test_a_fork_at_any_moment_of_a_shared_patch():
     outcomes = run_python("""
         import contextlib, os, signal, threading, types
-        from sklearn_device_follow._reversible import SharedPatch, replaced
+        from sklearn_device_follow._arrays._utils._reversible import (
+            SharedPatch, replaced
+        )
 
         owner = types.SimpleNamespace(a=0, b=0)
 

@@ -45,8 +45,8 @@ def test_each_release_has_pickles():
 @pytest.mark.covers(key=lambda release, name: (release, name))
 def test_predicts_as_it_did(release, name, load, device1):
     model, expected = load(name)
-    # These two releases left its strings on the host, and gave it codes in each call.
-    needs_host = name == "third party" and release in ("3fdc8db", "7d010f0")
+    # All but the first release left its strings on the host, where it must use them.
+    needs_host = name == "third party" and release != "52ea1dd"
     needs_host |= name in ("fallback", "subclass on JAX")
     policy = "allow" if needs_host else "raise"
     with sdf.config_context(y_follows_X="wrapper" not in name, host_fallback=policy):

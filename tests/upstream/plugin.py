@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._execution._context import CONTEXT
-from sklearn_device_follow._execution._nested import on_host
-from sklearn_device_follow._patching import _methods
+from sklearn_device_follow._follow._execution._context import CONTEXT
+from sklearn_device_follow._follow._execution._nested import on_host
+from sklearn_device_follow._follow._patching import _methods
 from sklearn_device_follow.testing import get_device
 from tests.upstream.expected_failures import EXPECTED_FAILURES
 from tests.upstream.modules import ON_DEVICE

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..._reversible import NOTHING, SharedPatch, undone_by
 from .._dtypes import DTYPES, STANDARD, dtype_name, dtype_on
 from .._errors import Refusal, is_final, summary
+from .._utils._reversible import NOTHING, SharedPatch, undone_by
 
 Array: TypeAlias = Any
 

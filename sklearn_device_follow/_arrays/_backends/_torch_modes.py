@@ -16,7 +16,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..._reversible import NOTHING, SharedPatch, undone_by
+from .._utils._reversible import NOTHING, SharedPatch, undone_by
 
 _MATMULS = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
 _EXACT = ("ieee", "none")

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree, backend_registration
 
-from ..._reversible import NOTHING, SharedPatch
+from .._utils._reversible import NOTHING, SharedPatch
 from ._base import Array
 
 KIND = "sim"
@@ -101,7 +101,7 @@ _MODULE = _DeviceModule()
 
 def is_registered() -> bool:
     """Tell whether this process has the simulated devices."""
-    return _MODULE.kernels is not None
+    return _MODULE.methods is not None
 
 
 def register() -> None:
@@ -131,7 +131,7 @@ def _registered() -> Iterator[None]:
     for op in aten.empty.memory_format, aten.empty_strided.default:
         kernels.impl(op, functools.partial(_allocate, op), "PrivateUse1")
     kernels.impl(aten._copy_from.default, _copy, "PrivateUse1")
-    _MODULE.kernels = kernels
+    _MODULE.methods = kernels
     yield
 
 

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-from ..._reversible import assigned, replaced
-from ..._transfers._callers import find_caller
-from ..._transfers._observers import (
+from .._dtypes import DTYPES, dtype_name
+from .._errors import Refusal
+from .._nesting import first_leaf
+from .._transfers._callers import find_caller
+from .._transfers._observers import (
     ESTIMATOR,
     OBSERVERS,
     Transfer,
     announced,
     identity_of,
 )
-from .._dtypes import DTYPES, dtype_name
-from .._errors import Refusal
-from .._nesting import first_leaf
+from .._utils._reversible import assigned, replaced
 from . import owner_of
 
 Where: TypeAlias = tuple[str, str]  # a library's name and a device's

@@ -8,8 +8,8 @@ import array_api_compat.cupy
 import cupy
 from cupy._core import _routines_linalg as _linalg
 
-from ..._reversible import NOTHING, SharedPatch, undone_by
 from .._dtypes import STANDARD, in_numpy
+from .._utils._reversible import NOTHING, SharedPatch, undone_by
 from ._base import Array, Backend
 from ._watching import SCALAR_READS, PendingTransfer, read_to_host, watched, where
 

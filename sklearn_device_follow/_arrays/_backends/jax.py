@@ -15,10 +15,10 @@ from jax._src.array import ArrayImpl
 from jax._src.xla_bridge import backends_are_initialized
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ..._reversible import NOTHING
 from .._dtypes import NUMPY, STANDARD
 from .._errors import needs_copy
 from .._nesting import first_leaf
+from .._utils._reversible import NOTHING
 from ._base import HOST_MEMORY, SHARING_DEVICES, Array, Backend
 from ._watching import (
     ON_HOST,

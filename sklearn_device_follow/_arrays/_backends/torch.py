@@ -12,10 +12,10 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from ..._reversible import NOTHING, SharedPatch
-from ..._transfers._observers import OBSERVERS
 from .._dtypes import DTYPES, NUMPY, STANDARD
 from .._errors import NEVER_DENSE, Refusal, is_final
+from .._transfers._observers import OBSERVERS
+from .._utils._reversible import NOTHING, SharedPatch
 from . import _torch_modes, _torch_simulator
 from ._base import HOST_MEMORY, Array, Backend
 from ._watching import (

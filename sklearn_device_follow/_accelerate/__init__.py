@@ -1,0 +1,1 @@
+"""The accelerator: our own fits and predictions, offloading and batches."""

@@ -1,0 +1,259 @@
+"""Our own array code for some of scikit-learn's functions of X."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state, check_X_y
+
+from ..._arrays._dtypes import in_numpy
+from ..._arrays._move import move
+from ..._arrays._operations import (
+    Array,
+    astype,
+    detach,
+    dtype_of,
+    is_sparse,
+    replicated,
+    sum_by_label,
+    take_rows,
+)
+from ..._arrays._placement import HOST, Placement, locate, nearest_dtype
+from ..._follow._execution._validation import validate_X
+from ..._follow._policy._precision import Dtypes, dtypes_on
+from ._distances import from_differences, prepare_points, squared_distances
+from ._families._neighbors import METRICS, directions
+from ._kernel_functions import for_distances, with_norms
+from ._math import (
+    Selection,
+    in_chunks,
+    rows_per_product,
+    rows_that_fit,
+    sqrt,
+    squared_norms,
+    tiny_norm,
+)
+from ._prepared import Split
+from ._run import cast_X
+from ._summaries._pairs import middle_of
+from ._work import Size, Work
+
+# The last three only make scikit-learn's code faster.
+_DISTANCES = {
+    "X",
+    "Y",
+    "squared",
+    "metric",
+    "n_jobs",
+    "X_norm_squared",
+    "Y_norm_squared",
+}
+_PAIRWISE = {"X", "Y", "metric", "gamma", "squared", "n_jobs"}
+# What an offloaded function computes, by its name or by that of its metric.
+_MEASURES = {
+    "cosine_similarity": "cosine",
+    "rbf_kernel": "rbf",
+    **dict.fromkeys(["cosine_distances", "cosine"], "cosine_distances"),
+    **dict.fromkeys(["euclidean_distances", "euclidean", "l2"], "euclidean"),
+}
+OFFLOADED_FUNCTIONS = {
+    *_MEASURES,
+    "pairwise_distances",
+    "silhouette_samples",
+    "silhouette_score",
+}
+_SILHOUETTE = {"X", "labels", "metric", "sample_size", "random_state"}
+
+
+def find_function(
+    name: str, arguments: Mapping[str, Any], narrowed: bool, offloaded: bool = False
+) -> Callable[..., Any] | None:
+    """Return our version of a function, to be called with the arguments by name.
+
+    ``narrowed`` says that NumPy would use float64, and that the device lacks it. The
+    version for an ``offloaded`` call takes the device first, and X on the host.
+    """
+    metric = arguments.get("metric", "euclidean")
+    kind = METRICS.get(metric) if isinstance(metric, str) else None
+    if name.startswith("silhouette_") and kind and arguments.keys() <= _SILHOUETTE:
+        function = _silhouette_score if name == "silhouette_score" else _silhouettes
+        return functools.partial(_uploading, function) if offloaded else function
+    if offloaded:
+        measure = _measure(name, arguments)
+        is_exact = not narrowed or measure in ("cosine", "cosine_distances")
+        is_plain = arguments.keys() <= _PAIRWISE and not is_sparse(arguments.get("Y"))
+        is_covered = measure and is_exact and is_plain
+        return functools.partial(_pairwise, str(measure)) if is_covered else None
+    if narrowed and name == "rbf_kernel":
+        return _rbf_kernel
+    is_distance = name in ("euclidean_distances", "pairwise_distances")
+    is_plain = kind == "euclidean" and arguments.keys() <= _DISTANCES
+    return _euclidean_distances if narrowed and is_distance and is_plain else None
+
+
+def _measure(name: str, arguments: Mapping[str, Any]) -> str | None:
+    metric = arguments.get("metric", "euclidean")
+    is_named = name == "pairwise_distances" and isinstance(metric, str)
+    return _MEASURES.get(metric if is_named else name)
+
+
+def function_work(
+    name: str, arguments: Mapping[str, Any], shape: tuple[int, ...], dtype: str | None
+) -> tuple[Work, int]:
+    """Return the times of a function that we cover, and the size of its output."""
+    size, Y = Size(shape[0], shape[1], dtype == "float32"), arguments.get("Y")
+    n, d = min(arguments.get("sample_size") or shape[0], shape[0]), shape[1]
+    if name.startswith("silhouette_"):
+        ours = 12 + 0.05 * d if size.is_single else 50 + 0.09 * d
+        ours = 4 * d if METRICS[arguments.get("metric", "l2")] == "manhattan" else ours
+        return Work(n * n * (25 + 0.05 * d), n * n * ours), n
+    pairs = n * (n if Y is None else getattr(Y, "shape", (1,))[0])
+    product = size.product * d / (2 if Y is None else 1)
+    if "cosine" in str(_measure(name, arguments)):
+        return Work(pairs * (5 + product), pairs * (7 + size.product * d)), pairs
+    theirs = 20 + 0.06 * d if size.is_single else 15 + product
+    return Work(pairs * theirs, pairs * (12 + 0.09 * d)), pairs
+
+
+def _uploading(
+    function: Callable[..., Any], place: Placement, X: Any, **others: Any
+) -> Any:
+    return function(move(X, place, "X"), **others)
+
+
+def _pairwise(
+    measure: str,
+    place: Placement,
+    X: Any,
+    Y: Any = None,
+    gamma: float | None = None,
+    squared: bool = False,
+    **unused: Any,
+) -> Any:
+    """Return a kernel or the distances of host arrays, a block of rows at a time."""
+    from sklearn.metrics.pairwise import check_pairwise_arrays
+    from sklearn.preprocessing import normalize
+
+    (X, Y), xp = check_pairwise_arrays(X, Y), place.xp
+    result, is_same = np.empty((len(X), len(Y)), X.dtype), X is Y
+    is_cosine, origin = "cosine" in measure, middle_of(Y)
+
+    def upload(rows: Any) -> Array:  # scikit-learn, too, measures distances in float64
+        return move(normalize(rows) if is_cosine else rows - origin, place, "X")
+
+    others = upload(Y)
+    factors = (others if is_cosine else for_distances(xp, others)).T
+    step = rows_per_product(others, 3 * len(Y))
+    for start in range(0, len(X), step):
+        some = slice(start, min(start + step, len(X)))
+        rows = others[some, :] if is_same else upload(X[some])
+        block = (rows if is_cosine else with_norms(xp, rows)) @ factors
+        if measure == "cosine_distances":
+            block = xp.clip(1 - block, 0.0, 2.0)
+        elif measure == "rbf":
+            block = xp.exp(
+                -(1 / X.shape[1] if gamma is None else gamma) * xp.abs(block)
+            )
+        elif measure == "euclidean":
+            block = xp.abs(block) if squared else xp.sqrt(xp.abs(block))
+        result[some] = move(
+            astype(block, nearest_dtype(place, X.dtype.name)), HOST, "the result"
+        )
+    if is_same and measure != "cosine":
+        np.fill_diagonal(result, measure == "rbf")
+    return result
+
+
+def _valid(X: Array) -> tuple[Array, Dtypes]:
+    validate_X(None, X, n_features=X.shape[-1] if X.ndim else 0)
+    wanted = "float32" if in_numpy(str(dtype_of(X))) == "float32" else "float64"
+    dtypes = dtypes_on(locate(X), wanted)._replace(in_numpy=wanted)
+    return cast_X(replicated(X), dtypes), dtypes
+
+
+def _euclidean_distances(
+    X: Array, Y: Any = None, squared: bool = False, **unused: Any
+) -> Array:
+    """Measure close rows exactly, for which scikit-learn relies on float64."""
+    (X, dtypes), xp = _valid(X), locate(X).xp
+    Y = X if Y is None else _valid(move(Y, locate(X), "Y"))[0]
+    squares = squared_distances(xp, X, prepare_points(Y, dtypes))
+    return squares if squared else sqrt(xp, squares)
+
+
+def _rbf_kernel(X: Array, Y: Any = None, gamma: float | None = None) -> Array:
+    squares = _euclidean_distances(X, Y, squared=True)
+    return locate(X).xp.exp(-(1 / X.shape[1] if gamma is None else gamma) * squares)
+
+
+def _silhouette_score(
+    X: Array,
+    labels: Any,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    random_state: Any = None,
+) -> float:
+    if sample_size is not None:
+        X, labels = _valid(X)[0], _valid_labels(X, labels)
+        rows = check_random_state(random_state).permutation(len(labels))[:sample_size]
+        X, labels = take_rows(X, move(rows, locate(X), "the sample")), labels[rows]
+    return float(np.mean(_silhouettes(X, labels, metric)))
+
+
+def _valid_labels(X: Array, labels: Any) -> Any:
+    labels = labels if locate(labels) is HOST else move(labels, HOST, "labels")
+    return check_X_y(np.zeros((X.shape[0], 1)), labels)[1]
+
+
+def _silhouettes(X: Array, labels: Any, metric: str = "euclidean") -> Any:
+    """Return the silhouette of each row, on the host."""
+    (X, dtypes), place = _valid(detach(X)), locate(X)
+    xp, kind = place.xp, METRICS[metric]
+    _, codes, sizes = np.unique(_valid_labels(X, labels), False, True, True)
+    if not 1 < len(sizes) < len(codes):
+        raise ValueError(f"{len(codes)} rows cannot be in {len(sizes)} clusters.")
+    there = move(codes, place, "labels")
+    # Cosine distances are half the squared distances between the directions.
+    queries, points = (
+        directions(xp, X, tiny_norm(dtypes), is_query) if kind == "cosine" else X
+        for is_query in (True, False)
+    )
+    counts = move(sizes.astype(dtypes.compute), place, "labels")[:, None]
+    clusters = xp.arange(len(sizes), device=place.device)[:, None]
+    positions = xp.arange(len(codes), device=place.device)[:, None]
+
+    def mean_distances(cluster: int) -> Array:
+        members = Selection(there == cluster)
+        # As seen from the cluster, the product's error is small beside each mean.
+        origin = xp.mean(members.take(points), axis=0)
+        shifted = points - origin
+        norms = squared_norms(xp, shifted)[:, None]
+
+        def measure(rows: Array) -> tuple[Array]:
+            own = take_rows(queries, rows) - origin
+            if kind == "manhattan":
+                found = from_differences(xp, shifted, Split(own, None), manhattan=True)
+            else:
+                found = shifted @ (-2 * own).T
+                found += norms
+                found += squared_norms(xp, own)
+                found = found / 2 if kind == "cosine" else xp.sqrt(xp.abs(found))
+            found = xp.where(positions == rows, 0.0, found)
+            sums = sum_by_label(
+                found, there, len(sizes), rows_that_fit(X, 4 * len(codes))
+            )
+            others = xp.where(clusters == cluster, xp.inf, sums / counts)
+            return (xp.stack([sums[cluster, :], xp.min(others, axis=0)], axis=1),)
+
+        step = rows_that_fit(X, 5 * len(codes))
+        return in_chunks(measure, step, members.rows)[0][: members.count, :]
+
+    means = xp.concat([mean_distances(cluster) for cluster in range(len(sizes))])
+    dtype = "float64" if kind == "manhattan" else dtypes.in_numpy
+    means = move(means, HOST, "mean distances").astype(dtype)
+    within, between = means[np.argsort(np.argsort(codes, kind="stable"))].T
+    with np.errstate(all="ignore"):  # a row that is alone in its cluster gets zero
+        within /= sizes[codes] - 1
+        silhouettes = (between - within) / np.maximum(within, between)
+    return np.where(sizes[codes] > 1, np.nan_to_num(silhouettes), 0)

@@ -1,0 +1,200 @@
+"""Prepare a fitted model, and keep its arrays on the device until it changes.
+
+The copies live here, not on the estimator, so pickling and cloning never meet them.
+NumPy does not count writes to an array. To notice one, we keep the bytes that a copy
+was made from, and compare them on each use. Of training rows that are on a device, we
+keep and compare a weighted sum of each row, which shows any edit beyond its rounding.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._arrays._move import move
+from ..._arrays._operations import Array, has_values, row_checksums
+from ..._arrays._placement import (
+    HOST,
+    Placement,
+    dtype_mode,
+    is_immutable,
+    locate,
+    outside_trace,
+)
+from ..._arrays._utils._by_id import ById, keep_for
+from ..._follow._policy._precision import Dtypes, PrecisionError, leaves_float32
+from ..._follow._sklearn_compat.neighbors import TRAINING_X
+from ._specs import Preparation, covered_class
+
+_SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.
+
+
+class Copies:
+    """The device copies of one estimator. Hold ``lock`` while using them."""
+
+    def __init__(self) -> None:
+        self._snapshots: dict[str, tuple[Any, Any]] = {}
+        self._row_sums: Array | None = None
+        self.lock = threading.RLock()
+        self.values: dict[Hashable, Any] = {}
+        self.nbytes = 0
+
+    def drop_if_changed(self, sources: Mapping[str, Any]) -> None:
+        """Drop every copy if one of these attributes is not as it was last seen."""
+        seen = self._snapshots
+        rows = sources.get(TRAINING_X)
+        is_edited = False
+        if locate(rows) is not HOST:
+            sources = {**sources, TRAINING_X: id(rows)}
+            is_edited = self._is_edited(rows)
+        if is_edited or not all(
+            _matches(value, *seen[name])
+            for name, value in sources.items()
+            if name in seen
+        ):
+            self.values.clear()
+            self.nbytes = 0
+            seen.clear()
+        for name in sources.keys() - seen.keys():
+            seen[name] = _snapshot(sources[name])
+
+    def _is_edited(self, rows: Array) -> bool:
+        """Tell whether rows on a device have changed since the last call of this."""
+        place = locate(rows)
+        if is_immutable(place):
+            return False
+        with outside_trace(place):
+            before, now = self._row_sums, row_checksums(rows)
+            self._row_sums = now
+            if before is None or locate(before) is not place:
+                return before is not None
+            return before.shape != now.shape or bool(place.xp.any(before != now))
+
+
+_COPIES: ById[Copies] = {}
+
+
+def copies_of(estimator: Any) -> Copies:
+    """Return the copies of an estimator, which die with it."""
+    found = _COPIES.get(id(estimator))
+    return found[0] if found else keep_for(estimator, _COPIES, Copies())
+
+
+def forget(estimator: Any) -> None:
+    """Drop the device copies of an estimator."""
+    _COPIES.pop(id(estimator), None)
+
+
+def forget_all() -> int:
+    """Drop the device copies of every estimator, and return how many bytes."""
+    dropped = list(_COPIES.values())
+    _COPIES.clear()
+    return sum(copies.nbytes for copies, _ in dropped)
+
+
+def _layout(array: Any) -> Hashable:
+    return array.dtype, array.shape, array.flags.fnc
+
+
+def _snapshot(value: Any) -> tuple[Any, Any]:
+    if isinstance(value, np.ndarray):
+        return _layout(value), value.tobytes("A")
+    return type(value), repr(value)  # unlike ==, this finds NaN equal to itself
+
+
+def _matches(value: Any, layout: Any, content: Any) -> bool:
+    if isinstance(value, np.ndarray) and value.nbytes > _SMALL and value.flags.forc:
+        flat = value.ravel("A")
+        return bool(_layout(value) == layout and content.startswith(flat.data))
+    return _snapshot(value) == (layout, content)
+
+
+_ABSENT = object()
+
+
+class Typed(NamedTuple):
+    """An array to upload in a dtype of its own, and not in the one to compute in."""
+
+    values: Any
+    dtype: str
+
+
+def positions(values: Any) -> Any:
+    """Mark an array as indices."""
+    return Typed(np.asarray(values), "int64")
+
+
+class Split(NamedTuple):
+    """Numbers held as a sum of two arrays, for twice the precision of their dtype."""
+
+    high: Array
+    low: Array | None  # None if `high` is exact
+
+    @classmethod
+    def of(cls, values: Any, dtypes: Dtypes) -> "Split":
+        """Split NumPy numbers into what the dtype to compute in keeps, and the rest."""
+        values = np.asarray(values)
+        high = values.astype(dtypes.compute, copy=False)
+        if high is values:
+            return cls(values, None)
+        lost = np.nan_to_num(values - high, posinf=0, neginf=0)
+        return cls(values, lost if lost.any() else None)  # the upload rounds `values`
+
+    def subtracted_from(self, X: Array) -> Array:
+        difference = X - self.high
+        return difference if self.low is None else difference - self.low
+
+    def added_to(self, X: Array) -> Array:
+        return (X if self.low is None else X + self.low) + self.high
+
+    def map(self, function: Callable[[Array], Array]) -> "Split":
+        """Select or reshape both parts alike."""
+        low = None if self.low is None else function(self.low)
+        return Split(function(self.high), low)
+
+
+def prepared(preparation: Preparation, estimator: Any, X: Array, dtypes: Dtypes) -> Any:
+    """Return what a preparation makes of a model, on the device of X."""
+    derived = {name: get(estimator) for name, get in preparation.derived.items()}
+    names = *preparation.arrays, *preparation.constants
+    state = {name: getattr(estimator, name, _ABSENT) for name in names} | derived
+    place, copies = locate(X), copies_of(estimator)
+    key = preparation.function, place, dtype_mode(place), dtypes
+    with copies.lock:
+        copies.drop_if_changed(state)
+        if key in copies.values:
+            return copies.values[key]
+        model: Any = object.__new__(covered_class(type(estimator)) or object)
+        vars(model).update({k: v for k, v in state.items() if v is not _ABSENT})
+        label = f"{type(estimator).__name__}.{next(iter(state), '')}"
+        sent: list[Array] = []
+        # A tensor made in torch's inference mode could never serve a gradient.
+        ordinary = getattr(place.xp, "inference_mode", nullcontext)(False)
+        with outside_trace(place), ordinary:
+            on_host = preparation.function(model, dtypes)
+            found = upload(on_host, place, str(dtypes.compute), label, sent)
+        # `outside_trace` cannot stop every tracer, and nothing may outlive its trace.
+        if all(map(has_values, sent)):
+            copies.values[key] = found
+            copies.nbytes += sum(getattr(array, "nbytes", 0) for array in sent)
+        return found
+
+
+def upload(
+    value: Any, place: Placement, dtype: str, label: str, sent: list[Any]
+) -> Any:
+    """Copy each NumPy array in nested tuples to a place, and append it to ``sent``."""
+    if isinstance(value, Typed):
+        return upload(value.values, place, value.dtype, label, sent)
+    if isinstance(value, tuple):
+        parts = (upload(part, place, dtype, label, sent) for part in value)
+        return getattr(value, "_make", tuple)(parts)
+    if not isinstance(value, np.ndarray):
+        return value
+    if dtype == "float32" != value.dtype.name and leaves_float32(value):
+        raise PrecisionError(f"the values of {label} are out of the range of {dtype}")
+    # `move` would warn of rounding, which is judged for data and not for weights.
+    sent.append(move(np.asarray(value, dtype), place, label, copy=True))
+    return sent[-1]

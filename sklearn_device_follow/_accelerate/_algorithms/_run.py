@@ -1,0 +1,155 @@
+"""What surrounds a device method: the checks and casts of X and of the result."""
+
+import functools
+import operator
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._arrays._dtypes import DTYPES
+from ..._arrays._errors import is_final
+from ..._arrays._move import move
+from ..._arrays._operations import (
+    Array,
+    astype,
+    copy_of,
+    detach,
+    dtype_of,
+    has_graph,
+    has_values,
+    is_sharded,
+)
+from ..._arrays._placement import is_immutable, locate
+from ..._follow._execution._validation import validate_X
+from ..._follow._policy._precision import CENTRE, RESCALE, Dtypes, PrecisionError
+from ..._follow._sklearn_compat.runtime import thread_config
+from ...exceptions import DeviceTransferError
+from ._prepared import prepared
+from ._specs import Answer, DeviceMethod
+from ._ties import settle_ties
+
+
+@np.errstate(all="ignore")  # some libraries compute with NumPy
+def apply_method(
+    device_method: DeviceMethod,
+    estimator: Any,
+    method: str,
+    X: Array,
+    arguments: Mapping[str, Any],
+    dtypes: Dtypes,
+    names_checked: bool,
+) -> Any:
+    """Validate X, apply the prepared model to it, and return what NumPy would."""
+    finite = (
+        device_method.finite(estimator)
+        if callable(device_method.finite)
+        else device_method.finite
+    )
+    width = device_method.width(estimator) if device_method.width else None
+    cast = cast_X(X, dtypes)
+    validate_X(
+        estimator, cast, finite=finite, n_features=width, names_checked=names_checked
+    )
+    model = prepared(device_method.preparation, estimator, X, dtypes)
+    options = {k: v for k, v in arguments.items() if k not in ("y", "copy")}
+    answer = device_method.apply(locate(X).xp, model, cast, **options)
+    if not isinstance(answer, Answer):
+        answer = Answer(answer)
+
+    is_pair = isinstance(answer.result, tuple)
+    results = list(answer.result) if is_pair else [answer.result]
+    if has_values(results[0]) and _review(answer, results[0], method, dtypes, finite):
+        results[-1] = settle_ties(
+            estimator, method, X, arguments, dtypes, results[-1], answer.tied
+        )
+    if answer.warning:
+        warnings.warn(answer.warning, stacklevel=1)
+    if method == "score":
+        score = results[0]
+        return (
+            device_method.score_type(float(detach(score)))
+            if has_values(score)
+            else score
+        )
+    results = [_finished(result, X, dtypes) for result in results]
+    if device_method.in_place and _overwrite(estimator, X, results[0], arguments):
+        return X
+    return tuple(results) if is_pair else results[0]
+
+
+def cast_X(X: Array, dtypes: Dtypes) -> Array:
+    """Return X in the dtype to compute in, unless it would lose what NumPy keeps."""
+    if dtype_of(X) == dtypes.compute:
+        return X
+    if not (dtypes.narrowed and has_values(X)):  # NumPy rounds large integers too
+        return astype(X, dtypes.compute)
+    try:
+        return move(X, locate(X), "X", dtypes.compute)
+    except DeviceTransferError:
+        reason = f"X holds integers that {dtypes.compute} would round"
+        raise PrecisionError(reason, CENTRE) from None
+
+
+def _is_float(array: Array) -> bool:
+    return DTYPES[str(dtype_of(array))].kind == "f"
+
+
+def _review(
+    answer: Answer, result: Array, method: str, dtypes: Dtypes, finite: bool | str
+) -> bool:
+    """Raise if float32 was not enough, and tell whether any rows are tied.
+
+    If all is well, the host waits for the device once at the most.
+    """
+    xp, faults = locate(result).xp, {}
+    if answer.imprecise is not None:
+        faults[f"X is too far from zero for {dtypes.compute}", CENTRE] = (
+            answer.imprecise
+        )
+    if dtypes.narrowed and finite and _is_float(result):
+        # A probability of zero has an infinite logarithm on the host too.
+        values = xp.exp(result) if method == "predict_log_proba" else result
+        is_bad = xp.isinf(values) if finite == "allow-nan" else ~xp.isfinite(values)
+        if not thread_config()["assume_finite"]:
+            faults[f"the result overflows {dtypes.compute}", RESCALE] = xp.any(is_bad)
+    flags = [*faults.values(), *([] if answer.tied is None else [xp.any(answer.tied)])]
+    if not (flags and functools.reduce(operator.or_, flags)):
+        return False
+    for (reason, remedy), flag in faults.items():
+        if flag:
+            raise PrecisionError(reason, remedy)
+    return True
+
+
+def _finished(result: Array, X: Array, dtypes: Dtypes) -> Array:
+    """Give a result NumPy's dtype, memory of its own, and the sharding of X."""
+    if _is_float(result):
+        result = astype(result, dtypes.result or dtypes.compute)
+    if result is X:
+        return copy_of(result)
+    if is_sharded(X):  # adding zeros is the standard's only way to shard alike
+        column = X[:, 0] if result.ndim == 1 else X[:, :1]
+        return result + locate(X).xp.zeros_like(column, dtype=result.dtype)
+    return result
+
+
+def _overwrite(
+    estimator: Any, X: Array, result: Array, arguments: Mapping[str, Any]
+) -> bool:
+    """Write a result into X if scikit-learn would, and tell whether that was done."""
+    copy = arguments.get("copy")
+    if getattr(estimator, "copy", True) if copy is None else copy:
+        return False
+    if is_immutable(locate(X)) or has_graph(X) or not has_values(X):
+        return False
+    if result.dtype != X.dtype or result.shape != X.shape:
+        return False
+    try:
+        X[...] = result
+    except (RuntimeError, ValueError) as error:  # scikit-learn copies a read-only X too
+        if is_final(error):
+            raise
+        return False
+    return True

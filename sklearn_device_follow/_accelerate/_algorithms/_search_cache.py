@@ -1,0 +1,81 @@
+"""What the candidates of a search share, where no fold of X tells that they can.
+
+Two calls get the same result if their arrays are equal, whichever steps made those.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from ..._arrays._operations import Array, copy_of, dtype_of
+from ..._arrays._placement import free_memory, locate
+from ._memory import has_room_for
+
+T = TypeVar("T")
+_MOST_ENTRIES = 20  # the training and test rows of ten folds
+_MOST_SHARE = 0.1  # of a device's free memory, for one entry
+
+
+class Search:
+    """One running search, with the results that it keeps for its later candidates."""
+
+    def __init__(self, grids: Iterable[Mapping[str, Any]], n_iter: Any = None) -> None:
+        self._grids = list(grids)
+        lengths = (
+            [len(v) for v in g.values() if hasattr(v, "__len__")] for g in self._grids
+        )
+        self.n_candidates = (
+            n_iter if type(n_iter) is int else sum(map(math.prod, lengths))
+        )
+        self._entries: dict[Hashable, list[tuple[list[Array], Any]]] = {}
+
+    def values_of(self, parameter: str) -> list[Any]:
+        """Return the values that the grids list for a parameter of any step."""
+        return [
+            value
+            for grid in self._grids
+            for name, values in grid.items()
+            if name.rpartition("__")[2] == parameter and hasattr(values, "__len__")
+            for value in values
+        ]
+
+    def reused(
+        self, key: Hashable, arrays: list[Array], compute: Callable[..., T]
+    ) -> T | None:
+        """Return ``compute`` of copies of the arrays, or None if there is no room."""
+        place = locate(arrays[0])
+        entries = self._entries.setdefault((key, place), [])
+        for kept, result in entries:
+            if all(map(_is_equal, kept, arrays)):
+                return result  # type: ignore[no-any-return]
+        size = sum(8 * a.shape[0] * a.shape[1] for a in arrays)
+        free = free_memory(place)
+        has_room = has_room_for(4 * size) if free is None else size < _MOST_SHARE * free
+        if len(entries) >= _MOST_ENTRIES or not has_room:
+            return None
+        copies = list(map(copy_of, arrays))
+        entries.append((copies, compute(*copies)))
+        return entries[-1][1]  # type: ignore[no-any-return]
+
+    def release(self) -> bool:
+        """Drop all results, and tell whether there were any."""
+        had_any = any(self._entries.values())
+        self._entries.clear()
+        return had_any
+
+
+def _is_equal(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or dtype_of(first) != dtype_of(second):
+        return False
+    xp, ends = locate(first).xp, slice(0, None, max(first.shape[0] // 2, 1))
+
+    def is_same(A: Array, B: Array) -> bool:
+        return bool(xp.all(A == B) or xp.all((A == B) | ((A != A) & (B != B))))
+
+    return is_same(first[ends, :], second[ends, :]) and is_same(first, second)
+
+
+SEARCH: ContextVar[Search | None] = ContextVar(
+    "sklearn_device_follow.search", default=None
+)

@@ -1,0 +1,103 @@
+"""Let scikit-learn answer the rows in which our code had to choose among equals.
+
+Which of several equal neighbours or scores wins depends on scikit-learn's algorithm and
+on its rounding, so nothing but its own method can tell.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import is_classifier
+
+from ..._arrays._move import move
+from ..._arrays._operations import Array, detach, dtype_of, has_graph, replicated
+from ..._arrays._placement import HOST, locate
+from ..._arrays._transfers._observers import timed_as_host
+from ..._follow._execution._validation import without_names
+from ..._follow._policy._precision import Dtypes, PrecisionError
+from ..._follow._sklearn_compat.neighbors import (
+    TRAINING_X,
+    build_tree,
+    rows_for_same_ties,
+    search_state,
+)
+from ._math import Selection
+from ._prepared import copies_of
+from ._specs import covered_class
+
+_GRID = 256
+_BY_CHANCE = 0.01  # the largest share of rows whose ties may be due to rounding
+
+
+def settle_ties(
+    estimator: Any,
+    method: str,
+    X: Array,
+    arguments: Mapping[str, Any],
+    dtypes: Dtypes,
+    result: Array,
+    tied: Array,
+) -> Array:
+    """Return a result with scikit-learn's own answers in the tied rows."""
+    place, chosen = locate(X), Selection(tied)
+    rows = move(chosen.take(replicated(detach(X))), HOST, "tied rows of X")
+    require_unrounded(rows, chosen.count / X.shape[0], dtypes)
+    model = host_model(estimator)
+    # scikit-learn's k-means takes no other dtype than that of its centres.
+    dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
+    padded = as_in_whole_call(model, rows.astype(dtype), X.shape[0])
+    answers = _on_host(model, method, padded, arguments)[: len(rows)]
+    answers = move(answers.astype(dtype_of(result)), place, "answers for tied rows")
+    result = replicated(result)
+    settled = chosen.put(answers, detach(result))
+    # The gradient stays that of our own choice.
+    return settled + (result - detach(result)) if has_graph(result) else settled
+
+
+def as_in_whole_call(model: Any, rows: Any, n_rows: int) -> Any:
+    """Repeat a few of ``n_rows`` rows, until they are rounded and ordered as in all."""
+    least = min(2, n_rows)  # BLAS multiplies a single row by another routine
+    count = max(len(rows), least, rows_for_same_ties(model, n_rows))
+    return np.resize(rows, (count, rows.shape[1]))
+
+
+def is_on_grid(xp: Any, rows: Array) -> Array:
+    """Tell whether floats are multiples of a power of two, as whole numbers are."""
+    return xp.all(rows * _GRID == xp.round(rows * _GRID))
+
+
+def require_unrounded(rows: Any, share: float, dtypes: Dtypes) -> None:
+    """Raise if many rows are tied, and have lost the digits that decide on NumPy."""
+    is_rounded = dtypes.narrowed and dtypes.given == "float64"
+    if is_rounded and share > _BY_CHANCE and not is_on_grid(np, rows):
+        reason = "X has ties that the last digits of float64 decide"
+        raise PrecisionError(reason, "Use float64 on a device that has it.")
+
+
+def host_model(estimator: Any) -> Any:
+    """Return a copy that runs scikit-learn's methods on the host, and no override.
+
+    Training rows that are on a device are downloaded, once until they change.
+    """
+    model = without_names(estimator, covered_class(type(estimator)))
+    rows = getattr(model, TRAINING_X, None)
+    if locate(rows) is not HOST:
+        copies = copies_of(estimator)
+        with copies.lock:
+            if HOST not in copies.values:
+                setattr(model, TRAINING_X, move(rows, HOST, "training rows with ties"))
+                build_tree(model)
+                copies.values[HOST] = search_state(model)
+            vars(model).update(copies.values[HOST])
+    return model
+
+
+def _on_host(model: Any, method: str, X: Any, arguments: Mapping[str, Any]) -> Any:
+    with timed_as_host(), config_context(array_api_dispatch=False):
+        answers = getattr(model, method)(X, **arguments)
+    if method == "predict" and is_classifier(model):
+        order = np.argsort(model.classes_)
+        return order[np.searchsorted(model.classes_, answers, sorter=order)]
+    return answers[-1] if isinstance(answers, tuple) else np.asarray(answers)

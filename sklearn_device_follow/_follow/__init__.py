@@ -1,0 +1,1 @@
+"""Make scikit-learn's own code follow X to its device."""
