@@ -1,36 +1,43 @@
-"""Run scikit-learn on any array API device, with the answer that NumPy gives."""
+"""Run scikit-learn on any array API device, with the answer that NumPy gives.
 
-from ._accelerate._ipython import (
-    load_ipython_extension,  # noqa: F401
-    unload_ipython_extension,  # noqa: F401
-)
+Moving arrays needs only NumPy. The other names import scikit-learn at their first use.
+"""
+
+import typing
+
 from ._arrays._labels import move_labels_to
 from ._arrays._move import move_to
 from ._arrays._placement import Backend, Placement, placement_of
 from ._arrays._transfers._log import TransferLog
 from ._arrays._transfers._observers import Transfer
-from ._follow._accounting import forbid_transfers, profile, record_transfers
-from ._follow._composition._report import Report
-from ._follow._estimators._explain import explain
-from ._follow._estimators._export import move_estimator_to, to_sklearn
-from ._follow._estimators._followed import _followed
-from ._follow._estimators._move_step import MoveTo
-from ._follow._estimators._pickling import _load
-from ._follow._estimators._validation import (
-    decode_labels,
-    default_score,
-    validate_fit,
-    validate_predict,
-)
-from ._follow._estimators._wrapper import FollowXTransformer
-from ._follow._policy._kinds import register_estimator
-from ._follow._settings import config_context, get_config, set_config
+from ._arrays._utils import _imports
 from .exceptions import (
     DeviceTransferError,
     DeviceTransferWarning,
     HostFallbackWarning,
     PrecisionLossWarning,
 )
+
+if typing.TYPE_CHECKING:
+    from ._follow import (
+        FollowXTransformer,
+        MoveTo,
+        Report,
+        config_context,
+        decode_labels,
+        default_score,
+        explain,
+        forbid_transfers,
+        get_config,
+        move_estimator_to,
+        profile,
+        record_transfers,
+        register_estimator,
+        set_config,
+        to_sklearn,
+        validate_fit,
+        validate_predict,
+    )
 
 __version__ = "0.4.0"
 
@@ -66,15 +73,26 @@ __all__ = [
 ]
 
 # Pickles name a class by its module. The public one survives any change of layout.
-for _class in (
-    Backend,
-    FollowXTransformer,
-    MoveTo,
-    Placement,
-    Report,
-    Transfer,
-    TransferLog,
-):
+for _class in Backend, Placement, Transfer, TransferLog:
     _class.__module__ = __name__
-del _class
-_load.__module__ = _followed.__module__ = __name__
+
+# The module of each name that is imported at its first use. Pickles call the private
+# ones, and IPython calls the last two.
+_LAZY = {
+    **dict.fromkeys({*__all__, "_followed", "_load"} - globals().keys(), "._follow"),
+    "load_ipython_extension": "._accelerate._ipython",
+    "unload_ipython_extension": "._accelerate._ipython",
+}
+
+if not typing.TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(_imports.imported(__name__ + _LAZY[name]), name)
+        globals()[name] = value
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -19,7 +19,7 @@ if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._execution import _executor
 from sklearn_device_follow.testing import available_devices
-from tests.helpers import MAIN_DEVICES, need
+from tests.helpers import ACCELERATE, MAIN_DEVICES, need
 
 pytest_plugins = ["pytester"]
 FEW_CASES = 12  # a test with no more runs them all
@@ -35,6 +35,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 available_devices()  # before any test makes JAX settle on one device
+sdf.set_config(accelerate=ACCELERATE)
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +48,7 @@ def _fresh_settings():
         False,
         "warn",
         fitted_attributes="device",
+        accelerate=ACCELERATE,
         offload_to=None,
         offload_min_bytes=None,
         **before,

@@ -18,8 +18,8 @@ PUBLIC = [thing for thing in PUBLIC if callable(thing)]
 def test_all_lists_what_is_public(module):
     offered = {
         name
-        for name, value in vars(module).items()
-        if name[0] != "_" and not inspect.ismodule(value)
+        for name in dir(module)
+        if name[0] != "_" and not inspect.ismodule(getattr(module, name))
     }
     offered -= {"load_ipython_extension", "unload_ipython_extension"}  # for IPython
     assert offered == set(module.__all__)

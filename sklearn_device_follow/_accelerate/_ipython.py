@@ -3,9 +3,7 @@
 from typing import Any
 
 from .._arrays._config import setting
-from .._follow._accounting import profile
-from .._follow._composition._report import by_estimator
-from .._follow._settings import set_config
+from .._follow.interface import by_estimator, profile, set_config
 
 # `%reload_ext` unloads the extension and loads it again, which must keep the device.
 _LAST = {"offload_to": "auto"}

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from .._arrays._config import OVERRIDES, setting
 from .._arrays._dtypes import DTYPES
@@ -20,19 +21,33 @@ from .._arrays._placement import (
     HOST,
     Placement,
     compiles_shapes,
+    dtypes_at,
     locate,
+    nearest_dtype,
     shares_host_memory,
     uses_numpys_threads,
 )
 from .._arrays._utils._reversible import assigned
-from .._follow._policy._facts import Data, Facts
-from .._follow._policy._kinds import is_sklearns_own, tags_of
-from .._follow._policy._support import unfitted
-from .._follow._sklearn_compat.classes import FITS, TRANSFORMS
-from .._follow._sklearn_compat.outputs import output_width
-from .._follow._sklearn_compat.runtime import n_threads
+from .._follow.interface import (
+    FITS,
+    TRANSFORMS,
+    Call,
+    Data,
+    Decision,
+    Facts,
+    Route,
+    is_selector,
+    is_sklearns_own,
+    output_width,
+    outputs_frames,
+    tags_of,
+    telling_rows,
+    unfitted,
+)
 from . import _algorithms
-from ._algorithms._search_cache import SEARCH
+from ._algorithms._batches import Batches, Staging, is_offloaded, staging_of
+from ._algorithms._search_cache import current_search
+from ._algorithms._sklearn_fits import n_threads
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._algorithms._work import Size, Work
 
@@ -49,19 +64,60 @@ TOO_SMALL = "X is smaller than offload_min_bytes"
 TOO_QUICK = "it is too quick to gain from a device"
 
 
-def as_offloaded(X: Data, target: Placement | None = None) -> Data:
-    """Return host data as a call that may be offloaded sees it."""
-    target = target or setting("offload_to")
-    if target is None or X.place is not HOST:
+def why_never_sent(X: Data) -> str | None:
+    """Say why host data of this kind cannot be offloaded, if so."""
+    if X.sparse:
+        return "X is sparse"
+    if X.subclass:
+        return "X is a masked array, or another subclass"
+    return None if X.is_matrix else "X is no dense matrix of numbers"
+
+
+def as_offloaded(X: Data, call: Call | None = None) -> Data:
+    """Describe host data as it would be on the device, if it may be offloaded."""
+    staging, target = staging_of(X), setting("offload_to")
+    if X.place is not HOST or not (target or staging.held_at):
         return X
-    if X.sparse or X.subclass or not X.is_matrix:
-        kind = (
-            "a masked array, or another subclass"
-            if X.subclass
-            else "no dense matrix of numbers"
-        )
-        return X._replace(unsent=f"X is {'sparse' if X.sparse else kind}")
-    return X._replace(place=target, arrived=False, on_host=False, offloaded=True)
+    arrived = bool(staging.held_at) and X.arrived
+    if call is not None and not isinstance(call.X, Batches):
+        target = target if call.source.place is HOST else call.source.place
+        arrived = call.source.place is target or call.source.has_copy_at(target)
+        X = as_read_by(call.estimator, call.method.name, X, call.X)
+    if why_never_sent(X):
+        return X
+    return X._replace(
+        place=staging.held_at or target,
+        arrived=arrived,
+        on_host=False,
+        staging=Staging(staging.batch_size, offloaded=True),
+    )
+
+
+def as_caller_sees(X: Data) -> Data:
+    """Undo ``as_offloaded``, for a description that is to leave the accelerator."""
+    if not is_offloaded(X):
+        return X
+    staging = Staging(staging_of(X).batch_size, held_at=X.place)
+    return X._replace(place=HOST, staging=staging)
+
+
+def as_read_by(estimator: Any, method: str, X: Data, frame: Any) -> Data:
+    """Describe a host frame with the dtype that scikit-learn would give it.
+
+    It reads a dtype only from a pandas frame of NumPy columns. A method that asks for
+    floats makes float64 of any other frame, even of one that holds float32.
+    """
+    if not (X.frame and X.is_matrix):
+        return X
+    dtypes = list(frame.dtypes) if hasattr(frame, "iloc") else [None]
+    has_dtype = all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if not has_dtype and spec_of(estimator).asks_for_floats(estimator, method):
+        return X._replace(dtype="float64")
+    try:
+        rows = check_array(telling_rows(frame), dtype=None, ensure_all_finite=False)
+    except (TypeError, ValueError):  # which the method itself will report
+        return X._replace(dtype=None)
+    return X._replace(dtype=rows.dtype.name if rows.dtype.kind in "biuf" else None)
 
 
 def offloading_to(place: Placement) -> AbstractContextManager[None]:
@@ -86,9 +142,42 @@ def _work(estimator: Any, method: str, size: Size) -> Work | None:
     return None  # a bad parameter, which scikit-learn will report
 
 
-def why_not_worth_it(facts: Facts) -> str | None:
+def if_worthwhile(facts: Facts, decision: Decision) -> Decision:
+    """Keep a call on host data there, unless it gains and the caller cannot tell."""
+    if facts.method == "fit" and spec_of(facts.estimator).only_keeps_X:
+        return Decision(HOST, "its fit only keeps X", is_trivial=True)
+    if decision.place is HOST:
+        return decision
+    if facts.overwrites:
+        return Decision(HOST, "it may work in place, which needs X on the host")
+    if decision.route is Route.PARTS and facts.method == "score":
+        return decision
+    if _selects_from_frame(facts):
+        return Decision(HOST, "it selects columns of a frame, which keep their dtypes")
+    reason = _why_not_worth_it(facts)
+    return decision if reason is None else Decision(HOST, reason)
+
+
+def changes_dtype(facts: Facts, decision: Decision) -> bool:
+    """Tell whether a transform keeps a dtype of X that the device has replaced."""
+    assert facts.X is not None
+    given, dtypes = str(facts.X.dtype), decision.dtypes
+    if facts.method not in TRANSFORMS or decision.route is Route.PARTS:
+        return False
+    if given == "float64" or given in dtypes_at(decision.place):
+        return False
+    return (dtypes.result or dtypes.compute) == nearest_dtype(decision.place, given)
+
+
+def _selects_from_frame(facts: Facts) -> bool:
+    assert facts.X is not None
+    is_selection = facts.method not in FITS and is_selector(facts.estimator)
+    return is_selection and facts.X.frame and outputs_frames(facts.estimator)
+
+
+def _why_not_worth_it(facts: Facts) -> str | None:
     """Say why a call that could run on the device had better not, if so."""
-    X, search = facts.X, SEARCH.get()
+    X, search = facts.X, current_search()
     assert X is not None
     repeats = search.n_candidates if search and facts.method in FITS else 1
     size = Size(*X.shape, X.dtype == "float32", _n_targets(facts), repeats)  # type: ignore[call-arg, arg-type]
@@ -129,7 +218,7 @@ def _runs_on_device(step: Any, method: str, shape: tuple[Any, ...]) -> bool:
 def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
     """Say why no first few steps gain, given the work and the output's size of each."""
     least = setting("offload_min_bytes")
-    is_there = X.arrived or X.batch_size
+    is_there = X.arrived or staging_of(X).batch_size
     if least == 0 or (least is not None and is_there):
         return None
     if least is not None and X.nbytes < least:

@@ -13,8 +13,7 @@ from contextlib import ExitStack
 from types import ModuleType, TracebackType
 from typing import Any
 
-from .. import profile
-from .._follow._composition._report import by_estimator
+from .._follow.interface import by_estimator, profile
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # A frame of ours with its indented source, in the text of a worker's traceback.

@@ -1,149 +1,86 @@
-"""Apply a fitted model beside X with our own array code, whole or in batches."""
+"""Run a call in batches, and pass batches from one step of a pipeline to the next."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
-from .._arrays._errors import is_final, is_out_of_memory
-from .._arrays._frames import library_of
+from .._arrays._errors import is_out_of_memory
 from .._arrays._move import move
-from .._arrays._operations import Array, copy_of, dtype_of, is_array, is_sparse
+from .._arrays._operations import (
+    Array,
+    copy_of,
+    dtype_of,
+    is_array,
+    is_dense_numeric,
+)
 from .._arrays._placement import (
     HOST,
     Placement,
     compiles_shapes,
-    exact_arithmetic,
-    is_lazy,
     locate,
-    made_current,
 )
-from .._follow._execution._call import Call
-from .._follow._execution._context import CONTEXT, CallContext
-from .._follow._execution._fitted import feature_names
-from .._follow._execution._labels import labels_at
-from .._follow._execution._nested import on_host
-from .._follow._execution._outputs import widened
-from .._follow._execution._source import Fetch, Source, rows_of
-from .._follow._policy._arithmetic import output_dtype
-from .._follow._policy._decision import decide
-from .._follow._policy._facts import Data, Decision, Facts, Route, facts_of
-from .._follow._policy._kinds import is_sklearns_own, owner_of, traits_of, with_state
-from .._follow._sklearn_compat.outputs import outputs_frames
-from .._follow._sklearn_compat.patch_targets import FRAME_MAKER, resolve
-from . import _algorithms
-from ._batch_sizes import padded_rows
-
-
-@contextmanager
-def algorithm_modes(place: Placement) -> Iterator[None]:
-    """Open the block in which our array code runs. No call inside it is followed."""
-    with (
-        CallContext(CONTEXT.get(), suspended=True, dispatch=False),
-        made_current(place),
-        exact_arithmetic(place),
-    ):
-        yield
-
-
-def run_device_method(call: Call, facts: Facts, decision: Decision) -> Any:
-    """Do what the method does, on the device."""
-    estimator, method, place = call.estimator, facts.method, decision.place
-    if not getattr(estimator, "prefit", False):  # a selector then needs no fit
-        check_is_fitted(estimator)
-    names_checked = call.is_batch or bool(library_of(call.X))
-    if names_checked:
-        feature_names(call)
-    X = call.X_at(place)
-    with algorithm_modes(place), np.errstate(all="ignore"):
-        result = _algorithms.run(
-            estimator,
-            method,
-            X,
-            facts.arguments,
-            decision.dtypes,
-            names_checked=names_checked,
-        )
-    if method == "predict" and is_classifier(estimator) and locate(result) is not HOST:
-        return labels_at(estimator.classes_, result, call.output)
-    return result if call.is_batch else apply_set_output(call, facts, decision, result)
-
-
-def apply_set_output(call: Call, facts: Facts, decision: Decision, output: Any) -> Any:
-    """Make a data frame of a transform's output, if ``set_output`` asks for one."""
-    if facts.method not in ("transform", "fit_transform") or not outputs_frames(
-        call.estimator
-    ):
-        return output
-    output = on_host(output, "X")
-    if output_dtype(facts, decision) == "float64":
-        output = widened(output)
-    return resolve(FRAME_MAKER)("transform", output, call.X, call.estimator)
-
-
-def recomputation(call: Call) -> Fetch | None:
-    """Return a way to get a host transform's output on the device with no upload.
-
-    There is one if its input is on the device too, and the fitted model can follow it.
-    The function returns None if that fails.
-    """
-    estimator, method, X = call.estimator, call.method.name, call.X
-    logical_place = call.source.logical_place
-    if logical_place is HOST or call.method.third_party or call.narrowed:
-        return None
-    if method == "fit_transform":
-        is_covered = _algorithms.transform_equals_fit_transform(estimator)
-        # The same instance may be a later step too, and be fitted again by then.
-        estimator = with_state(estimator, vars(estimator))
-    else:
-        is_covered = method == "transform" and _algorithms.supports(estimator, method)
-    earlier = call.source.fetch if call.is_waiting and is_array(X) else None
-    is_there = is_array(X) and locate(X) is logical_place and not is_sparse(X)
-    if not is_covered or not (earlier or is_there) or is_lazy(locate(X)):
-        return None
-    on_device = None if earlier else X
-
-    def recompute(place: Placement, dtype: str | None) -> Any:
-        if place is not logical_place:
-            return None
-        X = earlier(place, None) if earlier else on_device
-        if X is None:
-            return None
-        try:
-            with algorithm_modes(locate(X)), np.errstate(all="ignore"):
-                return _algorithms.run(estimator, "transform", X, {})
-        except Exception as error:
-            if is_final(error) and not is_out_of_memory(error):
-                raise
-            return None
-
-    return recompute
-
+from .._follow.interface import (
+    Call,
+    Data,
+    Decision,
+    Facts,
+    OutputDevice,
+    Route,
+    Source,
+    decide,
+    facts_of,
+    feature_names,
+    is_sklearns_own,
+    output_dtype,
+    outputs_frames,
+    owner_of,
+    state_of,
+    traits_of,
+)
+from ._algorithms._batches import Batches, in_batches_of, is_offloaded, padded_rows_of
+from ._batch_sizes import Batching, batching_of, padded_rows
+from ._folds import summaries, summaries_after
+from ._offloading import as_caller_sees, as_offloaded
+from ._own_code import apply_set_output
 
 RunWhole = Callable[[Call, Decision], Any]
 
-_MAX_TRANSFORMS = 64  # of one fold, whose summaries are kept
+
+class BatchCall(Call):
+    """A call for some rows of another call's X, outside any pipeline."""
+
+    names_checked = True
+
+    def __init__(self, whole: Call, X: Any) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self.values = whole, whole.with_X(X)
+        self.pipeline, self.shared = None, ()
+        self.locate_X(X)
+
+    @property
+    def output(self) -> OutputDevice:
+        return self._whole.output
 
 
-def batches_of(call: Call, facts: Facts, decision: Decision) -> Source:
+def batches_of(
+    call: Call, facts: Facts, place: Placement, batching: Batching
+) -> Batches:
     """Return X in the batches that were decided."""
     assert facts.X is not None
-    size = decision.batch_size or facts.X.shape[0]
-    if type(call.X) is Source:
+    size = batching.batch_size or facts.X.shape[0]
+    if isinstance(call.X, Batches):
         X = dataclasses.replace(call.X, batch_size=min(size, call.X.batch_size))
-        return X.moved_to(decision.place)
-    return lazy_copy(
+        return X.moved_to(place)
+    return deferred_copy(
         call.X,
-        facts.X._replace(place=decision.place),
+        facts.X._replace(place=place),
         size,
-        streams=decision.streams,
+        streams=batching.streams,
         X_at=call.X_at,
-        cache=call.summaries(),
+        cache=summaries(call),
     )
 
 
@@ -157,35 +94,42 @@ def next_decision(call: Call, X: Data) -> Decision | None:
     if not (is_sklearns_own(step) and hasattr(step, method)):
         return None
     owner, rest = owner_of(type(step), method), tuple(s[1:] for s in later[1:])
-    return decide(facts_of(step, method, owner, False, X, None, {}, rest))
+    return decide(
+        facts_of(step, method, owner, False, as_caller_sees(X), None, {}, rest)
+    )
 
 
 def next_step_reads_batches(call: Call, X: Data) -> bool:
     """Tell whether the next step of the pipeline would read such an X in batches."""
     X = X._replace(arrived=False, on_host=False, frame=False)
     decision = next_decision(call, X)
-    return bool(decision and (decision.batch_size or decision.route is Route.PARTS))
+    return bool(
+        decision and (batching_of(decision).batch_size or decision.route is Route.PARTS)
+    )
 
 
 def run_in_batches(
     call: Call, facts: Facts, decision: Decision, run_whole: RunWhole
 ) -> Any:
-    """Return the output for all the batches, or a ``Source`` for the next step."""
+    """Return the output for all the batches, or a ``Batches`` for the next step."""
     assert facts.X is not None
     feature_names(call)
-    X = batches_of(call, facts, decision)
+    batching = batching_of(decision)
+    X = batches_of(call, facts, decision.place, batching)
 
     def run(batch: Array) -> Any:
         batch = copy_of(batch) if facts.overwrites else batch
-        output = run_whole(call.with_batch(batch), decision)
+        output = run_whole(BatchCall(call, batch), decision)
         is_table = facts.method == "transform" and not is_array(output)
         return move(output, HOST, "X") if is_table else output  # from set_output
 
     if facts.method == "transform" and not outputs_frames(call.estimator):
         on_host = functools.partial(_whole_on_host, call, facts, X, run_whole)
-        if (lazy := _lazy_output(call, facts, decision, X, run, on_host)) is not None:
+        if (
+            lazy := _deferred_output(call, facts, decision, X, run, on_host)
+        ) is not None:
             return lazy
-    to_host = decision.spills or (call.output is HOST and not call.transforms)
+    to_host = batching.spills or (call.output is HOST and not call.transforms)
     batches: Iterable[tuple[slice, Array]] = X.batches()
     if compiles_shapes(X.place):
         padded = (slice(r.start, r.start + padded_rows(_count(r))) for r in X.slices())
@@ -215,20 +159,19 @@ def _joined(outputs: list[Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else place.xp.concat(outputs)
 
 
-def _lazy_output(
+def _deferred_output(
     call: Call,
     facts: Facts,
     decision: Decision,
-    X: Source,
+    X: Batches,
     run: Callable[[Array], Array],
     on_host: Callable[[], Any],
-) -> Source | None:
+) -> Batches | None:
     """Return a transform's output as batches, if the next step can take those."""
     assert facts.X is not None
     if call.pipeline is None or not call.pipeline.calls_after(call.estimator):
         return None
-    digest = call.outer and call.outer.fit_digest
-    cache = _summaries_after(X.cache, digest) if digest else {}
+    cache = summaries_after(call, X.cache)
     if "first row" not in cache:
         row = run(X.read(slice(0, 1)))
         cache["first row"] = row.shape[1], dtype_of(row)
@@ -236,7 +179,9 @@ def _lazy_output(
     if dtype == "float32" and output_dtype(facts, decision) == "float64":
         dtype = "float64"
     shape, size = (X.shape[0], width), X.batch_size
-    data = facts.X._replace(place=X.place, dtype=dtype, shape=shape, batch_size=size)
+    data = in_batches_of(
+        facts.X._replace(place=X.place, dtype=dtype, shape=shape), size
+    )
     if not next_step_reads_batches(call, data):
         return None
     whole = functools.cache(lambda: run(X.read(slice(0, shape[0]))))  # for many passes
@@ -244,7 +189,7 @@ def _lazy_output(
     def read(rows: slice) -> Array:
         return whole() if rows == slice(0, shape[0]) else run(X.read(rows))
 
-    return Source(
+    return Batches(
         X.place,
         X.place,
         fetch=lambda place, _: on_host() if place is HOST else None,
@@ -257,25 +202,14 @@ def _lazy_output(
     )
 
 
-def _summaries_after(
-    cache: dict[Hashable, Any], digest: Hashable
-) -> dict[Hashable, Any]:
-    """Return the summaries of a fold as a step with this fitted state transforms it."""
-    transforms = cache.setdefault("transforms", {})
-    if digest not in transforms and len(transforms) >= _MAX_TRANSFORMS:
-        return {}
-    found: dict[Hashable, Any] = transforms.setdefault(digest, {})
-    return found
-
-
-def _whole_on_host(call: Call, facts: Facts, X: Source, run_whole: RunWhole) -> Any:
+def _whole_on_host(call: Call, facts: Facts, X: Batches, run_whole: RunWhole) -> Any:
     whole = X.at(HOST)
     if facts.overwrites:  # the batches may yet be read again
         whole = np.array(move(whole, HOST, "X"))
-    return run_whole(call.with_batch(whole), Decision(HOST, "a later step is there"))
+    return run_whole(BatchCall(call, whole), Decision(HOST, "a later step is there"))
 
 
-def lazy_copy(
+def deferred_copy(
     X: Any,
     data: Data,
     batch_size: int,
@@ -284,7 +218,7 @@ def lazy_copy(
     X_at: Callable[[Placement], Array],
     cache: dict[Hashable, Any] | None,
     cast: str | None = None,
-) -> Source:
+) -> Batches:
     """Return X as it would be in ``data.place``.
 
     ``X_at`` moves the whole of X. Unless X ``streams``, that is done when the first
@@ -307,10 +241,10 @@ def lazy_copy(
                     raise
                 may_move_whole[0] = False
             else:
-                return rows_of(array, rows)
-        return move(rows_of(X, rows), place, "X", cast)
+                return padded_rows_of(array, rows)
+        return move(padded_rows_of(X, rows), place, "X", cast)
 
-    return Source(
+    return Batches(
         place,
         place,
         fetch=lambda place, _: X_at(HOST) if place is HOST else None,
@@ -322,3 +256,41 @@ def lazy_copy(
         dtype=str(data.dtype),
         batch_size=batch_size,
     )
+
+
+def defer_move(
+    call: Call, X: Data, dtype: str | None, decision: Decision
+) -> Source | None:
+    """Return a MoveTo's output in batches, or on the host if it has no room."""
+    place, (batch_size, streams, _) = X.place, batching_of(decision)
+    # A search keeps the summaries of a fold, so only its first fit need read it.
+    cache = summaries(call) if call.fits else None
+    n_rows = X.shape[0] if X.is_matrix else 0
+    pads = compiles_shapes(place) and not call.fits and padded_rows(n_rows) != n_rows
+    if X.is_matrix and (streams or pads or cache is not None):
+        size = batch_size or n_rows
+        if next_step_reads_batches(call, in_batches_of(X, size)):
+            return deferred_copy(
+                call.X,
+                X,
+                size,
+                streams=streams,
+                X_at=lambda place: call.array_at(place, dtype),
+                cache=None if cache is None else cache.setdefault((place, dtype), {}),
+                cast=dtype,
+            )
+    if streams and is_dense_numeric(waiting := call.array_at(HOST, dtype)):
+        return Source.of(waiting, place, too_large=True)
+    return None
+
+
+def joins_on_device(call: Call) -> bool:
+    """Tell whether offloaded branches should leave their output for the next step."""
+    union, shape = call.estimator, getattr(call.X, "shape", ())
+    if call.origin is not HOST or not call.transforms:
+        return False
+    if outputs_frames(union) or state_of(union).get("transformer_weights"):
+        return False
+    output = as_offloaded(Data(HOST, "float64", shape))._replace(arrived=True)
+    decision = next_decision(call, output) if is_offloaded(output) else None
+    return decision is not None and decision.place is not HOST

@@ -13,6 +13,7 @@ DEFAULTS: Mapping[str, Any] = MappingProxyType(
         "warn_on_move": False,
         "host_fallback": "warn",
         "fitted_attributes": "device",
+        "accelerate": True,
         "offload_to": None,  # a Placement other than the host, or None
         "offload_as_given": None,  # what get_config reports for offload_to
         "offload_min_bytes": None,  # None leaves it to the cost model
@@ -24,6 +25,7 @@ CHOICES: Mapping[str, tuple[Any, ...]] = MappingProxyType(
         "warn_on_move": (True, False),
         "host_fallback": ("warn", "allow", "raise"),
         "fitted_attributes": ("device", "host"),
+        "accelerate": (True, False),
     }
 )
 

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from ._backends import Array, backend_of, is_model, overridable, owner_of
 from ._dtypes import DTYPES
@@ -25,7 +24,8 @@ def is_sparse(value: Any) -> bool:
     """Tell whether a value is a sparse matrix of SciPy, torch or CuPy."""
     backend = owner_of(value)
     if backend is None:
-        return bool(scipy.sparse.issparse(value))
+        sparse = sys.modules.get("scipy.sparse")  # which a move need not import
+        return bool(sparse and sparse.issparse(value))
     return backend._is_sparse(value)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from ._backends import HOST_MEMORY, Array, overridable
 from ._dtypes import DTYPES
@@ -18,7 +17,6 @@ from ._utils._reversible import assigned
 Mover = Callable[[Array, Placement, str | None], Array]
 
 _BLOCK = 1 << 18  # elements built at once, so that temporaries stay small
-_SCIPY_CLASSES = {"csr": scipy.sparse.csr_array, "csc": scipy.sparse.csc_array}
 
 
 def move_sparse(
@@ -115,6 +113,8 @@ def _download(matrix: Any, move: Mover) -> Any:
     dtype = "float32" if values.dtype == "float16" else values.dtype
     values = values.astype(dtype, copy=source._memory == HOST_MEMORY)
     indices = [i.astype(np.promote_types(narrow, "int32"), copy=False) for i in indices]
+    import scipy.sparse  # only here, so that other moves need no SciPy
+
     if form == "coo":
         return scipy.sparse.coo_array((values, tuple(indices)), shape=shape)
-    return _SCIPY_CLASSES[form]((values, *indices), shape=shape)
+    return getattr(scipy.sparse, f"{form}_array")((values, *indices), shape=shape)

@@ -84,13 +84,14 @@ def set_config(
     host_fallback: HostFallback | None = None,
     *,
     fitted_attributes: FittedAttributes | None = None,
+    accelerate: bool | None = None,
     offload_to: str | Placement | _Unchanged | None = _UNCHANGED,
     offload_min_bytes: float | _Unchanged | None = _UNCHANGED,
     **sklearn_config: Any,
 ) -> None:
     """Change settings for the whole process and its joblib workers.
 
-    A setting that is left out stays as it is. So does one of the first four that is
+    A setting that is left out stays as it is. So does one of the first five that is
     ``None``.
 
     Parameters
@@ -108,6 +109,10 @@ def set_config(
         Where a fit on a device leaves ``coef_`` and the like. With ``"host"`` they are
         NumPy arrays, and a copy follows X when the model is used. It starts as
         ``"device"``.
+    accelerate : bool, default=None
+        Whether our own fits and predictions may run in place of scikit-learn's. With
+        ``False``, only scikit-learn's code computes, nothing is offloaded, and a step
+        that it cannot run on the device falls back. It starts as ``True``.
     offload_to : str, Placement or None, default=<unchanged>
         The device to which calls on host data are sent, where that pays. Results are
         what scikit-learn would return. ``"auto"`` is the best accelerator present,
@@ -129,7 +134,7 @@ def set_config(
     True
     >>> set_config(y_follows_X=False)
     """
-    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
+    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes, accelerate
     ours = _checked(given, sklearn_config) | _offloading(offload_to, offload_min_bytes)
     with _LOCK:
         if sklearn_config.get("array_api_dispatch"):
@@ -177,6 +182,7 @@ def config_context(
     warn_on_move: bool | None = None,
     host_fallback: HostFallback | None = None,
     fitted_attributes: FittedAttributes | None = None,
+    accelerate: bool | None = None,
     offload_to: str | Placement | _Unchanged | None = _UNCHANGED,
     offload_min_bytes: float | _Unchanged | None = _UNCHANGED,
     all_threads: bool = False,
@@ -195,6 +201,8 @@ def config_context(
     host_fallback : {"warn", "allow", "raise"}, default=None
         See :func:`set_config`.
     fitted_attributes : {"device", "host"}, default=None
+        See :func:`set_config`.
+    accelerate : bool, default=None
         See :func:`set_config`.
     offload_to : str, Placement or None, default=<unchanged>
         See :func:`set_config`.
@@ -217,7 +225,7 @@ def config_context(
     ...     Ridge(solver="svd").fit(X, [0.0, 1.0, 2.0]).predict(X).device
     array_api_strict.Device('device1')
     """
-    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes
+    given = y_follows_X, warn_on_move, host_fallback, fitted_attributes, accelerate
     ours = _checked(given, sklearn_config) | _offloading(offload_to, offload_min_bytes)
     check_flag("all_threads", all_threads)
     if all_threads and sklearn_config:

@@ -22,6 +22,8 @@ from sklearn.preprocessing import (
 from sklearn.utils._array_api import get_namespace
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._accelerate._batch_sizes import Code, batching_of
+from sklearn_device_follow._accelerate._choice import offer_retry
 from sklearn_device_follow._follow._policy._decision import (
     after_lack_of_memory,
     decide,
@@ -29,6 +31,7 @@ from sklearn_device_follow._follow._policy._decision import (
 )
 from sklearn_device_follow._follow._policy._facts import Data, Facts, Route
 from sklearn_device_follow._follow._policy._kinds import is_third_party, owner_of
+from sklearn_device_follow._follow._policy._precision import PrecisionError
 from sklearn_device_follow.testing import present_devices
 from tests.helpers import HOST, need
 
@@ -87,7 +90,7 @@ def facts(estimator, method="fit", device="strict-device1", X=None, **others):
 ON_HOST = {"fitted_device": "numpy"}
 WIDE = {"X": {"shape": (5, 100)}}
 SQUARE = {"X": {"shape": (5, 5)}}
-OFFLOADED = {"X": {"offloaded": True, "arrived": False, "shape": (10**5, 100)}}
+OFFLOADED = {"offloaded": True, "X": {"shape": (10**5, 100)}}
 JAX = {"device": "jax-cpu1"}
 # The estimator, the other facts, the outcome, and a part of the reason.
 TABLE = [
@@ -127,7 +130,7 @@ TABLE = [
         "host",
         "no device version",
     ),
-    (Lasso(), {"method": "predict", **ON_HOST}, "kernel", "follows X"),
+    (Lasso(), {"method": "predict", **ON_HOST}, "ours", "follows X"),
     (
         Lasso(),
         {"method": "predict", "X": {"on_host": True}, **ON_HOST},
@@ -150,7 +153,7 @@ TABLE = [
     (Ridge(), OFFLOADED, "fit", "the host solves"),
     (
         Ridge(),
-        {"X": {"offloaded": True, "arrived": False}},
+        {"offloaded": True},
         "host",
         "too quick",
     ),
@@ -189,6 +192,8 @@ TABLE = [
 
 
 def outcome(decision):
+    if decision.offer is not None:
+        return {Code.OUR_FIT: "fit", Code.OUR_METHOD: "ours"}[decision.offer.code]
     if decision.route is not Route.METHOD:
         return decision.route.name.lower()
     if decision.place is HOST:
@@ -199,7 +204,11 @@ def outcome(decision):
 @pytest.mark.parametrize(("estimator", "given", "expected", "reason"), TABLE)
 def test_table(estimator, given, expected, reason):
     before = dict(vars(estimator))
-    decision = decide(facts(estimator, **given))
+    given, target = dict(given), None
+    if given.pop("offloaded", False):
+        given["device"], target = "numpy", need("strict-device1")
+    with sdf.config_context(offload_to=target):
+        decision = decide(facts(estimator, **given))
     assert outcome(decision) == expected
     assert reason in decision.reason
     assert vars(estimator) == before
@@ -208,13 +217,15 @@ def test_table(estimator, given, expected, reason):
 @pytest.mark.parametrize("device", present_devices(["sim-0", "torch-cuda", "cupy"]))
 def test_a_cpu_tensor_foretells_a_gpu(device):
     for estimator, given, _, _ in TABLE:
-        is_offloaded = "offloaded" in given.get("X", ())  # which gains less on a CPU
-        if not (is_offloaded or given.keys() & {"device", "fitted_device"}):
+        # Offloading gains less on a CPU.
+        if not given.keys() & {"device", "fitted_device", "offloaded"}:
             cpu, gpu = (
                 decide(facts(estimator, device=name, **given))
                 for name in ("torch-cpu", device)
             )
-            assert (outcome(cpu), cpu[1:]) == (outcome(gpu), gpu[1:])
+            assert outcome(cpu) == outcome(gpu)
+            assert batching_of(cpu) == batching_of(gpu)
+            assert cpu._replace(offer=None)[1:] == gpu._replace(offer=None)[1:]
 
 
 @pytest.mark.parametrize(
@@ -237,10 +248,11 @@ def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
     call = facts(Ridge(), X={"arrived": False})
     monkeypatch.setattr(call.X.place._backend, "_free_bytes", lambda _: 2000, False)
     decision, sizes = decide(call), []
-    while decision.place is not HOST:
-        assert decision.streams
-        sizes.append(decision.batch_size)
-        decision = after_lack_of_memory(call, decision)
+    while decision is not None:
+        assert batching_of(decision).streams
+        sizes.append(batching_of(decision).batch_size)
+        last, decision = decision, offer_retry(call, None, decision, MemoryError())
+    decision = after_lack_of_memory(call, last)
     assert sizes == [26, 13, 7, 4, 2, 1]
     assert decision.fallback
     assert "2,000 bytes are free" in decision.reason
@@ -249,8 +261,14 @@ def test_batches_are_halved_down_to_one_row_and_then_fall_back(monkeypatch):
 def test_dispatch_is_what_is_left_for_undeclared_code():
     call = facts(Unknown(), needs_codes=True)
     assert outcome(with_dispatch(call, decide(call))) == "device"
-    call = facts(Lasso())
-    assert with_dispatch(call, decide(call)) is None
+
+
+def test_sklearns_own_fit_follows_ours_only_if_there_is_one():
+    error = PrecisionError("float32 is not enough")
+    for estimator, expected in (Ridge(), "device"), (Lasso(), None):
+        call = facts(estimator)
+        retry = offer_retry(call, None, decide(call), error)
+        assert (retry and outcome(retry)) == expected
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._arrays._config import is_switched_on, setting
-from tests.helpers import regression, run_python
+from tests.helpers import ACCELERATE, regression, run_python
 
 X, y, _ = regression()
 
@@ -23,7 +23,7 @@ def test_defaults_and_round_trip():
     ours = {"y_follows_X": False, "warn_on_move": False, "host_fallback": "warn"}
     ours["fitted_attributes"] = "device"
     ours |= {"offload_to": None, "offload_min_bytes": None}
-    assert config == {**sklearn.get_config(), **ours}
+    assert config == {**sklearn.get_config(), **ours, "accelerate": ACCELERATE}
     sdf.set_config(**config)
     assert sdf.get_config() == config
 

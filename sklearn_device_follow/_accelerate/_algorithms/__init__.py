@@ -13,16 +13,20 @@ from typing import Any
 from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import dtype_of, has_graph, has_values
 from ..._arrays._placement import HOST, Placement, locate
-from ..._follow._execution._validation import refuse_complex, validate_X
-from ..._follow._policy._precision import Dtypes
-from ..._follow._sklearn_compat.classes import PREDICTIONS
-from ..._follow._sklearn_compat.neighbors import TRAINING_X, training_rows
+from ..._follow.interface import (
+    PREDICTIONS,
+    TRAINING_X,
+    Dtypes,
+    refuse_complex,
+    validate_X,
+)
 from ._families._decomposition import is_exact
 from ._families._neighbors import run_with_search, why_tree_is_faster
 from ._functions import find_function
 from ._prepared import forget, forget_all
 from ._run import apply_method
 from ._specs import SPECS, covered_class, find, overrides
+from ._training_rows import training_rows
 
 __all__ = [
     "dtypes_for_method",
@@ -31,7 +35,6 @@ __all__ = [
     "forget_all",
     "run",
     "supports",
-    "training_place",
     "transform_equals_fit_transform",
     "why_host_is_faster",
 ]
@@ -49,11 +52,6 @@ def supports(
     An unfitted estimator is judged by its parameters alone.
     """
     return find(estimator, method, arguments) is not None
-
-
-def training_place(estimator: Any) -> Placement:
-    """Return where a neighbours model keeps its training rows, and else the host."""
-    return locate(getattr(estimator, "__dict__", {}).get(TRAINING_X))
 
 
 def why_host_is_faster(estimator: Any) -> str | None:

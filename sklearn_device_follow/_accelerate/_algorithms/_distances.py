@@ -25,7 +25,7 @@ from ..._arrays._operations import (
     take_rows,
 )
 from ..._arrays._placement import HOST, locate
-from ..._follow._policy._precision import Dtypes, PrecisionError
+from ..._follow.interface import Dtypes, PrecisionError
 from ._math import eps_of, in_chunks, rows_that_fit, squared_norms
 from ._prepared import Split
 

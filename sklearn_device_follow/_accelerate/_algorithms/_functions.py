@@ -20,8 +20,7 @@ from ..._arrays._operations import (
     take_rows,
 )
 from ..._arrays._placement import HOST, Placement, locate, nearest_dtype
-from ..._follow._execution._validation import validate_X
-from ..._follow._policy._precision import Dtypes, dtypes_on
+from ..._follow.interface import Dtypes, cast_X, dtypes_on, validate_X
 from ._distances import from_differences, prepare_points, squared_distances
 from ._families._neighbors import METRICS, directions
 from ._kernel_functions import for_distances, with_norms
@@ -35,7 +34,6 @@ from ._math import (
     tiny_norm,
 )
 from ._prepared import Split
-from ._run import cast_X
 from ._summaries._pairs import middle_of
 from ._work import Size, Work
 

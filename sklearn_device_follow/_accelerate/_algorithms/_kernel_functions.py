@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays._operations import Array, example_shape
-from ..._follow._policy._precision import TOLERANCE, Dtypes, require_finite_model
+from ..._follow.interface import Dtypes
 from ._distances import (
     from_differences,
     prepare_points,
@@ -22,6 +22,7 @@ from ._math import (
     squared_norms,
     tiny_norm,
 )
+from ._precision import TOLERANCE, require_finite_model
 from ._specs import Answer
 
 # What each kernel is a function of.

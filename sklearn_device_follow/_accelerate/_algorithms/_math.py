@@ -25,8 +25,8 @@ from ..._arrays._placement import (
     nearest_dtype,
     shares_host_memory,
 )
-from ..._follow._policy._precision import TOLERANCE, Dtypes, require_finite_model
-from ..._follow._sklearn_compat.runtime import thread_config
+from ..._follow.interface import Dtypes, thread_config
+from ._precision import TOLERANCE, require_finite_model
 from ._prepared import Split
 from ._specs import Answer
 

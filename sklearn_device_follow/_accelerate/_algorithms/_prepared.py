@@ -24,8 +24,8 @@ from ..._arrays._placement import (
     outside_trace,
 )
 from ..._arrays._utils._by_id import ById, keep_for
-from ..._follow._policy._precision import Dtypes, PrecisionError, leaves_float32
-from ..._follow._sklearn_compat.neighbors import TRAINING_X
+from ..._follow.interface import TRAINING_X, Dtypes, PrecisionError
+from ._precision import leaves_float32
 from ._specs import Preparation, covered_class
 
 _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.

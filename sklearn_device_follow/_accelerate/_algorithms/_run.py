@@ -10,7 +10,6 @@ import numpy as np
 
 from ..._arrays._dtypes import DTYPES
 from ..._arrays._errors import is_final
-from ..._arrays._move import move
 from ..._arrays._operations import (
     Array,
     astype,
@@ -22,10 +21,15 @@ from ..._arrays._operations import (
     is_sharded,
 )
 from ..._arrays._placement import is_immutable, locate
-from ..._follow._execution._validation import validate_X
-from ..._follow._policy._precision import CENTRE, RESCALE, Dtypes, PrecisionError
-from ..._follow._sklearn_compat.runtime import thread_config
-from ...exceptions import DeviceTransferError
+from ..._follow.interface import (
+    CENTRE,
+    RESCALE,
+    Dtypes,
+    PrecisionError,
+    cast_X,
+    thread_config,
+    validate_X,
+)
 from ._prepared import prepared
 from ._specs import Answer, DeviceMethod
 from ._ties import settle_ties
@@ -77,19 +81,6 @@ def apply_method(
     if device_method.in_place and _overwrite(estimator, X, results[0], arguments):
         return X
     return tuple(results) if is_pair else results[0]
-
-
-def cast_X(X: Array, dtypes: Dtypes) -> Array:
-    """Return X in the dtype to compute in, unless it would lose what NumPy keeps."""
-    if dtype_of(X) == dtypes.compute:
-        return X
-    if not (dtypes.narrowed and has_values(X)):  # NumPy rounds large integers too
-        return astype(X, dtypes.compute)
-    try:
-        return move(X, locate(X), "X", dtypes.compute)
-    except DeviceTransferError:
-        reason = f"X holds integers that {dtypes.compute} would round"
-        raise PrecisionError(reason, CENTRE) from None
 
 
 def _is_float(array: Array) -> bool:

@@ -20,8 +20,7 @@ from ..._arrays._operations import (
     take_rows,
 )
 from ..._arrays._placement import HOST, has_float64, locate, shares_host_memory
-from ..._follow._execution._validation import is_finite
-from ..._follow._policy._precision import PrecisionError
+from ..._follow.interface import PrecisionError, is_finite
 from ._distances import (
     Points,
     coarse_lower_bounds,

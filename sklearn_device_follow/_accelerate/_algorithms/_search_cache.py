@@ -5,11 +5,11 @@ Two calls get the same result if their arrays are equal, whichever steps made th
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from ..._arrays._operations import Array, copy_of, dtype_of
 from ..._arrays._placement import free_memory, locate
+from ..._follow.interface import SEARCH
 from ._memory import has_room_for
 
 T = TypeVar("T")
@@ -17,8 +17,8 @@ _MOST_ENTRIES = 20  # the training and test rows of ten folds
 _MOST_SHARE = 0.1  # of a device's free memory, for one entry
 
 
-class Search:
-    """One running search, with the results that it keeps for its later candidates."""
+class SearchCache:
+    """The results that one running search keeps for its later candidates."""
 
     def __init__(self, grids: Iterable[Mapping[str, Any]], n_iter: Any = None) -> None:
         self._grids = list(grids)
@@ -76,6 +76,10 @@ def _is_equal(first: Array, second: Array) -> bool:
     return is_same(first[ends, :], second[ends, :]) and is_same(first, second)
 
 
-SEARCH: ContextVar[Search | None] = ContextVar(
-    "sklearn_device_follow.search", default=None
-)
+def current_search() -> SearchCache | None:
+    """Return the cache of the innermost running search, if there is one."""
+    if (search := SEARCH.get()) is None:
+        return None
+    cache: SearchCache = search.cache or SearchCache(search.grids, search.n_iter)
+    search.cache = cache
+    return cache

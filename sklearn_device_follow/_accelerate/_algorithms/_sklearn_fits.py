@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import sklearn
 from sklearn.utils import validation
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.parallel import _get_threadpool_controller
 
 from ..._arrays._utils._reversible import NOTHING, SharedPatch, assigned, replaced
-from ..._follow._sklearn_compat.patch_targets import Function, find
+from ..._follow.interface import Function, find
 
 _MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
 _ONE_THREAD = SharedPatch(
@@ -34,25 +34,6 @@ def validate_parameters(estimator: Any, method: str) -> None:
     continues = method == "partial_fit" and validation._is_fitted(estimator)
     if not (continues or sklearn.get_config()["skip_parameter_validation"]):
         estimator._validate_params()
-
-
-def pca_solver(solver: str, n_components: Any, shape: tuple[int, ...]) -> str:
-    """Return the solver that ``PCA`` picks for a dense X."""
-    n_rows, n_columns = shape
-    if solver != "auto":
-        return solver
-    if n_columns <= min(1000, n_rows / 10):
-        return "covariance_eigh"
-    if max(shape) <= 500 or n_components in (None, "mle"):
-        return "full"
-    return "randomized" if 1 <= n_components < 0.8 * min(shape) else "full"
-
-
-def has_l1_penalty(model: Any) -> bool:
-    """Tell whether the parameters of a linear model ask for any L1 penalty."""
-    ratios = getattr(model, "l1_ratio", getattr(model, "l1_ratios", None))
-    is_named = getattr(model, "penalty", None) in ("l1", "elasticnet")
-    return is_named or (not isinstance(ratios, str) and bool(np.any(ratios)))
 
 
 _ANSWERS: ContextVar[Mapping[str, Function]] = ContextVar("answers", default={})  # noqa: B039
@@ -78,3 +59,8 @@ def redirected(path: str, answer: Function) -> Iterator[None]:
     """Have ``answer`` called in place of a function, in this thread alone."""
     with _patch(path).held(), assigned(_ANSWERS, {**_ANSWERS.get(), path: answer}):
         yield
+
+
+def n_threads() -> int:
+    """Return how many threads scikit-learn's own parallel loops would use."""
+    return int(_openmp_effective_n_threads())

@@ -12,11 +12,13 @@ from ..._arrays._dtypes import in_numpy
 from ..._arrays._operations import Array
 from ..._arrays._placement import HOST, has_float64
 from ..._arrays._transfers._observers import timed_as_host
-from ..._follow._execution._source import Source
-from ..._follow._execution._validation import refuse_complex
-from ..._follow._policy._precision import PrecisionError
-from ..._follow._sklearn_compat.classes import sklearn_class
-from ..._follow._sklearn_compat.runtime import checked_weights
+from ..._follow.interface import (
+    PrecisionError,
+    checked_weights,
+    refuse_complex,
+    sklearn_class,
+)
+from ._batches import Batches
 from ._sklearn_fits import threads_for, validate_parameters
 from ._specs import Obstacle, register_fit
 from ._summaries._blocks import NotFiniteError, require_finite
@@ -44,7 +46,7 @@ def fits(
         return obstacle(estimator, shape) if obstacle else None
 
     def decorate(function: Function) -> Function:
-        def run(estimator: Any, X: Source, y: Any = None, **arguments: Any) -> Any:
+        def run(estimator: Any, X: Batches, y: Any = None, **arguments: Any) -> Any:
             validate_parameters(estimator, method)
             refuse_complex(X.dtype)
             arguments = {name: arguments[name] for name in accepts if name in arguments}
@@ -70,18 +72,18 @@ def too_wide(estimator: Any, shape: tuple[int, ...]) -> str | None:
     return NO_SMALLER if shape[0] <= shape[1] + 1 else None
 
 
-def blank(X: Source, n_rows: int | None = None) -> Array:
+def blank(X: Batches, n_rows: int | None = None) -> Array:
     """Return zeros that have X's dtype and columns, and by default all its rows."""
     shape = (n_rows or X.shape[0], X.shape[1])
     return np.broadcast_to(np.zeros((), in_numpy(X.dtype)), shape)
 
 
-def one_column(X: Source) -> Array:
+def one_column(X: Batches) -> Array:
     """Return a stand-in for X in the checks of y and of the weights."""
     return np.zeros((X.shape[0], 1))
 
 
-def check_y(estimator: Any, X: Source, y: Any, **options: Any) -> Array:
+def check_y(estimator: Any, X: Batches, y: Any, **options: Any) -> Array:
     """Return y as ``validate_data`` would with these options, or raise its error."""
     if y is None:
         validate_data(estimator, blank(X, 1), y)
@@ -94,7 +96,7 @@ def check_y(estimator: Any, X: Source, y: Any, **options: Any) -> Array:
 
 
 def check_weights(
-    X: Source, sample_weight: Any, non_negative: bool = False
+    X: Batches, sample_weight: Any, non_negative: bool = False
 ) -> Array | None:
     """Return the weights in float64, or None if there are none."""
     if sample_weight is None:
@@ -121,7 +123,7 @@ def solve(
         return getattr(sklearn_class(estimator), method)(estimator, X, *args, **kwargs)
 
 
-def fit_on_host(estimator: Any, X: Source, *args: Any, method: str = "fit") -> Any:
+def fit_on_host(estimator: Any, X: Batches, *args: Any, method: str = "fit") -> Any:
     """Call scikit-learn's own method with X on the host, to check and to keep it.
 
     The caller has redirected the method's heavy part to the device.
@@ -131,17 +133,17 @@ def fit_on_host(estimator: Any, X: Source, *args: Any, method: str = "fit") -> A
     return None if method == "fit" else np.asarray(result)
 
 
-def zeros_like(X: Source) -> Array:
+def zeros_like(X: Batches) -> Array:
     """Return a stand-in for X, which takes no memory while nothing touches it."""
     return np.zeros(X.shape, np.float32 if is_single(X) else np.float64)
 
 
-def in_float64(X: Source) -> Source:
+def in_float64(X: Batches) -> Batches:
     """Have X summarised in float64 if possible, as some fits cast any X to that."""
     return dataclasses.replace(X, dtype="float64") if has_float64(X.place) else X
 
 
-def is_single(X: Source) -> bool:
+def is_single(X: Batches) -> bool:
     """Tell whether scikit-learn would fit in float32."""
     return in_numpy(X.dtype) == "float32"
 
@@ -163,13 +165,13 @@ def cast(estimator: Any, names: str, dtype: Any) -> None:
     )
 
 
-def narrow(estimator: Any, X: Source, names: str, half: bool = False) -> None:
+def narrow(estimator: Any, X: Batches, names: str, half: bool = False) -> None:
     """Give attributes the dtype of a float32 X, and with ``half`` of a float16 X."""
     if is_single(X) or (half and X.dtype == "float16"):
         cast(estimator, names, in_numpy(X.dtype))
 
 
-def fit_from_shape(estimator: Any, X: Source, y: Any) -> None:
+def fit_from_shape(estimator: Any, X: Batches, y: Any) -> None:
     """Fit a model that needs only the shape of X, and that X is finite."""
     require_finite(X)
     zero = np.float32(0) if is_single(X) else 0.0  # which no check would cast and copy

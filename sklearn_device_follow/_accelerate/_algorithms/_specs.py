@@ -11,15 +11,17 @@ import numpy as np
 
 from ..._arrays._operations import Array
 from ..._arrays._placement import Placement
-from ..._follow._policy._precision import DtypeRule, Dtypes, dtypes_by
-from ..._follow._sklearn_compat.classes import (
+from ..._follow.interface import (
     CALLS,
     ENTRY_POINTS,
     FITS,
+    DtypeRule,
+    Dtypes,
+    dtypes_by,
     is_sklearns,
+    output_width,
     sklearn_class,
 )
-from ..._follow._sklearn_compat.outputs import output_width
 from ._work import Estimate, one_pass
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])
@@ -124,7 +126,7 @@ class Fit(NamedTuple):
     Attributes
     ----------
     run : callable
-        ``run(estimator, X, **arguments)`` takes X as :class:`Source`. The arguments
+        ``run(estimator, X, **arguments)`` takes X as :class:`Batches`. The arguments
         are the method's others, by name and on the host, as the user gave them. It
         runs without dispatch, and leaves the attributes that scikit-learn leaves on
         NumPy, except ``feature_names_in_``. It returns the output of ``fit_transform``,

@@ -15,17 +15,18 @@ from ..._arrays._move import move
 from ..._arrays._operations import Array, detach, dtype_of, has_graph, replicated
 from ..._arrays._placement import HOST, locate
 from ..._arrays._transfers._observers import timed_as_host
-from ..._follow._execution._validation import without_names
-from ..._follow._policy._precision import Dtypes, PrecisionError
-from ..._follow._sklearn_compat.neighbors import (
+from ..._follow.interface import (
     TRAINING_X,
+    Dtypes,
+    PrecisionError,
     build_tree,
-    rows_for_same_ties,
     search_state,
+    without_names,
 )
 from ._math import Selection
 from ._prepared import copies_of
 from ._specs import covered_class
+from ._training_rows import rows_for_same_ties
 
 _GRID = 256
 _BY_CHANCE = 0.01  # the largest share of rows whose ties may be due to rounding

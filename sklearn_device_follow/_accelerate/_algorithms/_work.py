@@ -8,8 +8,7 @@ the decisions that follow from them.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..._follow._sklearn_compat.classes import FITS
-from ..._follow._sklearn_compat.outputs import output_width
+from ..._follow.interface import FITS, output_width
 
 TYPICAL_ITERATIONS = 30
 

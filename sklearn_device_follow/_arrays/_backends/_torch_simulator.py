@@ -101,7 +101,7 @@ _MODULE = _DeviceModule()
 
 def is_registered() -> bool:
     """Tell whether this process has the simulated devices."""
-    return _MODULE.methods is not None
+    return _MODULE.kernels is not None
 
 
 def register() -> None:
@@ -131,7 +131,7 @@ def _registered() -> Iterator[None]:
     for op in aten.empty.memory_format, aten.empty_strided.default:
         kernels.impl(op, functools.partial(_allocate, op), "PrivateUse1")
     kernels.impl(aten._copy_from.default, _copy, "PrivateUse1")
-    _MODULE.methods = kernels
+    _MODULE.kernels = kernels
     yield
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ..._accelerate._offloading import TOO_QUICK, may_gain
 from ..._arrays._config import is_switched_on, setting
 from ..._arrays._placement import HOST
 from ..._arrays._transfers._observers import ESTIMATOR, OBSERVERS
@@ -17,6 +16,7 @@ from .._execution._compute import compute
 from .._execution._context import CONTEXT, SUSPENDED, CallContext, interruptible
 from .._execution._nested import all_on_host
 from .._execution._outputs import move_output
+from .._hooks import accelerator
 from .._policy._facts import Decision, overwrites
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
@@ -158,11 +158,11 @@ def host_decision(
         return None
     if setting("offload_to") is None:
         return ON_HOST
-    X: Any = args[0] if args else kwargs.get("X")
     if OBSERVERS.get() and is_profiling():  # which wants the real reason
         return None
-    shape = getattr(X, "shape", ())
-    return None if may_gain(estimator, method, shape) else Decision(HOST, TOO_QUICK)
+    X = args[0] if args else kwargs.get("X")
+    reason = accelerator(HOST).why_not_asked(estimator, method, X)
+    return None if reason is None else Decision(HOST, reason)
 
 
 def run_untouched(

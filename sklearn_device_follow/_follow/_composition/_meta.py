@@ -8,10 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-
-from ..._accelerate._algorithms._search_cache import SEARCH, Search
-from ..._accelerate._offloading import offloading_to
 from ..._arrays._operations import has_graph, is_array
 from ..._arrays._placement import HOST, locate
 from ..._arrays._utils._reversible import NOTHING, assigned, with_attributes
@@ -27,23 +23,18 @@ from .._execution._outputs import (
 )
 from .._execution._shared import SharedSource, can_share
 from .._execution._source import Source
+from .._hooks import SEARCH, Search, accelerator
+from .._policy._accelerated import without_accelerator
 from .._policy._decision import gradient_cut, is_differentiable
 from .._policy._facts import Data, Decision, fallback
 from .._policy._fit_info import record_arrays
 from .._policy._kinds import is_estimator, is_users_function, state_of, traits_of
+from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat import classes
 from .._sklearn_compat.patch_targets import CROSS_VALIDATORS
 from ._chain_rule import Recording, with_chain_rule
 from ._pipelines import relay
-from ._plan import (
-    Step,
-    Surroundings,
-    flattened,
-    host_throughout,
-    plan,
-    plan_candidates,
-    streams_throughout,
-)
+from ._plan import Step, Surroundings, flattened, host_throughout, plan, plan_candidates
 
 
 def run_meta(call: Call) -> Any:
@@ -96,7 +87,7 @@ def _with_gradient(call: Call) -> Any:
 
 @contextmanager
 def _searching(search: Any) -> Iterator[None]:
-    """Let a search's candidates share work, and give it its ranges in NumPy."""
+    """Tell the calls inside a search of its grids, and give it its ranges in NumPy."""
 
     def convert(grid: Any) -> Any:
         if isinstance(grid, list):
@@ -127,25 +118,6 @@ def is_users_scorer(scoring: Any) -> bool:
     return not hasattr(scoring, "_score_func") and is_users_function(scoring)
 
 
-def _takes_lazy_folds(call: Call) -> bool:
-    """Tell whether a search's training folds reach only code that we follow."""
-    traits = traits_of(type(call.estimator))
-    if not (traits.is_search and traits.is_sklearns) or call.narrowed:
-        return False
-    state = state_of(call.estimator)
-    if state["return_train_score"]:
-        return False
-    first = state["estimator"]
-    if type(first) is Pipeline and first.memory is None and first.steps:
-        first = first.steps[0][-1]
-    if not traits_of(type(first)).is_plain:
-        return False
-    parts = state["estimator"].get_params()
-    grids = [state.get(key) for key in classes.GRID_PARAMETERS]
-    replaced = (parts.get(name) for grid in flattened(grids) for name in grid)
-    return not any(part is first or isinstance(part, list) for part in replaced)
-
-
 def hand_on_rows(
     call: Call,
     user: Any,
@@ -167,9 +139,9 @@ def hand_on_rows(
         context = call.context(output=HOST, dispatch=False if on_device else "user")
         if call.method.name == "score":
             context.third_party = None  # a scorer calls the estimator's own predict
-        lazy = on_device and _takes_lazy_folds(call)
+        defer = accelerator(locate(X)).defer_folds(call) if on_device else None
         with call.sharing(
-            X, context, user=user, test_folds_intact=folds_intact, lazy_folds=lazy
+            X, context, user=user, test_folds_intact=folds_intact, defer_fold=defer
         ) as shared:
             if shared is not None and on_device and as_rows and is_array(X):
                 X = shared  # a frame selects its own rows
@@ -187,10 +159,13 @@ def hand_on_rows(
         return run(call.X_at(HOST))
     if locate(call.X) is place:
         return run(call.X)
-    streams = call.source.too_large and foresee and streams_throughout(foresee(data))
-    if streams or (call.is_waiting and data.frame):
-        with offloading_to(place):  # so each part gets its own rows, and sends them
+    needs_frame, steps = call.is_waiting and data.frame, foresee and foresee(data)
+    if scope := accelerator(place).scope(call, steps, needs_frame):
+        with scope:
             return run(call.X)
+    if needs_frame:
+        call.decision = without_accelerator(WANTS_FRAME)
+        return run_on_host(user, place, call.decision, lambda: run(call.X))
     return run(run_if_room(user, place, data.nbytes, call.X_at))
 
 

@@ -4,18 +4,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..._accelerate._batch_sizes import padded_rows
-from ..._accelerate._streaming import lazy_copy, next_step_reads_batches
 from ..._arrays._dtypes import NUMPY
 from ..._arrays._frames import library_of
 from ..._arrays._move import move
 from ..._arrays._operations import is_dense_numeric
-from ..._arrays._placement import HOST, Placement, compiles_shapes, has_float64, locate
+from ..._arrays._placement import HOST, Placement, has_float64, locate
 from .._execution._call import Call
 from .._execution._context import CONTEXT, PipelineState
 from .._execution._executor import run_if_room, run_on_host
 from .._execution._outputs import deliver, move_result, widened
-from .._execution._source import Source
+from .._execution._source import DeferredSource, Source
+from .._hooks import accelerator
 from .._policy._decision import decide_move
 from .._policy._facts import Data, Decision, describe
 from .._policy._fit_info import has_device_arrays
@@ -137,12 +136,12 @@ def send(step: Any, X: Any) -> Any:
     elif following and is_array_like and place not in (HOST, locate(X)):
         source = _defer_move(call, moved, dtype, decision, waits)
         if source is not None:
-            result = source.value if source.read is None else source
+            result = source if isinstance(source, DeferredSource) else source.value
 
     def move_to(place: Placement) -> Any:
         if not is_array_like:
             return move(X, place, "X", dtype, densify=step.densify)
-        return _array_at(call, dtype, place)
+        return call.array_at(place, dtype)
 
     if result is None:
         result = run_if_room(type(step), place, data.nbytes, move_to)
@@ -150,7 +149,7 @@ def send(step: Any, X: Any) -> Any:
             source = _rounded_copy(result, X)
     if state is not None:
         state.sources.forget(result)
-        if source is not None and source.read is None:
+        if source is not None and source.value is not None:
             state.sources.add(source)
         state.narrowed = is_narrowed or (state.narrowed and state.joins)
     return result
@@ -167,48 +166,24 @@ def _rounded_copy(copy: Any, X: Any) -> Source:
     )
 
 
-def _array_at(call: Call, dtype: str | None, place: Placement) -> Any:
-    """Return the step's output in a place: an array, even if X is a frame."""
-    return move(call.X_at(place, dtype), place, "X")
-
-
 def _defer_move(
     call: Call, X: Data, dtype: str | None, decision: Decision, waits: bool
 ) -> Source | None:
     """Return what to give the next step in place of the whole X on the device.
 
-    That is X in batches, or X on the host, or None if neither is better.
+    That is X on the host, or the accelerator's stand-in, or None to move X now.
     """
     place = X.place
     if dtype and dtype not in NUMPY:
         return None
     if not dtype and _next_step_needs_frame(call):
         return replace(call.source, logical_place=place)
-
-    # A search keeps the summaries of a fold, so only its first fit need read it.
-    summaries = call.summaries() if call.fits else None
-    n_rows = X.shape[0] if X.is_matrix else 0
-    pads = compiles_shapes(place) and not call.fits and padded_rows(n_rows) != n_rows
-    if X.is_matrix and (decision.streams or pads or summaries is not None):
-        size, key = decision.batch_size or n_rows, (place, dtype)
-        if next_step_reads_batches(call, X._replace(batch_size=size)):
-            return lazy_copy(
-                call.X,
-                X,
-                size,
-                streams=decision.streams,
-                X_at=partial(_array_at, call, dtype),
-                cache=None if summaries is None else summaries.setdefault(key, {}),
-                cast=dtype,
-            )
-
-    if not (decision.streams or waits):
-        return None
-    waiting = _array_at(call, dtype, HOST)
+    deferred = accelerator(place).defer_move(call, X, dtype, decision)
+    if deferred is not None or not waits:
+        return deferred
+    waiting = call.array_at(HOST, dtype)
     if not is_dense_numeric(waiting):
         return None
-    if decision.streams:
-        return Source.of(waiting, place, too_large=True)
     # A search that shares X may have it on the device, or do well to put it there.
     source = call.source
     fetch = (

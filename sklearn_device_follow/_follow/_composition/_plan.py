@@ -12,14 +12,11 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._search_cache import SEARCH, Search
-from ..._accelerate._batch_sizes import with_batches
-from ..._accelerate._offloading import as_offloaded
 from ..._arrays._placement import HOST
 from ..._arrays._utils._reversible import assigned
+from .._hooks import SEARCH, Search, accelerator
 from .._policy._decision import decide, decide_move
-from .._policy._facts import Data, Decision, Facts, Route, describe, facts_of
+from .._policy._facts import Data, Decision, Facts, Route, Unknown, describe, facts_of
 from .._policy._kinds import (
     Kind,
     is_estimator,
@@ -43,8 +40,6 @@ from .._sklearn_compat.patch_targets import resolve
 _MAX_DEPTH = 50
 _MAX_CANDIDATES = 256
 _FOR_EACH_FOLD = "it moves each fold there, since the steps before it differ for each"
-_UNKNOWN_WIDTH = "the number of columns depends on the data"
-_MAYBE_SPARSE = "X may be sparse, which depends on the data, and then stays on the host"
 
 
 class Step(NamedTuple):
@@ -105,42 +100,39 @@ def _step(
     estimator: Any, method: str, X: Data, decision: Decision, around: Surroundings
 ) -> Step:
     if X.unknown and decision.place is not HOST:
-        reason = f"{decision.reason}, but {X.unknown}"
+        reason = f"{decision.reason}, but {X.unknown.value}"
         decision = decision._replace(reason=reason, peak_memory=None)
     name, n_rows = around.name or type(estimator).__name__, (*X.shape, 0)[0]
     return Step(name, estimator, method, decision, decision.batches(n_rows))
 
 
 def _as_given(X: Data) -> Data:
-    """Return X as an estimator that is never offloaded gets it."""
-    as_host_data = Data(HOST, X.dtype, X.shape, frame=X.frame, unknown=X.unknown)
-    return as_host_data if X.offloaded else X
+    """Return X as an estimator that only hands it on gets it."""
+    return X._replace(staging=None) if X.place is HOST else X
+
+
+def _given_by(decision: Decision, output: Data) -> Data:
+    return decision.offer.describe_output(output) if decision.offer else output
 
 
 def _computing(estimator: Any, method: str, X: Data, around: Surroundings) -> Plan:
-    X = as_offloaded(X)
     decision = _decide(estimator, method, X, around)
     yield _step(estimator, method, X, decision, around)
     on_host = decision.place is HOST
     sparse, frame = outputs_sparse(estimator, X.sparse), outputs_frames(estimator)
-    place = X.place if on_host else decision.place
-    if sparse or frame or (on_host and X.offloaded):
-        place = HOST
-    offloaded = X.offloaded and place is not HOST
     n_columns = math.prod(X.shape[1:])
     width = output_width(estimator, method, n_columns)
-    return Data(
-        place,
+    output = Data(
+        HOST if sparse or frame else X.place if on_host else decision.place,
         "float32" if X.dtype == "float32" else "float64",
         (X.shape[0], width or n_columns) if len(X.shape) in (1, 2) else X.shape,
         sparse,
         frame,
         on_host,
-        arrived=offloaded,  # else the next step counts its memory, as for an upload
-        batch_size=None if on_host else decision.batch_size,
-        offloaded=offloaded,
-        unknown=X.unknown or ("" if width else _UNKNOWN_WIDTH),
+        arrived=False,  # so the next step counts its memory, as for an upload
+        unknown=X.unknown or (None if width else Unknown.WIDTH),
     )
+    return _given_by(decision, output)
 
 
 def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decision:
@@ -159,15 +151,13 @@ def _decide(estimator: Any, method: str, X: Data, around: Surroundings) -> Decis
         if not (inner := _decide(estimator, first, X, around)).is_trivial:
             decision = inner
         # What is fitted on the device is then used there, if it can be.
+        hooks = accelerator(decision.place)
         for part in others if decision.place is not HOST else ():
-            if not _algorithms.supports(unfitted(estimator), part):
+            if not hooks.covers(unfitted(estimator), part):
                 later.append(decide(facts(method, owner_of(cls, part))))
         if method == "fit_transform" and decision.place is not HOST:
-            use = Decision(decision.place, decision.reason, route=Route.KERNEL)
-            use = with_batches(facts("transform", owner), use)
-            sizes = [d.batch_size for d in (decision, use) if d.batch_size]
-            decision = max(decision, use, key=lambda d: d.peak_memory or 0)
-            decision = decision._replace(batch_size=min(sizes, default=None))
+            both = hooks.offer_transform(facts("transform", owner), decision)
+            decision = both or decision
     elif is_third_party(owner) and traits_of(cls).sklearn_base and not decision.known:
         # It is taken to call the method that it overrides, which may need the host.
         base = next((b for b in cls.__mro__ if _defines(b, method)), None)
@@ -188,18 +178,19 @@ def _mover(step: Any, method: str, X: Data, around: Surroundings) -> Plan:
     decision = decide_move(X, place, step.densify)
     if around.preprocessed and X.place is HOST and decision.place is not HOST:
         decision = decision._replace(reason=_FOR_EACH_FOLD)
-    if step.densify and X.unknown == _MAYBE_SPARSE:
-        X = X._replace(unknown=_UNKNOWN_WIDTH)
-    elif X.unknown == _MAYBE_SPARSE:
+    if step.densify and X.unknown is Unknown.SPARSITY:
+        X = X._replace(unknown=Unknown.WIDTH)
+    elif X.unknown is Unknown.SPARSITY:
         decision = decision._replace(remedy="Use MoveTo(..., densify=True).")
     yield _step(step, method, X, decision, around)
-    return X._replace(
+    output = X._replace(
         place=decision.place,
         sparse=X.sparse and not step.densify,
         on_host=False,
         arrived=X.arrived and X.place is decision.place,
-        batch_size=decision.batch_size,
+        staging=None,
     )
+    return _given_by(decision, output)
 
 
 def _pipeline(pipeline: Any, method: str, X: Data, around: Surroundings) -> Plan:
@@ -227,10 +218,10 @@ def _union(union: Any, method: str, X: Data, around: Surroundings) -> Plan:
         if is_estimator(branch):
             block = yield from plan(branch, method, block, here._replace(values=values))
         blocks.append(_as_given(block))
-    unknown = next((block.unknown for block in blocks if block.unknown), "")
+    unknown = next((block.unknown for block in blocks if block.unknown), None)
     sparse, frame = any(block.sparse for block in blocks), outputs_frames(union)
     if sparse and (threshold := state_of(union).get("sparse_threshold")) is not None:
-        sparse, unknown = False, _MAYBE_SPARSE if threshold else unknown
+        sparse, unknown = False, Unknown.SPARSITY if threshold else unknown
     places = (block.place for block in (X, *blocks) if block.place is not HOST)
     place = HOST if sparse or frame else next(places, HOST)
     dtype = "float32" if all(b.dtype == "float32" for b in blocks) else "float64"
@@ -287,7 +278,7 @@ def plan_candidates(
         if choices:
             with suppress(TypeError, ValueError):  # for the search itself to explain
                 candidate = clone(estimator).set_params(**clone(choices, safe=False))
-        with assigned(SEARCH, search):  # whose candidates share work
+        with assigned(SEARCH, search):
             steps = list(plan(candidate, "fit", X, around))
         yield from steps
 
@@ -326,11 +317,6 @@ _WALKS = {
     Kind.UNION: _union,
     Kind.META: _meta,
 }
-
-
-def streams_throughout(steps: Iterator[Step]) -> bool:
-    """Tell whether each step of a plan would read X in batches on a device."""
-    return all(step.decision.batch_size for step in steps)
 
 
 def host_throughout(steps: Iterator[Step]) -> Step | None:

@@ -27,7 +27,7 @@ def is_profiling() -> bool:
 
 def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> Any:
     """Run a call, and add its row and those of the calls inside it to the profiles."""
-    if (outer := call.outer) is not None and kind in _COMPUTING:
+    if (outer := call.enclosing and call.enclosing.call) and kind in _COMPUTING:
         result = handler(call)  # super(), or a part of a mixin's method: one row
         _pass_decision_up(call, outer)
         return result

@@ -6,9 +6,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..._accelerate._offloading import as_offloaded, offloading_to
-from ..._accelerate._streaming import next_decision
-from ..._arrays._config import setting
 from ..._arrays._dtypes import DTYPES, in_numpy
 from ..._arrays._errors import is_final, is_out_of_memory
 from ..._arrays._move import move
@@ -29,12 +26,13 @@ from .._execution._executor import run_if_room, run_on_host
 from .._execution._nested import all_on_host, on_host
 from .._execution._outputs import deliver, move_output, move_transformed, widened
 from .._execution._source import Source
-from .._policy._facts import Data, describe, overwrites
+from .._hooks import accelerator
+from .._policy._facts import describe, overwrites
 from .._policy._kinds import state_of, sub_estimators
 from .._policy._routing import WANTS_FRAME
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.patch_targets import Function
-from ._plan import Surroundings, plan, streams_throughout
+from ._plan import Surroundings, plan
 
 
 def run_union(call: Call) -> Any:
@@ -52,8 +50,8 @@ def run_union(call: Call) -> Any:
         call.decision = rounded
         run = partial(_run_branches, call, call.X_at(HOST))
         result = run_on_host(type(union), place, rounded, run)
-    elif call.source.too_large and streams_throughout(steps):
-        with offloading_to(place):  # so each branch is sent its columns, in batches
+    elif scope := accelerator(place).scope(call, steps):
+        with scope:
             result = _run_branches(call, call.X)
     elif _may_overwrite(union):  # and so cannot be run again
         return _run_branches(call, _X_at(call, place))
@@ -81,7 +79,7 @@ def _may_overwrite(estimator: Any) -> bool:
 
 def _run_branches(call: Call, X: Any) -> Any:
     place, state = locate(X), PipelineState(False, call.pipeline)
-    state.narrowed, state.joins = call.narrowed, _may_join_on_device(call)
+    state.narrowed, state.joins = call.narrowed, accelerator(HOST).joins_on_device(call)
     # Selecting the columns of a device array needs dispatch.
     context = call.context(pipeline=state, dispatch="user" if place is HOST else True)
     with call.sharing(X, context), made_current(place):
@@ -90,18 +88,6 @@ def _run_branches(call: Call, X: Any) -> Any:
         call.pipeline.narrowed |= state.narrowed
     source = state.sources.find(result)
     return deliver(call, source) if source else result
-
-
-def _may_join_on_device(call: Call) -> bool:
-    """Tell whether offloaded branches should leave their output for the next step."""
-    union, shape = call.estimator, getattr(call.X, "shape", ())
-    if call.origin is not HOST or setting("offload_to") is None or not call.transforms:
-        return False
-    if outputs_frames(union) or state_of(union).get("transformer_weights"):
-        return False
-    output = as_offloaded(Data(HOST, "float64", shape))._replace(arrived=True)
-    decision = next_decision(call, output) if output.offloaded else None
-    return decision is not None and decision.place is not HOST
 
 
 def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any:
@@ -114,7 +100,7 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
     state = (context and context.pipeline) or PipelineState(False)
     on_device = [block for block in Xs if locate(block) is not HOST]
     place = locate(on_device[0])
-    is_offloaded = all(map(state.sources.find, on_device))
+    belongs_on_host = all(map(state.sources.find, on_device))
     # A ColumnTransformer makes its sparse blocks dense if they are a small part.
     is_dense = not state_of(union).get("sparse_output_", True)
     blocks = [b.toarray() if is_dense and scipy.sparse.issparse(b) else b for b in Xs]
@@ -124,7 +110,7 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
         dtype = np.result_type(*(in_numpy(str(d.dtype)) for d in data)).name
         if (joined := _side_by_side(blocks, place, dtype)) is not None:
             state.narrowed |= dtype == "float64" and not has_float64(place)
-            if is_offloaded:
+            if belongs_on_host:
                 state.sources.add(Source.of(joined, HOST))
             return joined
     blocks = [on_host(block, "X") for block in Xs]
@@ -132,7 +118,7 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
         blocks = [b if b is x else widened(b) for b, x in zip(blocks, Xs, strict=True)]
     with as_on_host:
         result = join(union, blocks, **kwargs)
-    if is_offloaded or not is_array(result):
+    if belongs_on_host or not is_array(result):
         return result
     return move_output(result, place, "X", subject=type(union))
 

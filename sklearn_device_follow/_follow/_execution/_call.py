@@ -1,24 +1,20 @@
 """One call of a method or function: its arguments by name, and where X came from."""
 
-import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..._accelerate._algorithms._search_cache import SEARCH
-from ..._accelerate._offloading import as_offloaded
-from ..._arrays._config import setting
 from ..._arrays._containers import stacked
 from ..._arrays._move import bring, move
 from ..._arrays._operations import astype, dtype_of, has_graph, is_array, layout_of
 from ..._arrays._placement import HOST, Placement, has_float64, locate, locate_items
-from .._policy._facts import Data, Decision, as_read_by, describe, fallback
+from .._hooks import accelerator
+from .._policy._facts import Data, Decision, describe, fallback
 from .._policy._kinds import is_third_party
 from .._policy._precision import PrecisionError, require_harmless_cast
 from .._sklearn_compat.classes import FITS, PREDICTIONS, TRANSFORMS
@@ -26,7 +22,7 @@ from .._sklearn_compat.patch_targets import Function
 from ._context import CallContext, OutputDevice
 from ._nested import placed
 from ._shared import SharedSource, can_share, find_source
-from ._source import Source, rows_of
+from ._source import DeferredSource, Source, rows_of
 
 _NOT_DATA = (int, float, str, np.generic, type(None))
 
@@ -71,6 +67,8 @@ class Method:
 class Call:
     """A call that is being followed."""
 
+    names_checked = False  # whether X is some rows of a frame whose names were checked
+
     def __init__(
         self,
         method: Method,
@@ -93,20 +91,17 @@ class Call:
         self.decision: Decision | None = None  # the one that was carried out
         # That of its call of super(), or of the parts of a mixin's method.
         self.inner_decision: Decision | None = None
-        # Of what a fit_transform has just learnt from the fold of a search.
-        self.fit_digest: str | None = None
 
-        self._whole: Call | None = None  # the call of which this is a batch
         X = self.values.get(self.X_key)
         if type(X) is SharedSource:
             if X not in self.shared:
                 self.shared += (X,)
             X = self.values[self.X_key] = X.value
-        self._locate(X)
+        self.locate_X(X)
 
-    def _locate(self, X: Any) -> None:
+    def locate_X(self, X: Any) -> None:
         """Find out where X is, and what an earlier step or a search knows of it."""
-        source = X if type(X) is Source else None
+        source: Source | None = X if isinstance(X, DeferredSource) else None
         if isinstance(X, list | tuple):
             place = locate_items(X)
             source = Source(place, place, X)
@@ -122,8 +117,6 @@ class Call:
     @property
     def output(self) -> OutputDevice:
         """Where this call's predictions must go."""
-        if self._whole is not None:
-            return self._whole.output
         asked = self.parent.output if self.parent else None
         return asked or self.origin
 
@@ -132,11 +125,6 @@ class Call:
         """Whether the argument after X, if there is one, is ``y`` by any name."""
         is_named = self.y_key in ("y", "y_true") and self.y_key in self.values
         return is_named or self.fits or self.method.name == "score"
-
-    @property
-    def is_batch(self) -> bool:
-        """Whether X is some rows of the caller's, whose names have been checked."""
-        return self._whole is not None
 
     @property
     def layout(self) -> Any:
@@ -150,51 +138,35 @@ class Call:
         return holder is not None and holder.narrowed
 
     @property
-    def is_inner(self) -> bool:
-        """Whether a subclass's own method has made this call, as by ``super()``."""
-        parent = self.parent
-        return bool(
-            parent and parent.third_party and parent.estimator is self.estimator
-        )
+    def enclosing(self) -> CallContext | None:
+        """The context of the same estimator's method that has made this call, if any.
 
-    @property
-    def outer(self) -> "Call | None":
-        """The call of the same estimator that this one is a part of, if any."""
-        call: Call | None = self.parent.call if self.parent else None
-        return call if call and call.estimator is self.estimator else None
+        That method is a subclass's, which calls ``super()``, or a mixin's.
+        """
+        parent = self.parent
+        if parent is None or parent.estimator is self.estimator:
+            return parent
+        is_stand_in = parent.call and parent.call.estimator is self.estimator
+        return parent if is_stand_in else None
 
     @property
     def is_waiting(self) -> bool:
         """Whether X counts as being on a device, but is still on the host."""
         return self.source.place is HOST is not self.source.logical_place
 
-    def data(self, may_offload: bool = False) -> Data | None:
+    def data(self) -> Data | None:
         """Return what the policy may know of X."""
         X, source, place = self.X, self.source, self.origin
         if place is None:
             return None
-        if type(X) is Source:
-            data = Data(X.place, X.dtype, X.shape, batch_size=X.batch_size)
-            return data._replace(arrived=False, offloaded=place is HOST)
-        target = None
-        if may_offload and place is HOST:
-            target = setting("offload_to") if source.place is HOST else source.place
-        data = describe(X, target or place)
-        if self._stands_for_float64():
-            data = data._replace(dtype="float64")
-        if self.pipeline and self.outer and self.outer.fit_digest:
-            data = data._replace(batch_size=data.shape[0])  # so it is passed on lazily
-        if target is not None:
-            data = as_read_by(self.estimator, self.method.name, data, X)
-            sent = as_offloaded(data._replace(place=HOST), target)
-            if sent.offloaded:
-                return sent._replace(arrived=data.arrived or source.has_copy_at(target))
-            data = sent
+        if isinstance(X, DeferredSource):
+            return X.describe()
+        data = describe(X, place)
         on_host = self.is_waiting or source.has_copy_at(HOST)
         return data._replace(
-            place=place,
+            dtype="float64" if self._stands_for_float64() else data.dtype,
             arrived=locate(X) is place,
-            on_host=on_host and not source.too_large,  # that is meant to go in batches
+            on_host=on_host and not source.too_large,  # that is still meant to go
             wants_gradient=has_graph(X) and self._wants_gradient(),
         )
 
@@ -212,8 +184,14 @@ class Call:
         )
         return is_returned and has_graph(self.X.sum())  # false under torch.no_grad
 
-    def require_harmless_rounding(self, X: Data, place: Placement) -> None:
-        """Raise if a device without float64 would lose the detail of a host X."""
+    def require_harmless_rounding(
+        self, X: Data, place: Placement, by_column: bool = False
+    ) -> None:
+        """Raise if a device without float64 would lose the detail of a host X.
+
+        A column of a few rows may be narrow by chance. So those are judged as one
+        column, unless ``by_column`` insists.
+        """
         if X.dtype != "float64" or has_float64(place) or not X.is_matrix:
             return
         original = self.source.original
@@ -223,9 +201,7 @@ class Call:
         starts = range(0, X.shape[0], _ROWS_AT_ONCE)
         slices = (slice(i, min(i + _ROWS_AT_ONCE, X.shape[0])) for i in starts)
         blocks = (move(rows_of(original, rows), HOST, "X") for rows in slices)
-        if (
-            X.shape[0] < _FEW_ROWS and not X.offloaded
-        ):  # a column may be narrow by chance
+        if X.shape[0] < _FEW_ROWS and not by_column:
             blocks = (block.reshape(-1, 1) for block in blocks)
         require_harmless_cast(blocks, "X")
 
@@ -240,43 +216,13 @@ class Call:
             return fallback(str(error), error.remedy)
         return None
 
-    def summaries(self) -> dict[Hashable, Any] | None:
-        """Return the summaries that a search keeps of X, if X is one of its folds."""
-        self._match_cached_fold()
-        return self.source.cache if self.source.is_fold else None
-
-    def _match_cached_fold(self) -> None:
-        """Treat a host X as a fold, since the next candidate may get an equal one."""
-        source, search = self.source, SEARCH.get()
-        is_matrix = type(self.X) is np.ndarray and self.X.ndim == 2 and self.X.size > 0
-        is_new = source.whole is None and source.fetch is None and not source.too_large
-        if not (search and is_matrix and is_new and self.X.dtype.kind in "biuf"):
-            return
-        seen = search.reused("X", [self.X], lambda X: SharedSource(Source.of(X)))
-        if seen is not None:
-            self.source = replace(
-                source,
-                fetch=seen.fetching_copies(),
-                whole=seen,
-                is_fold=True,
-                cache=seen.cache,
-            )
-
-    def with_batch(self, X: Any) -> "Call":
-        """Return this call for some rows of its X, outside any pipeline."""
-        other = copy.copy(self)
-        other.values, other._whole = self.with_X(X), self
-        other.pipeline, other.shared = None, ()
-        other._locate(X)
-        return other
-
     def stack_lists(self, *others: str) -> None:
         """Stack each list of device arrays that stands for X, a target or another."""
         for name in self.X_key, self.y_key, "sample_weight", *others:
             if isinstance(self.values.get(name), list | tuple):
                 self.values[name] = stacked(self.values[name])
         if self.values.get(self.X_key) is not self.X:
-            self._locate(self.values[self.X_key])
+            self.locate_X(self.values[self.X_key])
 
     def X_at(self, place: Placement, dtype: str | None = None) -> Any:
         """Return X in a place. Host data that stays there keeps its container."""
@@ -287,18 +233,22 @@ class Call:
             place is HOST or self.origin is place
         ):
             return placed(X, place, name)
-        if type(X) is Source:
+        if isinstance(X, DeferredSource):
             return X.at(place, dtype)
         # scikit-learn cannot compute on a device's data frame, but other code may.
         is_usable = place is HOST or is_array(X) or self.method.third_party
         if locate(X) is place and is_usable and dtype is None:
             return X
         if place is not HOST:
-            self._match_cached_fold()
+            accelerator(place).match_cached_fold(self)
         moved = self.source.at(place, dtype)
         if dtype is None and self._stands_for_float64() and has_float64(place):
             return astype(moved, "float64")
         return moved
+
+    def array_at(self, place: Placement, dtype: str | None = None) -> Any:
+        """Return X in a place as an array, even if it is a frame."""
+        return move(self.X_at(place, dtype), place, "X")
 
     def with_X(self, X: Any) -> dict[str, Any]:
         """Return the arguments with another X."""

@@ -5,33 +5,20 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-import joblib
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._specs import Fit, find_fit, spec_of
-from ..._accelerate._streaming import (
-    algorithm_modes,
-    apply_set_output,
-    batches_of,
-    recomputation,
-    run_device_method,
-    run_in_batches,
-)
-from ..._arrays._config import setting
 from ..._arrays._operations import dtype_of, has_graph, is_dense_numeric, is_traced
 from ..._arrays._placement import (
     HOST,
     Placement,
-    dtypes_at,
     exact_arithmetic,
     has_float64,
     locate,
     made_current,
 )
 from ..._arrays._utils._reversible import assigned
-from .._policy._arithmetic import output_dtype
+from .._hooks import accelerator
 from .._policy._decision import (
     after_failure,
     after_lack_of_memory,
@@ -41,12 +28,9 @@ from .._policy._decision import (
     with_dispatch,
 )
 from .._policy._facts import Decision, Facts, Route, facts_of
-from .._policy._fit_info import FIT_INFO
-from .._policy._kinds import Kind, learnt_state, state_of, traits_of, with_state
-from .._policy._precision import leaves_float32
+from .._policy._kinds import Kind, traits_of
 from .._policy._support import parameters_of
-from .._sklearn_compat.classes import CALLBACK_CONTEXT, MIXIN_PARTS
-from .._sklearn_compat.neighbors import keep_host_rows
+from .._sklearn_compat.classes import MIXIN_PARTS
 from .._sklearn_compat.outputs import outputs_frames
 from .._sklearn_compat.runtime import glm_score, is_glm_score, thread_config
 from ._backup import Backup
@@ -54,24 +38,12 @@ from ._call import Call
 from ._context import VALID_X, CallContext
 from ._dispatch import run_method
 from ._executor import Task, execute
-from ._fitted import (
-    NAMES,
-    back_up_estimator,
-    bring_arrays_to_host,
-    feature_names,
-    model_at,
-    relocated,
-    take_over,
-)
 from ._gradients import detach_fitted, with_gradient_of
-from ._nested import hosted, on_host
+from ._nested import on_host
 from ._outputs import (
+    deliver_result,
     move_output,
     move_result,
-    move_transformed,
-    widened,
-    widened_probabilities,
-    with_numpys_integers,
 )
 
 
@@ -90,47 +62,9 @@ def compute(call: Call) -> Any:
         detach_fitted(call.estimator, list(call.values.values()))
     elif call.method.name == "fit_transform" and has_graph(call.X):
         result = with_gradient(call, result)
-    return _deliver(call, task.facts, call.decision, result)
-
-
-def _deliver(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
-    """Return a method's output in the place and dtype that its caller expects."""
-    place, offloaded = decision.place, bool(facts.X and facts.X.offloaded)
-    narrowed = not has_float64(place) and output_dtype(facts, decision) == "float64"
-    if not call.transforms or call.origin is None:
-        result = move_result(call, result)
-        if offloaded and "int64" not in dtypes_at(place):
-            result = with_numpys_integers(result, call.estimator)
-        # What shares X is a meta-estimator, which goes on to compute with the result.
-        if not (narrowed and (offloaded or call.shared)):
-            return result
-        is_probability = facts.method == "predict_proba"
-        return widened_probabilities(result) if is_probability else widened(result)
-    if decision.route is Route.FIT and locate(result) is HOST:
-        place = HOST  # the solver has made the output there
-        narrowed = narrowed and dtype_of(result) == "float64"
-    if call.pipeline is not None:
-        call.pipeline.sources.forget(call.X)  # with copy=False, it is the output too
-        call.pipeline.narrowed |= narrowed
-    # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
-    via_numpy = not decision.dispatch and hasattr(call.estimator, "n_features_in_")
-    if call.origin is HOST and place is HOST:  # a function of the user's may move X
-        if call.pipeline is not None and not call.pipeline.joins:
-            call.pipeline.narrowed = False  # host data has its real dtype
-        return result
-    if place is HOST or via_numpy:
-        again = None if facts.overwrites else recomputation(call)
-        return move_transformed(
-            call, result, call.origin, layout=call.layout, fetch=again
-        )
-    if not (offloaded or decision.batch_size) or locate(result) is call.origin is place:
-        return result
-    if call.origin is HOST and not offloaded and is_dense_numeric(result):
-        return result  # X did not fit on the device, and nor need this
-    too_large = decision.spills and not offloaded and is_dense_numeric(result)
-    logical_place = HOST if offloaded else place
-    result = move_transformed(call, result, logical_place, too_large=too_large)
-    return widened(result) if narrowed and offloaded else result
+    if call.decision.offer is not None:
+        return call.decision.offer.deliver(call, call.decision, result)
+    return deliver_result(call, task.facts, call.decision, result)
 
 
 class MethodTask(Task):
@@ -145,7 +79,7 @@ class MethodTask(Task):
             key, found = cached_decision(
                 call.estimator, call.method.owner, self.method, call.X
             )
-        self.decision = found or decide(self.facts)
+        self.decision = found or decide(self.facts, call)
         if key is not None and found is None:
             remember_decision(key, self.decision)
 
@@ -155,10 +89,7 @@ class MethodTask(Task):
         call, method = self.call, self.call.method
         if not method.third_party:
             call.stack_lists()
-        X, values = call.data(may_offload=True), call.values
-        later = None
-        if X and X.offloaded and call.pipeline is not None:
-            later = call.pipeline.calls_after(call.estimator)
+        X, values = call.data(), call.values
         classes = values.get("classes")
         facts = facts_of(
             call.estimator,
@@ -168,7 +99,6 @@ class MethodTask(Task):
             X,
             values.get(call.y_key) if classes is None else classes,
             {name: value for name, value in values.items() if name != call.X_key},
-            tuple(step[1:] for step in later or ()),
         )
         if call.parent is not None and call.parent.job.failures:
             return facts._replace(
@@ -202,7 +132,11 @@ class MethodTask(Task):
     def after_lack_of_memory(self, decision: Decision) -> Decision:
         return after_lack_of_memory(self.facts, decision)
 
-    def next_on_device(self, failed: Decision) -> Decision | None:
+    def retry(self, failed: Decision, error: Exception) -> Decision | None:
+        hooks = accelerator(failed.place)
+        return hooks.offer_retry(self.facts, self.call, failed, error)
+
+    def with_dispatch(self, failed: Decision) -> Decision | None:
         return with_dispatch(self.facts, failed)
 
     def remember_failure(self, reason: str) -> None:
@@ -232,82 +166,12 @@ def _choice(value: Any) -> Hashable:
 
 def attempt(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
     """Run a method once, having saved in ``backup`` what that may change."""
-
-    def run_whole(call: Call, decision: Decision) -> Any:
-        if decision.route is Route.KERNEL:
-            return run_device_method(call, facts, decision)
-        # A batch is ours, so nothing about it need be saved.
-        return run_method(
-            call, facts, decision, Backup(False) if call.is_batch else backup
-        )
-
+    if decision.offer is not None:
+        return decision.offer.run(call, decision, backup)
     if facts.X and not facts.third_party:
         call.require_harmless_rounding(facts.X, decision.place)
     with made_current(decision.place):
-        if decision.route is Route.FIT:
-            return run_our_fit(call, facts, decision, backup)
-        if decision.batch_size is not None:
-            return run_in_batches(call, facts, decision, run_whole)
-        return run_whole(call, decision)
-
-
-def run_our_fit(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
-    """Fit the estimator, and leave its arrays where the decision says."""
-    assert facts.X is not None
-    estimator, place = call.estimator, decision.place
-    fit = find_fit(estimator, facts.method, facts.X.shape, facts.arguments)
-    assert isinstance(fit, Fit)
-    names, arguments = feature_names(call), hosted(facts.arguments)
-    back_up_estimator(facts, decision, backup)
-    worker = with_state(estimator, vars(model_at(facts, HOST)))
-    state = state_of(worker)
-    parameters = hosted(parameters_of(worker))  # such as KMeans(init=X[:3])
-    state.update(parameters)
-    for name in FIT_INFO, NAMES, CALLBACK_CONTEXT:
-        state.pop(name, None)
-
-    X = batches_of(call, facts, decision)
-    with algorithm_modes(place):
-        result = fit.run(worker, X, **arguments)
-    state.update(parameters)
-    if names is not None:
-        state[NAMES] = names
-    is_followed = call.pipeline and call.pipeline.calls_after(estimator)
-    if call.outer and is_followed and call.summaries() is not None:
-        with algorithm_modes(place):
-            call.outer.fit_digest = joblib.hash(worker)
-
-    # A subclass's own fit may go on to use what super().fit leaves on the device.
-    wants_host = setting("fitted_attributes") == "host" and not call.is_inner
-    if facts.X.offloaded and spec_of(worker).needs_all_rows:
-        with algorithm_modes(HOST):
-            keep_host_rows(worker, X.at(HOST))
-    if wants_host or facts.X.offloaded:
-        bring_arrays_to_host(worker)
-    elif decision.leaves_arrays:
-        worker = _with_arrays_at(worker, place)
-    if CALLBACK_CONTEXT in state_of(estimator):
-        state_of(worker)[CALLBACK_CONTEXT] = state_of(estimator)[CALLBACK_CONTEXT]
-    _algorithms.forget(estimator)
-    take_over(estimator, worker)
-    if facts.method in ("fit", "partial_fit"):
-        return estimator
-    return apply_set_output(call, facts, decision, result)
-
-
-def _with_arrays_at(estimator: Any, place: Placement) -> Any:
-    """Return a model with its arrays on a device, if the floats there can hold them."""
-    if not has_float64(place):
-        wide = {
-            name: value
-            for name, value in learnt_state(estimator).items()
-            if getattr(value, "dtype", None) == np.float64 and name != "classes_"
-        }
-        if any(map(leaves_float32, wide.values())):
-            return estimator
-        # `move` would warn of rounding, as it does for data.
-        state_of(estimator).update({k: v.astype(np.float32) for k, v in wide.items()})
-    return relocated(estimator, place, share=True)
+        return run_method(call, facts, decision, backup)
 
 
 def run_directly(call: Call, place: Placement) -> Any:
@@ -374,11 +238,10 @@ def with_gradient(call: Call, output: Any) -> Any:
     if has_graph(output) or outputs_frames(estimator):
         return output
     if call.decision.place is HOST:
-        if not (
-            is_dense_numeric(output) and _algorithms.supports(estimator, "transform")
-        ):
+        covers = accelerator(locate(call.X)).covers
+        if not (is_dense_numeric(output) and covers(estimator, "transform")):
             return output
-        if _algorithms.transform_equals_fit_transform(estimator):
+        if covers(estimator, "fit_transform"):
             output = None  # which need not be uploaded
     elif traits_of(type(estimator)).kind is not Kind.COMPUTES:
         return output

@@ -10,11 +10,11 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from ..._accelerate._algorithms._search_cache import SEARCH
 from ..._arrays._config import is_switched_on
 from ..._arrays._placement import Placement
 from ..._arrays._transfers._observers import ESTIMATOR, OBSERVERS
 from ..._arrays._utils._reversible import SharedPatch, replaced
+from .._hooks import SEARCH
 from .._policy._kinds import step_calls
 from .._sklearn_compat.patch_targets import DISPATCH_CHECK, find
 from .._sklearn_compat.runtime import thread_config

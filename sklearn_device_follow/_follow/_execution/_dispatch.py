@@ -7,15 +7,13 @@ import numpy as np
 from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._run import cast_X
-from ..._arrays._config import setting
 from ..._arrays._containers import read_container
 from ..._arrays._errors import Refusal
 from ..._arrays._frames import library_of
 from ..._arrays._operations import astype, copy_of, dtype_of, for_gradients, has_graph
 from ..._arrays._placement import HOST, exact_arithmetic, locate
 from ..._arrays._utils._reversible import with_attributes
+from .._hooks import loaded_accelerator
 from .._policy._facts import Decision, Facts, continues
 from .._policy._fit_info import (
     FIT_INFO,
@@ -45,11 +43,12 @@ from ._fitted import (
     feature_names,
     model_at,
     take_over,
+    wants_arrays_on_host,
 )
 from ._gradients import detached, passing_gradients
 from ._labels import Labels
 from ._nested import all_on_host, device_arrays, mapped, on_host, placed
-from ._validation import refuse_complex
+from ._validation import cast_X, refuse_complex
 
 
 def run_method(call: Call, facts: Facts, decision: Decision, backup: Backup) -> Any:
@@ -136,7 +135,7 @@ class _Attempt:
     def fit(self, estimator: Any) -> Any:
         """Run a fit, and record where it ran."""
         call, labels, changes = self.call, self.labels, self._changes(estimator)
-        _algorithms.forget(estimator)
+        loaded_accelerator().release(estimator)
         names = feature_names(call) if self._hides_names() else None
         # Another thread must not see a half-fitted model, with codes for its labels.
         is_copied = self.is_sklearns and self.on_device
@@ -171,7 +170,7 @@ class _Attempt:
         call = self.call
         if library_of(call.X):
             return self.values.get(call.X_key) is not call.X
-        return call.is_batch
+        return call.names_checked
 
     def _changes(self, estimator: Any) -> dict[str, Any]:
         """Return the attributes that must differ for the length of the call."""
@@ -237,7 +236,7 @@ class _Attempt:
                 state[FIT_INFO] = inner
         elif mode or (self.on_device and tags_of(estimator).requires_fit):
             record_fit(estimator, decision.place, mode)
-        if setting("fitted_attributes") == "host" and not call.is_inner:
+        if wants_arrays_on_host(call):
             bring_arrays_to_host(estimator)
 
 

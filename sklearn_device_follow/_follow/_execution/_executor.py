@@ -11,9 +11,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from sklearn.exceptions import NotFittedError
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._search_cache import SEARCH
-from ..._accelerate._batch_sizes import lack_of_memory
 from ..._arrays._config import setting
 from ..._arrays._errors import is_final, is_out_of_memory, note_device_loss, summary
 from ..._arrays._placement import HOST, Placement, free_memory
@@ -29,15 +26,16 @@ from ...exceptions import (
     ForbiddenTransferError,
     HostFallbackWarning,
 )
-from .._policy._facts import Decision, Route, fallback
+from .._hooks import loaded_accelerator
+from .._policy._facts import Decision, fallback
 from .._policy._precision import PrecisionError
+from .._policy._support import lack_of_memory
 from .._sklearn_compat.runtime import is_bad_input, is_from_validation
 from ._backup import Backup
 from ._context import CONTEXT, Job
 
 # Marks an error that the host has given, so that no enclosing call tries the host.
 _FROM_HOST = "_device_follow_from_host"
-_NEGLIGIBLE = 1 << 16  # bytes, far less than the blocks in which a GPU allocates
 
 
 class Task:
@@ -60,14 +58,15 @@ class Task:
         return fallback(reason, remedy)
 
     def after_lack_of_memory(self, decision: Decision) -> Decision:
-        """Decide anew, once the device has run out of memory.
-
-        Each decision must need less memory than the last, or be for the host.
-        """
+        """Decide for the host, once the device has run out of memory."""
         free = free_memory(decision.place)
         return self.after_failure(*lack_of_memory(decision.peak_memory, free))
 
-    def next_on_device(self, failed: Decision) -> Decision | None:
+    def retry(self, failed: Decision, error: Exception) -> Decision | None:
+        """Return another attempt on the device. A chain of these must end."""
+        return None
+
+    def with_dispatch(self, failed: Decision) -> Decision | None:
         """Return another way to run on the device, for which dispatch is turned on."""
         return None
 
@@ -96,26 +95,14 @@ def execute(task: Task) -> tuple[Any, Decision]:
 
 
 def _after_failure(task: Task, decision: Decision, error: Exception) -> Decision:
-    if is_out_of_memory(error):
-        return task.after_lack_of_memory(decision)
-    if (other := _instead_of_our_fit(task, decision, error)) is not None:
+    if (other := task.retry(decision, error)) is not None:
         withdraw(error)
         return other
+    if is_out_of_memory(error):
+        return task.after_lack_of_memory(decision)
     if isinstance(error, PrecisionError):
         return task.after_failure(str(error), error.remedy)
     return task.after_failure(summary(error), "")
-
-
-def _instead_of_our_fit(
-    task: Task, decision: Decision, error: BaseException
-) -> Decision | None:
-    """Return scikit-learn's own fit on the device, if that may work where ours has not.
-
-    It sends the host no summary for ``forbid_transfers`` to stop.
-    """
-    may_work = is_violation(error) or isinstance(error, PrecisionError)
-    is_ours = decision.route is Route.FIT
-    return task.next_on_device(decision) if is_ours and may_work else None
 
 
 def _on_host(
@@ -133,7 +120,7 @@ def _on_host(
     )
     # Code that fails both ways may have been written for dispatch.
     may_need_dispatch = failed and not task.decision.dispatch
-    last = task.next_on_device(task.decision) if may_need_dispatch else None
+    last = task.with_dispatch(task.decision) if may_need_dispatch else None
     result = _attempt(task, decision, last is not None)
     if type(result) is _Failure:
         assert last is not None
@@ -159,7 +146,7 @@ def _attempt(task: Task, decision: Decision, may_retry: bool) -> Any:
         is_restored = backup.restore()
         if not isinstance(error, Exception):
             raise
-        if is_violation(error) and _instead_of_our_fit(task, decision, error):
+        if is_violation(error) and task.retry(decision, error):
             return _Failure(error)
         if _is_settled(error):
             raise
@@ -168,7 +155,7 @@ def _attempt(task: Task, decision: Decision, may_retry: bool) -> Any:
         if on_host and (is_out_of_memory(error) or not (may_retry and is_restored)):
             _raise_from_host(error)
         if may_retry and not is_restored:
-            raise _not_retried(task, error) from error
+            raise _not_retried(task, decision.place, error) from error
         if not is_out_of_memory(error):
             return _Failure(error)
         _drop_frames(error)
@@ -189,13 +176,8 @@ def _free_memory(task: Task) -> bool:
     if task.has_freed_memory:
         return False
     task.has_freed_memory = True
-    held = _algorithms.forget_all()
-    released = [
-        source.release()
-        for source in (*task.shared, SEARCH.get())
-        if source is not None
-    ]
-    return any(released) or held > _NEGLIGIBLE
+    released = [source.release() for source in task.shared]
+    return loaded_accelerator().release() or any(released)
 
 
 def _is_settled(error: Exception) -> bool:
@@ -214,10 +196,10 @@ def _raise_from_host(error: Exception) -> NoReturn:
     raise error
 
 
-def _not_retried(task: Task, cause: Exception) -> DeviceTransferError:
+def _not_retried(task: Task, place: Placement, cause: Exception) -> DeviceTransferError:
     name = task.subject.__name__
     error = DeviceTransferError(
-        f"{name}.{task.method} failed on {task.device} ({summary(cause)}). It was not "
+        f"{name}.{task.method} failed on {place} ({summary(cause)}). It was not "
         "run again on the host, since the attempt may have changed X, an iterator or "
         "the estimator. Start again, having declared where it runs: "
         f'register_estimator({name}, runs_on="host"). Or move X to the host first.'

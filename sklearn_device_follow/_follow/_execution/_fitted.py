@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from ..._arrays._config import setting
 from ..._arrays._dtypes import DTYPES, dtype_name
 from ..._arrays._frames import library_of
 from ..._arrays._move import move
@@ -77,9 +78,16 @@ def feature_names(call: Call) -> Any:
             validate_data(scratch, call.X, skip_check_array=True)
         return getattr(scratch, NAMES, None)
     has_features = call.method.name != "inverse_transform"
-    if (is_frame or NAMES in state) and has_features and not call.is_batch:
+    if (is_frame or NAMES in state) and has_features and not call.names_checked:
         validate_data(estimator, call.X, reset=False, skip_check_array=True)
     return state.get(NAMES)
+
+
+def wants_arrays_on_host(call: Call) -> bool:
+    """Tell whether a fit is to leave its arrays in NumPy."""
+    # A subclass's own fit may go on to use what super().fit leaves on the device.
+    is_for_subclass = call.enclosing is not None and call.enclosing.third_party
+    return setting("fitted_attributes") == "host" and not is_for_subclass
 
 
 def bring_arrays_to_host(estimator: Any) -> None:
@@ -91,7 +99,7 @@ def bring_arrays_to_host(estimator: Any) -> None:
     take_over(estimator, relocated(estimator, HOST, share=True))
     if info is not None:
         labels = (state.get(FIT_INFO) or {"labels": None})["labels"]
-        state[FIT_INFO] = {**info, "resident": False, "labels": labels, "parked": True}
+        state[FIT_INFO] = {**info, "resident": False, "labels": labels}
 
 
 def take_over(estimator: Any, copy: Any) -> None:

@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._accelerate._algorithms import find_function
-from ..._accelerate._algorithms._functions import OFFLOADED_FUNCTIONS
-from ..._accelerate._streaming import algorithm_modes
 from ..._arrays._dtypes import DTYPES
 from ..._arrays._move import bring
 from ..._arrays._operations import astype, copy_of, dtype_of, has_graph, is_traced
@@ -15,13 +12,13 @@ from ..._arrays._placement import (
     HOST,
     Placement,
     exact_arithmetic,
-    has_float64,
     locate,
     made_current,
     nearest_dtype,
 )
+from .._hooks import accelerator
 from .._policy._decision import decide_function
-from .._policy._facts import Data, Decision, Route, describe, fallback
+from .._policy._facts import Data, Decision, describe, fallback
 from .._sklearn_compat.dispatch import DATA_ARGUMENTS, OF_LABELS
 from ._backup import Backup
 from ._call import Call
@@ -30,7 +27,7 @@ from ._dispatch import with_numpys_dtype
 from ._executor import Task, execute
 from ._gradients import passing_gradients
 from ._nested import hosted
-from ._outputs import move_output, widened
+from ._outputs import move_output
 from ._validation import refuse_complex
 
 
@@ -64,21 +61,20 @@ class _FunctionTask(Task):
         self.call, self._is_metric = call, is_metric
         self.subject, self.method = subject_of(call), call.method.name
         self.is_traced = any(map(is_traced, values.values()))
-        data = call.data(may_offload=call.method.name in OFFLOADED_FUNCTIONS) or Data(
-            HOST
-        )
+        data = call.data() or Data(HOST)
         # A metric of y runs on a device only if its arrays are together there.
         if is_metric and call.X_key != "X":
             arrays = [v for v in values.values() if _is_array_like(v)]
             if len(set(map(locate, arrays))) > 1:
                 data = Data(HOST)
-        self.device, self._dtype = data.place, data.dtype
+        self.device = data.place
         given = [
             describe(value, HOST).dtype or "float64"
             for name, value in values.items()
             if name in DATA_ARGUMENTS and value is not None and data.place is not HOST
         ]
-        self.decision = decide_function(
+        offer = accelerator(data.place).offer_function(call, data)
+        self.decision = offer or decide_function(
             self.method,
             data,
             values,
@@ -88,22 +84,16 @@ class _FunctionTask(Task):
         )
 
     def after_failure(self, reason: str, remedy: str) -> Decision:
-        return Decision(HOST, reason) if self._is_metric else fallback(reason, remedy)
+        gives_up = not (self._is_metric or self.device is HOST)
+        return fallback(reason, remedy) if gives_up else Decision(HOST, reason)
 
     def run(self, decision: Decision, backup: Backup) -> Any:
         call, place = self.call, decision.place
         if place is HOST:
             context = call.context(suspended=True, dispatch="user")
             return call.run(hosted(call.values), context)
-        if decision.route is Route.KERNEL:
-            narrowed, offloaded = not has_float64(place), call.origin is HOST
-            function = find_function(self.method, call.values, narrowed, offloaded)
-            assert function is not None
-            with algorithm_modes(place), np.errstate(all="ignore"):
-                if not offloaded:
-                    return function(**call.with_X(call.X_at(place)))
-                result = function(place, **hosted(call.values))
-            return result if self._dtype == "float32" else widened(result)
+        if decision.offer is not None:
+            return decision.offer.run(call, decision, backup)
         with made_current(place), exact_arithmetic(place):
             values = {k: _beside(v, place, k) for k, v in call.values.items()}
             if not decision.known and has_graph(X := values.get(call.X_key)):

@@ -9,14 +9,60 @@ from ..._arrays._errors import is_final
 from ..._arrays._labels import fits_exactly
 from ..._arrays._move import bring
 from ..._arrays._operations import is_array, is_dense_numeric
-from ..._arrays._placement import HOST, Placement, locate
+from ..._arrays._placement import HOST, Placement, has_float64, locate
 from ...exceptions import DeviceTransferError
-from .._policy._facts import describe
+from .._hooks import accelerator
+from .._policy._arithmetic import output_dtype
+from .._policy._facts import Decision, Facts, describe
 from .._policy._kinds import is_sklearns_own, tags_of
 from ._call import Call
 from ._context import OutputDevice
 from ._executor import run_if_room
-from ._source import Source
+from ._source import DeferredSource, Source
+
+
+def deliver_result(call: Call, facts: Facts, decision: Decision, result: Any) -> Any:
+    """Return a method's output in the place and dtype that its caller expects."""
+    narrowed = is_output_narrowed(facts, decision)
+    if call.transforms and call.origin is not None:
+        return deliver_transformed(call, facts, decision, result, narrowed)
+    # What shares X is a meta-estimator, which goes on to compute with the result.
+    return deliver_prediction(call, result, widens=narrowed and bool(call.shared))
+
+
+def is_output_narrowed(facts: Facts, decision: Decision) -> bool:
+    """Tell whether a call's output is float32, where NumPy's would be float64."""
+    is_wide = output_dtype(facts, decision) == "float64"
+    return is_wide and not has_float64(decision.place)
+
+
+def deliver_prediction(call: Call, result: Any, widens: bool) -> Any:
+    """Move any output but a transform's. ``widens`` makes float64 of its float32."""
+    result = move_result(call, result)
+    if not widens:
+        return result
+    is_probability = call.method.name == "predict_proba"
+    return widened_probabilities(result) if is_probability else widened(result)
+
+
+def deliver_transformed(
+    call: Call, facts: Facts, decision: Decision, result: Any, narrowed: bool
+) -> Any:
+    """Tell the pipeline of a transform's output, and return it from a fallback."""
+    assert call.origin is not None
+    if call.pipeline is not None:
+        call.pipeline.sources.forget(call.X)  # with copy=False, it is the output too
+        call.pipeline.narrowed |= narrowed
+    if call.origin is decision.place is HOST:  # a function of the user's may move X
+        if call.pipeline is not None and not call.pipeline.joins:
+            call.pipeline.narrowed = False  # host data has its real dtype
+        return result
+    # Without dispatch, scikit-learn's checks make NumPy of any array that it can read.
+    via_numpy = not decision.dispatch and hasattr(call.estimator, "n_features_in_")
+    if decision.place is not HOST and not via_numpy:
+        return result
+    again = None if facts.overwrites else accelerator(call.origin).recompute(call)
+    return move_transformed(call, result, call.origin, layout=call.layout, fetch=again)
 
 
 def move_output(
@@ -95,7 +141,7 @@ def move_transformed(
 def deliver(call: Call, source: Source) -> Any:
     """Return an output in its logical place, or as it is for the next step to fetch."""
     output, logical_place = source.value, source.logical_place
-    if source.read is not None:
+    if isinstance(source, DeferredSource):
         return source
     if logical_place is source.place is HOST:
         return output
@@ -119,7 +165,7 @@ def _may_wait(call: Call, output: Any, place: Placement) -> bool:
     assert pipeline is not None
     if place is not HOST:
         return pipeline.defers and (is_dense_numeric(output) or locate(output) is place)
-    # An offloaded output is on the device, which only scikit-learn's steps must see.
+    # The caller expects it on the host, so only scikit-learn's steps may see it here.
     later = pipeline.calls_after(call.estimator) if pipeline.defers else None
     if later is None or not is_array(output):
         return pipeline.joins and is_array(output)
@@ -145,14 +191,3 @@ def widened_probabilities(result: Any) -> Any:
         return result
     sums = result.sum(axis=-1, keepdims=True)
     return result / np.where(np.abs(sums - 1) < 1e-4, sums, 1)
-
-
-def with_numpys_integers(result: Any, estimator: Any) -> Any:
-    """Give the indices or clusters in a result the dtype that they have on NumPy."""
-    if type(result) is tuple:
-        return tuple(with_numpys_integers(part, estimator) for part in result)
-    if not isinstance(result, np.ndarray) or result.dtype != np.int32:
-        return result
-    if tags_of(estimator).estimator_type == "classifier" and result.ndim == 1:
-        return result  # labels have the dtype of classes_
-    return result.astype(getattr(getattr(estimator, "labels_", None), "dtype", np.intp))

@@ -4,8 +4,6 @@ A search hands each fit a fold: some rows of X. If a step needs its fold elsewhe
 whole X goes there once, and each fold is then gathered from that copy.
 """
 
-import functools
-import hashlib
 import threading
 import uuid
 from collections.abc import Callable, Hashable, Sequence
@@ -14,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._accelerate._batch_sizes import lack_of_memory
 from ..._arrays._errors import is_final, is_out_of_memory
 from ..._arrays._move import move
-from ..._arrays._operations import Array, copy_of, dtype_of, is_sparse, shape_of
+from ..._arrays._operations import Array, copy_of, is_sparse, shape_of
 from ..._arrays._placement import (
     HOST,
     Placement,
@@ -28,16 +25,14 @@ from ..._arrays._placement import (
 )
 from ...exceptions import DeviceTransferError
 from .._policy._facts import describe, fallback
+from .._policy._support import lack_of_memory
 from ._executor import run_on_host
-from ._source import Source, Sources, rows_of
+from ._source import Selection, Source, Sources
 
-_MAX_FOLDS = 200  # whose summaries are kept. Leave-one-out has two for each row.
 _MAX_INDEX_ARRAYS = 20  # the training and test rows of ten folds
 # Folds cross by themselves until they add up to this share of X's rows, so that a job
 # that needs only a few rows does not move them all.
 _WORTH_THE_WHOLE = 0.25
-
-Selection = tuple[Array, ...]  # NumPy indices for the rows, and for a kernel's columns
 
 
 class SharedSource(Source):
@@ -58,8 +53,8 @@ class SharedSource(Source):
         False if code of the user's gets the test folds first, and so may change them.
     edited : bool
         Whether estimators will be given host copies of it with a few columns changed.
-    lazy_folds : bool
-        Whether a fold that has been summarised is gathered only if a fit reads it.
+    defer_fold : callable or None
+        Given this and a selection, it returns what stands in for the fold, or None.
     """
 
     def __init__(
@@ -68,13 +63,15 @@ class SharedSource(Source):
         user: Any = None,
         test_folds_intact: bool = True,
         edited: bool = False,
-        lazy_folds: bool = False,
+        defer_fold: Callable[..., Source | None] | None = None,
     ) -> None:
         super().__init__(outer.place, outer.place, outer.value, outer.name)
         self.shape = shape_of(self.value)
         self.ndim = len(self.shape)
         self.options = user, test_folds_intact, edited
-        self.user, self._lazy_folds = user, lazy_folds
+        self.user, self._defer_fold = user, defer_fold
+        # What has been computed from X. It goes if X changes.
+        self.cache: dict[Hashable, Any] = {}
         self._test_folds_intact, self._edited = test_folds_intact, edited
         self.token = uuid.uuid4().hex  # by which a worker knows it again
         self._outer = outer
@@ -110,9 +107,8 @@ class SharedSource(Source):
     def add_fold(self, fold: Any, selection: Selection) -> None:
         """Note which rows an array was made of."""
         fetch = self._fetching(self._fold_at, selection)
-        cache = self._cache_of(selection)
         self._folds.add(
-            Source.of(fold, fetch=fetch, whole=self, is_fold=True, cache=cache)
+            Source.of(fold, fetch=fetch, whole=self, fold=(self, selection))
         )
 
     def source_of(self, X: Any, fits: bool) -> Source | None:
@@ -172,38 +168,13 @@ class SharedSource(Source):
             np.arange(length)[np.ravel(part)]
             for length, part in zip(self.shape, keys, strict=False)
         )
-        is_plain = self._lazy_folds and self.ndim == 2 and len(selection) == 1
-        if is_plain and (cache := self._cache_of(selection)):
-            return self._lazy_fold(selection, cache)
-        return self._select(selection)
-
-    def _cache_of(self, selection: Selection) -> dict[Hashable, Any]:
-        """Return the dict in which all the fits on a fold keep what they compute."""
-        key = tuple(hashlib.sha256(part.tobytes()).digest() for part in selection)
-        if key not in self.cache and len(self.cache) >= _MAX_FOLDS:
-            return {}
-        cache: dict[Hashable, Any] = self.cache.setdefault(key, {})
-        return cache
-
-    def _lazy_fold(self, selection: Selection, cache: dict[Hashable, Any]) -> Source:
-        fold = functools.cache(lambda: self._gather(self.value, selection))
-        n_rows = len(selection[0])
-        return Source(
-            self.place,
-            self.place,
-            fetch=lambda place, _: self.at(HOST)[selection] if place is HOST else None,
-            is_fold=True,
-            cache=cache,
-            read=lambda rows: rows_of(fold(), rows),
-            shape=(n_rows, self.shape[1]),
-            dtype=str(dtype_of(self.value)),
-            batch_size=n_rows,
-        )
+        deferred = self._defer_fold and self._defer_fold(self, selection)
+        return deferred or self._select(selection)
 
     def _select(self, selection: Selection) -> Array:
         """Return some rows on their device, or on the host if there is no room."""
         try:
-            fold = self._gather(self.value, selection)
+            fold = self.gather(self.value, selection)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -252,7 +223,7 @@ class SharedSource(Source):
                 if few or not (self._keeps_copies or place is HOST):
                     return None
             whole = self.at(place, dtype)
-        return self._gather(whole, selection)
+        return self.gather(whole, selection)
 
     def _edited_at(self, X: Any, place: Placement, dtype: str | None) -> Array | None:
         """Return an edited host copy on a device, sending only the columns changed."""
@@ -277,7 +248,8 @@ class SharedSource(Source):
             result = xp.where(columns == index, values, result)
         return result
 
-    def _gather(self, whole: Array, selection: Selection) -> Array:
+    def gather(self, whole: Array, selection: Selection) -> Array:
+        """Return a selection from X, or from a copy of it, beside that array."""
         place = locate(whole)
         with made_current(place):
             for axis, indices in enumerate(selection):

@@ -1,35 +1,31 @@
-"""X, wherever it is: the one form in which calls, steps and fits pass it on."""
+"""X, wherever it is: the one form in which calls and steps pass it on."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from sklearn.utils import _safe_indexing
 
 from ..._arrays._move import bring, move
 from ..._arrays._operations import Array, is_array
-from ..._arrays._placement import HOST, Placement, locate, made_current
+from ..._arrays._placement import Placement, locate
 from ..._arrays._utils._by_id import keep_for
+from .._policy._facts import Data
 
 # Given a place and a dtype, it returns X in that place, or None to have X moved there.
 Fetch = Callable[[Placement, str | None], Any]
+Selection = tuple[Array, ...]  # NumPy indices for the rows, and for a kernel's columns
 
 
 @dataclass(eq=False, slots=True)
 class Source:
     """X, with what is known of where else its values can be had.
 
-    A source either has a ``value``, or it is *lazy* and has ``read``. A lazy source
-    need not exist whole on the device. A step of a pipeline can hand it to the next in
-    place of an array, so that a batch goes through several steps before the next batch
-    is read. Fits are always given a lazy source.
-
     Attributes
     ----------
     place : Placement
-        Where the value is, or where ``read`` puts the rows.
+        Where the value is.
     logical_place : Placement
         Where the caller expects X. The output of a step that fell back is expected on
         the device, but stays on the host until a step needs it.
@@ -46,18 +42,8 @@ class Source:
         The host data of which it is a copy, which a device may have rounded.
     whole : Source or None
         The X that a search or a union shares, if this is that X or a fold of it.
-    is_fold : bool
-        Whether a search may fit on these rows again, and so keeps the ``cache``.
-    cache : dict
-        What has been computed from these rows. A key must cover all else that its
-        value depends on, such as ``y`` and the weights.
-    read : callable or None
-        Given a slice of the rows, it returns them on the device. They may be a view
-        of the caller's array, so nothing writes to them. A slice that ends beyond the
-        last row is filled with copies of that row, so that JAX sees few shapes.
-    shape, dtype, batch_size
-        The shape of a lazy source, the dtype that it would have in NumPy, and the most
-        rows to read at once. Without float64, the rows of a float64 X are float32.
+    fold : tuple or None
+        If it is a fold, the shared X that it was taken from, and the ``Selection``.
     """
 
     place: Placement
@@ -69,19 +55,14 @@ class Source:
     fetch: Fetch | None = None
     original: Any = None
     whole: "Source | None" = None
-    is_fold: bool = False
-    cache: dict[Hashable, Any] = field(default_factory=dict)
-    read: Any = None
-    shape: tuple[int, ...] = ()
-    dtype: str = ""
-    batch_size: int = 0
+    fold: tuple[Any, Selection] | None = None
 
     @classmethod
     def of(
         cls, X: Any, logical_place: Placement | None = None, **fields: Any
     ) -> "Source":
-        """Return the source of an array or a frame, or change that of a lazy X."""
-        if type(X) is Source:
+        """Return the source of an array or a frame, or change a deferred one."""
+        if isinstance(X, DeferredSource):
             return replace(X, logical_place=logical_place or X.logical_place, **fields)
         place = locate(X)
         return Source(place, logical_place or place, X, **fields)
@@ -92,38 +73,34 @@ class Source:
         if X is not None and dtype is None:
             return X
         if X is None:
-            X = self.value if self.read is None else self._joined()
+            X = self._values()
         layout = self.layout if place is self.logical_place else None
         if dtype is None:
             return bring(X, place, self.name, layout)
         return move(X, place, self.name, dtype, layout=layout)
 
-    def _joined(self) -> Array:
-        parts = [batch for _, batch in self.batches()]
-        return parts[0] if len(parts) == 1 else self.place.xp.concat(parts)
+    def _values(self) -> Any:
+        return self.value
 
     def has_copy_at(self, place: Placement) -> bool:
         """Tell whether a search or a union has these values in a place already."""
         return self.whole is not None and self.whole.has_copy_at(place)
 
-    def slices(self) -> list[slice]:
-        """Return the rows of each batch of a lazy source."""
-        n_rows, size = self.shape[0], self.batch_size
-        return [slice(i, min(i + size, n_rows)) for i in range(0, n_rows, size)]
 
-    def batches(self) -> Iterator[tuple[slice, Array]]:
-        """Yield the rows of each batch, with its values. Each pass reads them anew."""
-        return ((rows, self.read(rows)) for rows in self.slices())
+@dataclass(eq=False, slots=True)
+class DeferredSource(Source):
+    """An X that has no ``value`` until ``at`` computes it.
 
-    def moved_to(self, place: Placement) -> "Source":
-        """Return a lazy source whose batches go on to a device as they are read."""
-        if place is self.place:
-            return self
+    A step of a pipeline can hand one to the next in place of an array. Only the
+    accelerator makes them. ``dtype`` is the one that X would have in NumPy.
+    """
 
-        def read(rows: slice) -> Array:
-            return move(self.read(rows), place, self.name)
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
 
-        return replace(self, place=place, read=read, cache={})
+    def describe(self) -> Data:
+        """Return what a decision may know of it."""
+        raise NotImplementedError
 
 
 class Sources(dict[int, Any]):
@@ -150,18 +127,7 @@ class Sources(dict[int, Any]):
 
 
 def rows_of(X: Any, rows: slice) -> Any:
-    """Return a slice of an array or a frame, filled out with its last row."""
-    place, n_rows = locate(X), X.shape[0]
-    if rows.stop <= n_rows:
-        if rows == slice(0, n_rows):
-            return X
-        return X[rows, ...] if is_array(X) else _safe_indexing(X, rows)
-    if place is HOST:
-        positions = np.minimum(np.arange(rows.start, rows.stop), n_rows - 1)
-        return move(rows_of(X, slice(rows.start, n_rows)), HOST, "X")[
-            positions - rows.start
-        ]
-    with made_current(place):
-        xp, count = place.xp, rows.stop - rows.start
-        positions = xp.arange(count, device=place.device) + rows.start
-        return xp.take(X, xp.minimum(positions, n_rows - 1), axis=0)
+    """Return a slice of the rows of an array or a frame."""
+    if rows == slice(0, X.shape[0]):
+        return X
+    return X[rows, ...] if is_array(X) else _safe_indexing(X, rows)

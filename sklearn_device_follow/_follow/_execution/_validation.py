@@ -23,6 +23,8 @@ from ..._arrays._operations import (
     replicated,
 )
 from ..._arrays._placement import HOST, locate
+from ...exceptions import DeviceTransferError
+from .._policy._precision import CENTRE, Dtypes, PrecisionError
 from .._sklearn_compat.runtime import thread_config
 
 
@@ -117,3 +119,16 @@ def _with_same_fault(X: Array, finite: bool | str) -> Any:
     values = xp.reshape(replicated(detach(X)), (-1,))
     first = int(xp.argmax(astype(_is_refused(xp, values, finite), "int32")))
     return np.full((1, X.shape[1]), float(values[first]), in_numpy(str(dtype_of(X))))
+
+
+def cast_X(X: Array, dtypes: Dtypes) -> Array:
+    """Return X in the dtype to compute in, unless it would lose what NumPy keeps."""
+    if dtype_of(X) == dtypes.compute:
+        return X
+    if not (dtypes.narrowed and has_values(X)):  # NumPy rounds large integers too
+        return astype(X, dtypes.compute)
+    try:
+        return move(X, locate(X), "X", dtypes.compute)
+    except DeviceTransferError:
+        reason = f"X holds integers that {dtypes.compute} would round"
+        raise PrecisionError(reason, CENTRE) from None

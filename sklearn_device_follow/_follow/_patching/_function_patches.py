@@ -10,8 +10,6 @@ import numpy as np
 from joblib.hashing import NumpyHasher
 from sklearn.pipeline import Pipeline
 
-from ..._accelerate._algorithms._functions import OFFLOADED_FUNCTIONS
-from ..._arrays._config import setting
 from ..._arrays._move import move
 from ..._arrays._operations import copy_of, is_array
 from ..._arrays._placement import HOST, locate
@@ -28,6 +26,7 @@ from .._execution._context import (
     is_following,
 )
 from .._execution._nested import all_on_host, hosted, on_host
+from .._hooks import accelerator
 from .._policy._kinds import Kind, is_estimator, tags_of
 from .._sklearn_compat import patch_targets as targets
 from .._sklearn_compat.outputs import outputs_frames
@@ -74,8 +73,8 @@ def _replacement(function: Function, handler: Handler, owner: Any = None) -> Fun
                 adopt(argument)
         else:
             on_host = all_on_host(args) and all_on_host(kwargs.values())
-            may_go = method.name in OFFLOADED_FUNCTIONS and setting("offload_to")
-            applies = bool(may_go or not on_host) and is_following()
+            may_go = accelerator(HOST).offloads_function(method.name)
+            applies = (may_go or not on_host) and is_following()
         if not applies:
             return function(*args, **kwargs)
         self_, rest = (None, args) if owner is None else (args[0], args[1:])

@@ -2,7 +2,7 @@
 
 Left to itself on a device, scikit-learn would compute integers in the library's default
 float, and stay in half precision. So we cast to the dtype that it would use on NumPy.
-The rule for that is in the model's record, whether our code runs or scikit-learn's.
+The rules for that are in ``_sklearn_compat/dtypes.py``.
 """
 
 from collections.abc import Mapping
@@ -11,25 +11,20 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._specs import spec_of
 from ..._arrays._dtypes import DTYPES, in_numpy
 from ..._arrays._placement import Placement, has_float64, is_immutable
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS, sklearn_class
-from ._facts import Decision, Facts, Route
-from ._kinds import Kind, state_of, traits_of
-from ._precision import (
-    Dtypes,
+from .._sklearn_compat.dtypes import (
     any_float,
     as_given,
-    dtypes_by,
     float64,
-    promoted,
+    rules_for,
     wide_float,
 )
-
-_BY_WEIGHTS = promoted(" ".join(dispatch.WEIGHTS), wide_float)
+from ._facts import Decision, Facts, Route
+from ._kinds import Kind, state_of, traits_of
+from ._precision import Dtypes, dtypes_by
 
 
 def calls_kernel(estimator: Any) -> bool:
@@ -47,24 +42,19 @@ def with_dtypes(facts: Facts, decision: Decision) -> Decision:
     given = X.dtype or "float64"  # what scikit-learn makes of a list
     if given not in DTYPES:
         return decision
-    if decision.route is Route.KERNEL:
-        dtypes = _algorithms.dtypes_for_method(estimator, facts.method, given, place)
-        return decision._replace(dtypes=dtypes)
     return decision._replace(dtypes=method_dtypes(facts, given, place))
 
 
 def method_dtypes(facts: Facts, given: str, place: Placement) -> Dtypes:
     """Return the dtypes in which scikit-learn's own method gives NumPy's answer."""
     estimator, method = facts.estimator, facts.method
-    name, kernels = sklearn_class(estimator).__name__, spec_of(estimator).methods
+    name = sklearn_class(estimator).__name__
     is_fit = method in FITS or name in dispatch.OF_LABELS
     if is_fit or calls_kernel(estimator):
         found = function_dtypes(name, state_of(estimator), (given,), place)
         if is_fit or found.narrowed:  # a fit's arrays get the dtype that it computes in
             return found._replace(compute=found.result or found.compute)
-    kernel = kernels.get(method)
-    rules = (kernel.dtype, kernel.result) if kernel else (_BY_WEIGHTS, None)
-    dtypes = dtypes_by(*rules, estimator, in_numpy(given), place)
+    dtypes = dtypes_by(*rules_for(name, method), estimator, in_numpy(given), place)
     if method == "predict" and is_classifier(estimator):
         return dtypes._replace(result=None)  # its labels may be floats
     if method in TRANSFORMS and is_immutable(place):  # as work in place would keep

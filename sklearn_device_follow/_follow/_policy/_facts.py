@@ -7,9 +7,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import _safe_indexing
 
-from ..._accelerate._algorithms._specs import spec_of
 from ..._arrays._dtypes import DTYPES
 from ..._arrays._errors import Refusal
 from ..._arrays._frames import library_of, rows_with_nulls
@@ -26,10 +25,18 @@ from ..._arrays._operations import (
 )
 from ..._arrays._placement import HOST, Placement, is_lazy, locate
 from ...exceptions import DeviceTransferError
+from .._hooks import Offer
 from .._sklearn_compat.classes import COPY_FLAGS, FITS, PREDICTIONS
 from ._fit_info import fitted_device
 from ._kinds import Kind, state_of, tags_of, traits_of
 from ._precision import Dtypes
+
+
+class Unknown(enum.Enum):
+    """What a plan cannot know of a step's X, in words for its reason."""
+
+    WIDTH = "the number of columns depends on the data"
+    SPARSITY = "X may be sparse, which depends on the data, and then stays on the host"
 
 
 class Data(NamedTuple):
@@ -42,14 +49,12 @@ class Data(NamedTuple):
     frame: bool = False
     on_host: bool = False  # its values are on the host too, at no cost
     arrived: bool = True  # the whole array is in `place` already
-    batch_size: int | None = None  # it is computed this many rows at a time
     sharded: bool = False  # its rows are divided among several devices
-    offloaded: bool = False  # it is host data, and `place` is where it may be sent
     traced: bool = False  # jit, vmap or export is tracing it, so it has no values
     wants_gradient: bool = False
     subclass: bool = False  # such as a masked array, which only scikit-learn may read
-    unsent: str = ""  # why it cannot be offloaded, if offloading is on
-    unknown: str = ""  # in a plan, what only a fit can tell of it
+    unknown: Unknown | None = None  # in a plan, what only a fit can tell of it
+    staging: Any = None  # the accelerator's notes on it, which nothing here reads
 
     @property
     def nbytes(self) -> int:
@@ -96,8 +101,6 @@ class Route(enum.Enum):
 
     METHOD = enum.auto()  # the method that was called
     DIRECT = enum.auto()  # the same, with nothing to move, cast or undo
-    KERNEL = enum.auto()  # our array code, on a copy of a host model beside X
-    FIT = enum.auto()  # our fit, which reads X on its device, and solves on the host
     PARTS = enum.auto()  # a method that only calls others, which are each decided
 
 
@@ -115,17 +118,14 @@ class Decision(NamedTuple):
     known: bool = True  # known to work there, and to leave its input alone
     is_trivial: bool = False  # it takes no time, so reports show the next call's
     dtypes: Dtypes = Dtypes()
-    leaves_arrays: bool = False  # our fit moves its arrays to the device
-    batch_size: int | None = None  # None for all the rows at once
-    streams: bool = False  # X is uploaded a batch at a time, and never whole
-    spills: bool = False  # each batch's output goes to the host, for want of room
+    offer: Offer | None = None  # the accelerator makes the call, in its own way
     peak_memory: int | None = None  # the bytes expected on the device, beyond X
 
     def batches(self, n_rows: int) -> int | None:
         """Return the number of batches on the device, or None for the host."""
         if self.place is HOST:
             return None
-        return math.ceil(n_rows / self.batch_size) if self.batch_size else 1
+        return self.offer.count_batches(n_rows) if self.offer else 1
 
 
 def fallback(reason: str, remedy: str = "") -> Decision:
@@ -164,33 +164,14 @@ def _frame_dtype(frame: Any) -> str | None:
             return np.result_type(*np.ravel(frame.dtypes)).name
         if move(frame[:1], HOST, "X", warn=False).dtype.kind not in "biuf":
             return None
-        return str(move(_telling_rows(frame), HOST, "X", warn=False).dtype.name)
+        return str(move(telling_rows(frame), HOST, "X", warn=False).dtype.name)
     except (AttributeError, DeviceTransferError, LookupError, TypeError):
         return None
 
 
-def _telling_rows(frame: Any) -> Any:
+def telling_rows(frame: Any) -> Any:
     """Return a few rows of a frame that give the same dtype as the whole."""
     return _safe_indexing(frame, [0, *rows_with_nulls(frame)])
-
-
-def as_read_by(estimator: Any, method: str, X: Data, frame: Any) -> Data:
-    """Describe a host frame with the dtype that scikit-learn would give it.
-
-    It reads a dtype only from a pandas frame of NumPy columns. A method that asks for
-    floats makes float64 of any other frame, even of one that holds float32.
-    """
-    if not (X.frame and X.is_matrix):
-        return X
-    dtypes = list(frame.dtypes) if hasattr(frame, "iloc") else [None]
-    has_dtype = all(isinstance(dtype, np.dtype) for dtype in dtypes)
-    if not has_dtype and spec_of(estimator).asks_for_floats(estimator, method):
-        return X._replace(dtype="float64")
-    try:
-        rows = check_array(_telling_rows(frame), dtype=None, ensure_all_finite=False)
-    except (TypeError, ValueError):  # which the method itself will report
-        return X._replace(dtype=None)
-    return X._replace(dtype=rows.dtype.name if rows.dtype.kind in "biuf" else None)
 
 
 def _usable_kinds(third_party: bool) -> str:
@@ -250,12 +231,10 @@ def facts_of(
 ) -> Facts:
     """Return the facts of a call. ``arguments`` are all of its arguments but X."""
     traits, state = traits_of(type(estimator)), state_of(estimator)
-    origin = None if X is None else HOST if X.offloaded else X.place
+    origin = None if X is None else X.place
     fits, fitted = method in FITS, None
     if traits.kind is not Kind.FUNCTION and (not fits or continues(estimator, method)):
         fitted = fitted_device(estimator, third_party, origin)
-    if X and X.offloaded and fitted not in (None, HOST):
-        X = X._replace(place=HOST, offloaded=False)  # the user has chosen its device
 
     device = fitted if fitted not in (None, HOST) else X.place if X else HOST
     assert device is not None

@@ -12,8 +12,6 @@ The fit info is a dict of built-in values, so that a pickle holds no class of ou
 ``own`` (only after a fit method that is not scikit-learn's)
     ``(labels, dispatch)`` for the class's own methods. ``labels`` above is then for
     those that it inherits.
-``parked`` (only under ``fitted_attributes="host"``)
-    True: the arrays that the fit left on the device were brought to the host.
 """
 
 from typing import Any
@@ -24,7 +22,7 @@ from ..._arrays._operations import is_model
 from ..._arrays._placement import HOST, Placement, locate, portable
 from .._sklearn_compat.classes import is_learnt
 from .._sklearn_compat.dispatch import WEIGHTS
-from ._kinds import state_of, traits_of
+from ._kinds import learnt_state, state_of, traits_of
 
 FIT_INFO = "_device_follow"
 
@@ -116,9 +114,9 @@ def fitted_device(
     if info is not None and (places or third_party):
         place = recorded_place(info)
         return place if place in places or not places else places[0]
-    values = [v for k, v in state_of(estimator).items() if is_learnt(k)]
-    if third_party and any(map(is_model, values)):
+    learnt = learnt_state(estimator)
+    if third_party and any(map(is_model, learnt.values())):
         return None  # its NumPy arrays, such as classes_, say nothing of its network
-    if info is not None and "own" not in info and not info.get("parked"):
-        return None  # scikit-learn ran on a device and kept nothing there
-    return HOST if any(isinstance(value, np.ndarray) for value in values) else None
+    if info is not None and "own" not in info:
+        learnt.pop("feature_names_in_", None)  # which a fit on a device leaves too
+    return HOST if any(isinstance(v, np.ndarray) for v in learnt.values()) else None

@@ -1,26 +1,25 @@
 """The first half of the decision: the place and the route of a method, and why."""
 
+from collections.abc import Callable
 from typing import Any
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._specs import Fit, find_fit, spec_of
-from ..._arrays._dtypes import DTYPES, holds
+from ..._arrays._dtypes import DTYPES
 from ..._arrays._placement import (
     HOST,
     Placement,
-    has_float64,
     is_immutable,
     is_lazy,
     locate,
 )
 from .._sklearn_compat import classes, dispatch
 from .._sklearn_compat.classes import FITS, TRANSFORMS
+from .._sklearn_compat.neighbors import training_place
 from .._sklearn_compat.outputs import outputs_frames
+from ._accelerated import noting_accelerator
 from ._arithmetic import calls_kernel, method_dtypes
 from ._facts import Decision, Facts, Route, fallback
 from ._fit_info import fit_info_of, own_settings
 from ._kinds import (
-    Declaration,
     Kind,
     declaration_for,
     is_third_party,
@@ -33,65 +32,77 @@ from ._kinds import (
 )
 from ._support import (
     NO_SUPPORT,
-    NOT_SKLEARNS,
     declares_support,
     obstacle,
     only_the_library_hinders,
     other_solvers,
-    parameters_of,
     private_override,
-    unfitted,
-    why_always_on_host,
 )
 
 ON_HOST = Decision(HOST, "X is on the host")
 SUPPORTED = "scikit-learn supports it on this device"
 FITTED_ON_HOST = Decision(HOST, "it was fitted on the host")
-_LACKS_FLOAT64 = "it needs float64, which the device lacks"
 NO_FLOAT64 = fallback(
     "scikit-learn computes this in float64, which the device lacks",
     "Use a device that has float64.",
 )
+SPARSE = fallback(
+    "X is sparse", "Make X dense, as MoveTo(densify=True) does, if it fits in memory."
+)
+ROWS_ON_DEVICE = fallback("its training rows are there, but this call is not covered")
 WANTS_FRAME = fallback(
     "set_output asks it for a data frame, which lives on the host",
     'Use set_output(transform="default") for the steps after MoveTo.',
 )
 
 
-def choose_route(facts: Facts, advise: bool = True) -> Decision:
-    """Choose where a method runs and what is run. ``advise`` looks for a remedy."""
+def choose_route(facts: Facts) -> Decision:
+    """Choose where a method runs, and what would keep it on the device."""
+    decision = settled_route(facts)
+    if decision is SPARSE and not _is_unknown(facts):
+        is_hindered = only_the_library_hinders(facts.estimator, facts.method, ())
+        return decision if is_hindered else fallback(NO_SUPPORT)
+    if decision is None:
+        decision = sklearns_own_route(facts)
+        if lacks_remedy(decision):
+            advised = with_other_solver(facts, decision, sklearns_own_route)
+            decision = advised or with_other_library(facts, decision)
+    elif decision not in (ON_HOST, FITTED_ON_HOST, ROWS_ON_DEVICE):
+        return decision
+    return noting_accelerator(facts, decision)
+
+
+def settled_route(facts: Facts) -> Decision | None:
+    """Return the route, unless it depends on scikit-learn's support for the device."""
     estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
     origin = X.place if X else HOST
-    declared = declaration_for(type(estimator), facts.owner)
-    needs_host = declared is not None and declared.runs_on == "host"
-    if not needs_host and _is_only_parts(facts):
-        return Decision(origin, "it calls its other methods", route=Route.PARTS)
-    if not needs_host and (decision := _by_kernel(facts)):
-        return decision
-    if fitted is HOST and facts.method in FITS and not needs_host:
-        return _by_our_fit(facts, origin) or _left_on_host(origin)
+    if not needs_host(facts):
+        if _is_only_parts(facts):
+            return Decision(origin, "it calls its other methods", route=Route.PARTS)
+        is_use = not (facts.third_party or facts.method in FITS)
+        if is_use and training_place(estimator) is not HOST:
+            return ROWS_ON_DEVICE
     place = fitted or origin
     if place is HOST:
-        return _left_on_host(origin)
-    if needs_host:
+        return ON_HOST if origin is HOST else FITTED_ON_HOST
+    if needs_host(facts):
         return fallback("it is registered as needing the host")
-    is_unknown = facts.third_party or traits_of(type(estimator)).kind is Kind.FUNCTION
-    if X and X.sparse and not (is_unknown and X.place is place):
-        remedy = "Make X dense, as MoveTo(densify=True) does, if it fits in memory."
-        reason = None if is_unknown else why_always_on_host(facts)
-        return fallback(reason) if reason else fallback("X is sparse", remedy)
+    if X and X.sparse and not (_is_unknown(facts) and X.place is place):
+        return SPARSE
     if wants_frame(facts):
         return WANTS_FRAME
-    if is_unknown:
-        if X and X.offloaded and fitted is None:
-            return Decision(HOST, NOT_SKLEARNS)
-        return _third_partys_route(facts, place, declared)
-    decision = _by_our_fit(facts, place) or sklearns_own_route(facts, place)
-    return _with_remedy(facts, place, decision) if advise else decision
+    return _third_partys_route(facts, place) if _is_unknown(facts) else None
 
 
-def _left_on_host(origin: Placement) -> Decision:
-    return ON_HOST if origin is HOST else FITTED_ON_HOST
+def needs_host(facts: Facts) -> bool:
+    """Tell whether the user has declared that a method needs NumPy."""
+    declared = declaration_for(type(facts.estimator), facts.owner)
+    return declared is not None and declared.runs_on == "host"
+
+
+def _is_unknown(facts: Facts) -> bool:
+    """Tell whether X would reach code that is not scikit-learn's."""
+    return facts.third_party or traits_of(type(facts.estimator)).kind is Kind.FUNCTION
 
 
 def _is_only_parts(facts: Facts) -> bool:
@@ -114,109 +125,20 @@ def wants_frame(facts: Facts) -> bool:
     return bool(
         X
         and X.frame
-        and not X.offloaded
         and (method in TRANSFORMS or method in FITS)
         and outputs_frames(facts.estimator)
         and (method in FITS or hasattr(facts.estimator, "feature_names_in_"))
     )
 
 
-def _by_kernel(facts: Facts) -> Decision | None:
-    """Apply a fitted model beside X with our array code, if that covers the call."""
-    estimator, X, fitted = facts.estimator, facts.X, facts.fitted_device
-    if facts.third_party or facts.method in FITS:
-        return None
-    if (kept := _algorithms.training_place(estimator)) is not HOST:
-        is_dense = X is None or not (X.sparse or X.is_complex)
-        if is_dense and _algorithms.supports(estimator, facts.method, facts.arguments):
-            return Decision(kept, "its training rows are there", route=Route.KERNEL)
-        return fallback("its training rows are there, but this call is not covered")
-    if X is None or X.place is HOST:
-        return None
-    if X.sparse or X.is_complex or is_lazy(X.place) or wants_frame(facts):
-        return None
-    if fitted not in (HOST, None):
-        return None
-    others = (value for name, value in facts.arguments.items() if name != "y")
-    if any(locate(value) is not HOST for value in others):
-        return None
-    if not _algorithms.supports(estimator, facts.method, facts.arguments):
-        return None
-    if X.on_host:
-        return Decision(HOST, "the model and X are both on the host")
-    reason = _algorithms.why_host_is_faster(estimator)
-    if reason and not (X.traced or X.wants_gradient):
-        return Decision(HOST, reason)
-    return Decision(X.place, "the fitted model follows X", route=Route.KERNEL)
-
-
-def _find_fit(facts: Facts, method: str, place: Placement) -> Fit | str | None:
-    X = facts.X
-    if facts.third_party or X is None or not X.is_matrix or X.traced:
-        return None
-    if place is HOST or is_lazy(place) or facts.method not in FITS:
-        return None
-    if spec_of(facts.estimator).needs_float64(str(X.dtype)) and not has_float64(place):
-        return _LACKS_FLOAT64
-    return find_fit(facts.estimator, method, X.shape, facts.arguments)
-
-
-def _by_our_fit(facts: Facts, place: Placement) -> Decision | None:
-    """Fit with our array code, if that covers the call."""
-    method, reason = facts.method, "the device works on X, and the host solves the rest"
-    if spec_of(facts.estimator).needs_all_rows:
-        reason = "its rows are kept and searched there"
-    if isinstance(_find_fit(facts, method, place), Fit):
-        # The arrays go where scikit-learn's own code for devices would leave them.
-        leaves_arrays = facts.fitted_device is place or (
-            facts.fitted_device is None
-            and tags_of(facts.estimator).requires_fit
-            and _sklearn_would_fit_there(facts, place)
-        )
-        return Decision(place, reason, route=Route.FIT, leaves_arrays=leaves_arrays)
-    shape = facts.X.shape if facts.X else None
-    is_fit_and_use = method == "fit_predict" or (
-        method == "fit_transform"
-        and (
-            facts.owner.__name__ in classes.MIXIN_PARTS
-            or _algorithms.transform_equals_fit_transform(
-                unfitted(facts.estimator), shape
-            )
-        )
-    )
-    if is_fit_and_use and (
-        isinstance(_find_fit(facts, "fit", place), Fit) or _only_transform_works(facts)
-    ):
-        return Decision(place, reason, route=Route.PARTS)
-    return None
-
-
-def _only_transform_works(facts: Facts) -> bool:
-    """Tell a model whose fit keeps X on the host, and whose transform we cover."""
-    estimator = facts.estimator
-    is_covered = _algorithms.supports(unfitted(estimator), "transform")
-    return is_covered and spec_of(estimator).only_keeps_X and not facts.third_party
-
-
-def _sklearn_would_fit_there(facts: Facts, place: Placement) -> bool:
-    """Tell whether its own code for devices would fit, in floats as wide as X's."""
-    own = sklearns_own_route(facts, place)
-    is_narrow = facts.X is not None and holds("float32", str(facts.X.dtype))
-    if own is NO_FLOAT64:
-        return is_narrow and not calls_kernel(facts.estimator)
-    return own.place is place
-
-
-def sklearns_own_route(facts: Facts, place: Placement) -> Decision:
+def sklearns_own_route(facts: Facts) -> Decision:
     """Run scikit-learn's own code on the device, if it supports that."""
-    estimator, method, X = facts.estimator, facts.method, facts.X
+    estimator, method, X, place = facts.estimator, facts.method, facts.X, facts.device
     traits, shape = traits_of(type(estimator)), X.shape if X else ()
     if method == "sparsify":
         return fallback("sparse coefficients live on the host")
     if X and X.is_complex:  # for scikit-learn to refuse as it does NumPy's
         return Decision(HOST, "X is complex")
-    if X and X.offloaded:  # on a device, it may choose another solver
-        return Decision(HOST, NO_SUPPORT)
     # A model's arrays get to a device only by a fit or a move that supports it there.
     # But in a subclass, they may be the subclass's own.
     is_fitted_there = facts.fitted_device is not None and (
@@ -270,32 +192,39 @@ def _for_obstacle(
     return fallback(reason)
 
 
-def _with_remedy(facts: Facts, place: Placement, decision: Decision) -> Decision:
-    """Say what would put a call on the device and keep its model, if anything."""
-    if decision.place is not HOST or decision.remedy or decision is FITTED_ON_HOST:
-        return decision
+def lacks_remedy(decision: Decision) -> bool:
+    """Tell whether a decision gives up the device, and does not say how to keep it."""
+    return decision.place is HOST and not (
+        decision.remedy or decision is FITTED_ON_HOST
+    )
+
+
+def with_other_solver(
+    facts: Facts, decision: Decision, route: Callable[[Facts], Decision]
+) -> Decision | None:
+    """Name the solvers that give the same model and that ``route`` keeps there."""
     estimator, reason = facts.estimator, decision.reason
-    parameters = parameters_of(estimator)
     working: dict[str, list[str]] = {}
     for name, value in other_solvers(estimator):
         other = with_state(estimator, {**state_of(estimator), name: value})
-        if choose_route(facts._replace(estimator=other), False).place is place:
+        if route(facts._replace(estimator=other)).place is facts.device:
             working.setdefault(name, []).append(f'{name}="{value}"')
     for name, choices in working.items():
         if reason == NO_SUPPORT:
-            reason += f' for {name}="{parameters[name]}"'
+            reason += f' for {name}="{state_of(estimator)[name]}"'
         return decision._replace(reason=reason, remedy=f"Use {' or '.join(choices)}.")
-    if isinstance(uncovered := _find_fit(facts, "fit", place), str):
-        reason = uncovered
-    elif reason == NO_SUPPORT and facts.method not in FITS:
-        reason = why_always_on_host(facts) or reason
-    shape, remedy = facts.X.shape if facts.X else (), ""
-    if decision.fallback and only_the_library_hinders(estimator, facts.method, shape):
-        is_library = is_lazy(place) or is_immutable(place)
-        remedy = "Use torch or CuPy." if is_library else ""
-    if reason is _LACKS_FLOAT64 and not spec_of(estimator).needs_float64("float32"):
-        remedy = "Cast X to float32, or use a device that has float64."
-    return decision._replace(reason=reason, remedy=remedy)
+    return None
+
+
+def with_other_library(facts: Facts, decision: Decision) -> Decision:
+    """Name the array libraries on which a call would run, if X's is the obstacle."""
+    shape = facts.X.shape if facts.X else ()
+    is_library = decision.fallback and (
+        is_lazy(facts.device) or is_immutable(facts.device)
+    )
+    if is_library and only_the_library_hinders(facts.estimator, facts.method, shape):
+        return decision._replace(remedy="Use torch or CuPy.")
+    return decision
 
 
 def _label_reader(estimator: Any) -> str | None:
@@ -309,10 +238,9 @@ def _label_reader(estimator: Any) -> str | None:
     return None
 
 
-def _third_partys_route(
-    facts: Facts, place: Placement, declared: Declaration | None
-) -> Decision:
+def _third_partys_route(facts: Facts, place: Placement) -> Decision:
     estimator = facts.estimator
+    declared = declaration_for(type(estimator), facts.owner)
     if traits_of(type(estimator)).kind is Kind.FUNCTION:
         if state_of(estimator).get("func") is None:
             return Decision(place, "it passes X on")

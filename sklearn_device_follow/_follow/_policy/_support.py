@@ -1,22 +1,16 @@
 """Whether a method has a device version, and if not, why, in words for its user."""
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..._accelerate import _algorithms
-from ..._accelerate._algorithms._specs import find_fit, spec_of
 from ..._arrays._placement import Placement, is_immutable, is_lazy, missing_operations
 from .._sklearn_compat import dispatch
 from .._sklearn_compat.classes import (
     BOOKKEEPING,
-    FITS,
     is_learnt,
     is_sklearns,
     parameter_choices,
-    sklearn_class,
 )
-from ._facts import Facts
 from ._kinds import Kind, declaration_for, state_of, tags_of, traits_of, with_state
 
 NO_SUPPORT = "it has no device version"
@@ -150,40 +144,13 @@ def stays_on_host(estimator: Any) -> bool:
     return not _tags_allow(estimator, state_of(estimator))
 
 
-def why_always_on_host(facts: Facts) -> str | None:
-    """Return what would keep a call on the host whatever its X, if anything would."""
-    estimator, method = facts.estimator, facts.method
-    if facts.third_party or traits_of(type(estimator)).kind is not Kind.COMPUTES:
-        return None if declares_support(estimator) else NOT_SKLEARNS
-    if method in FITS:
-        found = find_fit(estimator, "fit", (1000, 20), {})
-        if found is None and not spec_of(estimator).fits:
-            return NO_SUPPORT
-        return found if isinstance(found, str) else None
-    method = (
-        method if method in spec_of(estimator).methods else _USES.get(method, method)
-    )
-    if method not in spec_of(estimator).methods:
-        return NO_SUPPORT
-    return (
-        None
-        if _algorithms.supports(estimator, method)
-        else _uncovered_parameter(estimator, method)
-    )
-
-
-NOT_SKLEARNS = "its code is not scikit-learn's, and expects host data"
-_USES = {"score": "predict"}
-
-
-def _uncovered_parameter(estimator: Any, method: str) -> str:
-    """Name a parameter with whose default value the method would run on a device."""
-    state = state_of(unfitted(estimator))
-    for name, parameter in inspect.signature(
-        sklearn_class(estimator)
-    ).parameters.items():
-        other = with_state(estimator, {**state, name: parameter.default})
-        is_set = repr(state.get(name)) != repr(parameter.default)
-        if is_set and _algorithms.supports(other, method):
-            return f"{name}={state.get(name)!r:.40} has no device version"
-    return f"its {method} has no device version for this fitted model"
+def lack_of_memory(needed: int | None, free: int | None) -> tuple[str, str]:
+    """Return the reason and the remedy for a fallback that saves memory."""
+    reason = "the device ran out of memory"
+    if needed is not None:
+        amount = "over" if free is not None and needed <= free else "about"
+        needed = max(needed, free or 0)
+        reason += f": it needs {amount} {needed:,} bytes"
+    if free is not None:
+        reason += f"{':' if needed is None else ', and'} {free:,} bytes are free"
+    return reason, "Free some of the device's memory, or use a device that has more."

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ..._accelerate._algorithms._sklearn_fits import has_l1_penalty, pca_solver
+import numpy as np
+
 from .classes import FITS
 from .runtime import IS_1_9
 
@@ -249,3 +250,22 @@ SUM_IN_FLOAT64 = frozenset(
 WEIGHTS = ("coef_", "components_", "means_", "precision_")
 # The arguments of a function that hold data. The others hold options.
 DATA_ARGUMENTS = frozenset({"X", "Y", "y_true", "y_pred", "sample_weight"})
+
+
+def pca_solver(solver: str, n_components: Any, shape: tuple[int, ...]) -> str:
+    """Return the solver that ``PCA`` picks for a dense X."""
+    n_rows, n_columns = shape
+    if solver != "auto":
+        return solver
+    if n_columns <= min(1000, n_rows / 10):
+        return "covariance_eigh"
+    if max(shape) <= 500 or n_components in (None, "mle"):
+        return "full"
+    return "randomized" if 1 <= n_components < 0.8 * min(shape) else "full"
+
+
+def has_l1_penalty(model: Any) -> bool:
+    """Tell whether the parameters of a linear model ask for any L1 penalty."""
+    ratios = getattr(model, "l1_ratio", getattr(model, "l1_ratios", None))
+    is_named = getattr(model, "penalty", None) in ("l1", "elasticnet")
+    return is_named or (not isinstance(ratios, str) and bool(np.any(ratios)))

@@ -2,14 +2,13 @@
 
 import copy
 import functools
-import importlib
-import os
-import threading
 from collections.abc import Callable
 from types import CellType, ModuleType
 from typing import Any
 
 from sklearn.utils.metaestimators import available_if
+
+from ..._arrays._utils._imports import imported
 
 Function = Callable[..., Any]
 
@@ -83,21 +82,10 @@ DISPATCH_CHECK = "utils._array_api._check_array_api_dispatch"
 
 _AvailableIf = type(available_if(bool)(len))
 
-# A child that was forked during another thread's import would wait for that module for
-# ever. So a fork waits for our imports.
-_IMPORTING = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_IMPORTING.acquire,
-        after_in_parent=_IMPORTING.release,
-        after_in_child=_IMPORTING.release,
-    )
-
 
 def module_named(path: str) -> ModuleType:
     """Import a module of scikit-learn's."""
-    with _IMPORTING:
-        return importlib.import_module(f"sklearn.{path}")
+    return imported(f"sklearn.{path}")
 
 
 @functools.cache

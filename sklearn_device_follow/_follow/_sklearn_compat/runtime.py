@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import sklearn._config
-from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.validation import _check_sample_weight
 
 from .classes import is_learnt
@@ -100,8 +99,3 @@ def checked_weights(
     return _check_sample_weight(
         weights, X, dtype=dtype, ensure_non_negative=non_negative
     )
-
-
-def n_threads() -> int:
-    """Return how many threads scikit-learn's own parallel loops would use."""
-    return int(_openmp_effective_n_threads())

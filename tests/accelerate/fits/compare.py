@@ -8,18 +8,21 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, clone
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._accelerate._algorithms._batches import (
+    Batches,
+    padded_rows_of,
+)
 from sklearn_device_follow._accelerate._algorithms._specs import Fit, find_fit
-from sklearn_device_follow._follow._execution._source import Source, rows_of
 
 
 def batches(X, place, batch_size=None):
-    read = functools.partial(rows_of, sdf.move_to(place, X))
+    read = functools.partial(padded_rows_of, sdf.move_to(place, X))
     sizes = {"shape": X.shape, "batch_size": batch_size or len(X)}
-    return Source(place, place, read=read, dtype=X.dtype.name, **sizes)
+    return Batches(place, place, read=read, dtype=X.dtype.name, **sizes)
 
 
 def fit_beside(estimator, X, y=None, method="fit", **arguments):
-    """Fit on a ``Source``, with no other route to fall back on."""
+    """Fit on a ``Batches``, with no other route to fall back on."""
     fit = find_fit(estimator, method, X.shape, arguments)
     assert isinstance(fit, Fit), fit
     fit.run(estimator, X, y=y, **arguments)

@@ -13,7 +13,6 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
-from sklearn_device_follow._accelerate._algorithms import _sklearn_fits
 from sklearn_device_follow._accelerate._algorithms._families._glm import _link_name
 from sklearn_device_follow._accelerate._algorithms._families._linear import (
     _is_multilabel,
@@ -21,7 +20,7 @@ from sklearn_device_follow._accelerate._algorithms._families._linear import (
 from sklearn_device_follow._accelerate._algorithms._families._neighbors import (
     algorithm_for,
 )
-from sklearn_device_follow._follow._sklearn_compat import neighbors
+from sklearn_device_follow._follow._sklearn_compat import dispatch, neighbors
 from sklearn_device_follow._follow._sklearn_compat.classes import CALLS, ENTRY_POINTS
 from sklearn_device_follow._follow._sklearn_compat.runtime import IS_1_9
 from tests.accelerate.methods.models import CLASSES, METHODS
@@ -109,4 +108,4 @@ def test_choice_of_algorithm(metric, k, n_columns):
 @pytest.mark.parametrize("n_components", [None, 0.5, 3])
 def test_choice_of_pca_solver(n_components, shape):
     pca = PCA(n_components).fit(np.random.default_rng(0).normal(size=shape))
-    assert _sklearn_fits.pca_solver("auto", n_components, shape) == pca._fit_svd_solver
+    assert dispatch.pca_solver("auto", n_components, shape) == pca._fit_svd_solver

@@ -7,8 +7,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import FLOAT64, Dtypes, float64, pairwise
+from ...._follow.interface import FLOAT64, Dtypes, float64, pairwise
+from .._batches import Batches
 from .._distances import prepare_points
 from .._math import classify, differences, squared_norms
 from .._prepared import Split
@@ -99,7 +99,7 @@ def _centroid_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("NearestCentroid", obstacle=_centroid_obstacle)
-def _fit_centroids(model: Any, X: Source, y: Any) -> None:
+def _fit_centroids(model: Any, X: Batches, y: Any) -> None:
     y = check_y(model, X, y)
     check_classification_targets(y)
     labels, groups = rows_by_class(y)

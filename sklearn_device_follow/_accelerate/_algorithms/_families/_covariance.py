@@ -8,9 +8,14 @@ import numpy as np
 from ...._arrays._dtypes import in_numpy
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, PrecisionError, float64, promoted
-from ...._follow._sklearn_compat.runtime import IS_1_9
+from ...._follow.interface import (
+    COVARIANCE_SCORE_DTYPE,
+    IS_1_9,
+    Dtypes,
+    PrecisionError,
+    float64,
+)
+from .._batches import Batches
 from .._math import Affine, affine
 from .._solving import fits, solve, too_wide
 from .._specs import declare, prepares, register
@@ -73,7 +78,7 @@ def log_densities(xp: Any, model: Gaussian, X: Array) -> Array:
     _COVARIANCES,
     "score",
     _covariance,
-    promoted("location_"),
+    COVARIANCE_SCORE_DTYPE,
     accepts=["y"],
     score_type=np.float64 if IS_1_9 else float,
 )
@@ -83,7 +88,7 @@ def mean_log_density(xp: Any, model: Gaussian, X: Array) -> Array:
 
 
 def ledoit_wolf_shrinkages(
-    X: Source,
+    X: Batches,
     groups: Sequence[Group],
     found: Sequence[Factor],
     scales: Sequence[Array],
@@ -130,28 +135,28 @@ def _oracle_shrinkage(covariance: Array, n_rows: int) -> Any:
 
 
 @fits("EmpiricalCovariance ShrunkCovariance", obstacle=too_wide)
-def _empirical(estimator: Any, X: Source, y: Any) -> None:
+def _empirical(estimator: Any, X: Batches, y: Any) -> None:
     _set_covariance(
         estimator, X, _factor(estimator, X), getattr(estimator, "shrinkage", 0.0)
     )
 
 
 @fits("LedoitWolf", obstacle=too_wide)
-def _ledoit_wolf(estimator: Any, X: Source, y: Any) -> None:
+def _ledoit_wolf(estimator: Any, X: Batches, y: Any) -> None:
     factor = _factor(estimator, X)
     (shrinkage,) = ledoit_wolf_shrinkages(X, [None], [factor], [np.ones(X.shape[1])])
     _set_covariance(estimator, X, factor, shrinkage)
 
 
 @fits("OAS", obstacle=too_wide)
-def _oracle(estimator: Any, X: Source, y: Any) -> None:
+def _oracle(estimator: Any, X: Batches, y: Any) -> None:
     factor = _factor(estimator, X)
     _set_covariance(
         estimator, X, factor, _oracle_shrinkage(factor.covariance(), X.shape[0])
     )
 
 
-def _factor(estimator: Any, X: Source) -> Factor:
+def _factor(estimator: Any, X: Batches) -> Factor:
     (factor,) = factors(X)
     return factor.about_zero() if estimator.assume_centered else factor
 
@@ -164,7 +169,7 @@ def shrunk(covariance: Array, shrinkage: float) -> Array:
 
 
 def _set_covariance(
-    estimator: Any, X: Source, factor: Factor, shrinkage: float
+    estimator: Any, X: Batches, factor: Factor, shrinkage: float
 ) -> None:
     covariance = shrunk(factor.covariance(), shrinkage)
     if estimator.store_precision:

@@ -7,8 +7,8 @@ import numpy as np
 from ...._arrays._dtypes import in_numpy
 from ...._arrays._move import move
 from ...._arrays._operations import replicated, take_rows
-from ...._follow._execution._source import Source
-from ...._follow._sklearn_compat.runtime import checked_weights
+from ...._follow.interface import checked_weights
+from .._batches import Batches
 from .._specs import declare, register_fit
 from ._neighbors import (
     radius_graph,
@@ -26,7 +26,7 @@ declare(
 
 
 @register_fit("DBSCAN", accepts=["sample_weight"], obstacle=search_obstacle)
-def _dbscan(model: Any, X: Source, y: Any = None, sample_weight: Any = None) -> None:
+def _dbscan(model: Any, X: Batches, y: Any = None, sample_weight: Any = None) -> None:
     (rows, _), given = valid_rows(model, X), in_numpy(X.dtype)
     search = search_like(model, rows, given)
     graph = radius_graph(search, None, given, model.eps, measures=False)

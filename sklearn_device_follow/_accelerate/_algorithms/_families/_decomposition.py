@@ -8,12 +8,18 @@ import scipy.linalg
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, PrecisionError, promoted, wide_float
-from ...._follow._sklearn_compat.classes import FITS
+from ...._follow.interface import (
+    FITS,
+    PCA_DTYPE,
+    PROJECTION_DTYPE,
+    Dtypes,
+    PrecisionError,
+    pca_solver,
+    promoted,
+)
+from .._batches import Batches
 from .._math import Affine, affine
 from .._prepared import Split
-from .._sklearn_fits import pca_solver
 from .._solving import fit_from_shape, fits, in_float64, narrow, solve, too_wide
 from .._specs import Answer, always, declare, in_fit, prepares, register, set_work
 from .._summaries._blocks import Block, computes_in, map_blocks, reduce_blocks
@@ -75,7 +81,7 @@ set_work("TruncatedSVD", from_summary(70, 0, 0.5))
 _PCA = "IncrementalPCA PCA"
 _PCA_ARRAYS = "components_ mean_ explained_variance_"
 _RANDOM = "GaussianRandomProjection"
-_AS_GIVEN, _WIDE = promoted("components_"), promoted("components_", wide_float)
+_AS_GIVEN = promoted("components_")
 
 
 def is_exact(pca: Any, shape: tuple[int, ...] | None) -> bool:
@@ -117,10 +123,10 @@ def _pseudo_inverse(model: Any, dtypes: Dtypes) -> Affine:
     return affine(dtypes, scipy.linalg.pinv(model.components_).T)
 
 
-@register(_PCA, "transform", _pca, _WIDE)
+@register(_PCA, "transform", _pca, PROJECTION_DTYPE)
 @register("TruncatedSVD", "transform", _projection, _AS_GIVEN)
-@register(_RANDOM, "transform", _projection, _WIDE)
-@register(_RANDOM, "inverse_transform", _pseudo_inverse, _WIDE, width=_width)
+@register(_RANDOM, "transform", _projection, PROJECTION_DTYPE)
+@register(_RANDOM, "inverse_transform", _pseudo_inverse, PROJECTION_DTYPE, width=_width)
 def _project(xp: Any, model: Affine, X: Array) -> Answer:
     return model.checked(xp, X)
 
@@ -140,15 +146,12 @@ def _reconstruction(model: Any, dtypes: Dtypes) -> tuple[Array, Split]:
     _PCA,
     "inverse_transform",
     _reconstruction,
-    promoted("components_ mean_", wide_float),
+    PCA_DTYPE,
     width=_width,
 )
 def _pca_inverse(xp: Any, model: tuple[Array, Split], X: Array) -> Array:
     weights, mean = model
     return mean.added_to(X @ weights)
-
-
-_PCA_DTYPE = promoted("mean_ components_", wide_float)
 
 
 @prepares(
@@ -158,8 +161,8 @@ def _pca_gaussian(model: Any, dtypes: Dtypes) -> Gaussian:
     return gaussian(model.mean_, np.asarray(model.get_precision()), dtypes)
 
 
-register("PCA", "score_samples", _pca_gaussian, _PCA_DTYPE)(log_densities)
-register("PCA", "score", _pca_gaussian, _PCA_DTYPE, accepts=["y"])(mean_log_density)
+register("PCA", "score_samples", _pca_gaussian, PCA_DTYPE)(log_densities)
+register("PCA", "score", _pca_gaussian, PCA_DTYPE, accepts=["y"])(mean_log_density)
 
 
 _MOST_TARGETS = 64  # of PLS, whose factor grows with their square
@@ -172,7 +175,7 @@ def _unbiased_rows(factor: Factor) -> Array:
 
 
 @fits("PCA", obstacle=too_wide)
-def _fit_pca_alone(pca: Any, X: Source, y: Any) -> None:
+def _fit_pca_alone(pca: Any, X: Batches, y: Any) -> None:
     _fit_pca(pca, X, "fit")
 
 
@@ -183,7 +186,7 @@ def _projection_obstacle(pca: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("PCA", "fit_transform", obstacle=_projection_obstacle)
-def _pca_scores(pca: Any, X: Source, y: Any) -> Array:
+def _pca_scores(pca: Any, X: Batches, y: Any) -> Array:
     """Return the solver's own scores, which are a linear function of each row."""
     mean, rows, scores = _fit_pca(pca, X, "fit_transform")
     cutoff = 16 * np.finfo(computes_in(X)).eps
@@ -191,7 +194,7 @@ def _pca_scores(pca: Any, X: Source, y: Any) -> Array:
     return map_blocks(X, lambda block: block.minus(mean) @ block.upload(projection))
 
 
-def _fit_pca(pca: Any, X: Source, method: str) -> tuple[Array, Array, Any]:
+def _fit_pca(pca: Any, X: Batches, method: str) -> tuple[Array, Array, Any]:
     """Return the mean, the rows that were fitted on, and the method's result."""
     from sklearn.decomposition._pca import _infer_dimension
 
@@ -219,7 +222,7 @@ def _svd_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("TruncatedSVD", obstacle=_svd_obstacle)
-def _truncated_svd(svd: Any, X: Source, y: Any) -> None:
+def _truncated_svd(svd: Any, X: Batches, y: Any) -> None:
     (factor,) = factors(X)
     solve(svd, factor.mean + factor.rows(factor.n_rows))
     svd.singular_values_ = svd.singular_values_ * math.sqrt(X.shape[0] / factor.n_rows)
@@ -227,7 +230,7 @@ def _truncated_svd(svd: Any, X: Source, y: Any) -> None:
 
 
 @fits("PLSRegression", obstacle=too_wide)
-def _partial_least_squares(pls: Any, X: Source, y: Any) -> None:
+def _partial_least_squares(pls: Any, X: Batches, y: Any) -> None:
     X = in_float64(X)
     problem = Problem.checked(pls, X, y, None)
     if problem.targets.shape[1] > max(X.shape[1], _MOST_TARGETS):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._arrays._operations import Array, example_shape
-from ...._follow._policy._precision import Dtypes, float64
+from ...._follow.interface import Dtypes, float64
 from .._distances import prepare_points, squared_distances
 from .._kernel_functions import KernelFunction, kernel_rows
 from .._math import in_chunks, logsumexp, rows_per_product, sqrt, tie_tolerance

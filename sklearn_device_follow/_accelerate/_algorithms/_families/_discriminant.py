@@ -10,8 +10,13 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, PrecisionError, promoted
+from ...._follow.interface import (
+    LDA_PROJECTION_DTYPE,
+    LINEAR_DTYPE,
+    Dtypes,
+    PrecisionError,
+)
+from .._batches import Batches
 from .._math import Affine, affine, affine_around
 from .._solving import check_y, fits, is_single, narrow, rows_by_class, solve, too_wide
 from .._specs import Answer, declare, in_fit, prepares, register, set_work
@@ -21,7 +26,6 @@ from .._work import Size, Work, from_summary, products
 from ._covariance import ledoit_wolf_shrinkages, shrunk
 from ._linear import (
     COEFFICIENTS,
-    LINEAR_DTYPE,
     PROBABILITIES,
     decision_scores,
     predict_classes,
@@ -74,7 +78,7 @@ def _obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
 
 
 def _covariances(
-    X: Source, groups: list[Group], found: list[Factor], shrinkage: Any
+    X: Batches, groups: list[Group], found: list[Factor], shrinkage: Any
 ) -> list[Array]:
     """Return the groups' covariances, shrunk as the ``shrinkage`` parameter says."""
     matrices = [factor.covariance() for factor in found]
@@ -116,7 +120,7 @@ def _align(vectors: Array, reference: Array) -> None:
 
 
 @fits("LinearDiscriminantAnalysis", obstacle=_obstacle)
-def _fit_linear(lda: Any, X: Source, y: Any) -> None:
+def _fit_linear(lda: Any, X: Batches, y: Any) -> None:
     y = check_y(lda, X, y)
     classes, groups = unique_labels(y), rows_by_class(y)[1]
     if len(classes) == len(y):
@@ -157,7 +161,7 @@ def _fit_linear(lda: Any, X: Source, y: Any) -> None:
 
 def _fit_by_svd(
     lda: Any,
-    X: Source,
+    X: Batches,
     classes: Array,
     groups: list[Group],
     means: Array,
@@ -197,7 +201,7 @@ def _fit_by_svd(
 
 
 @fits("QuadraticDiscriminantAnalysis", obstacle=_obstacle)
-def _fit_quadratic(qda: Any, X: Source, y: Any) -> None:
+def _fit_quadratic(qda: Any, X: Batches, y: Any) -> None:
     y = check_y(qda, X, y)
     check_classification_targets(y)
     (classes, groups), k = rows_by_class(y), X.shape[1]
@@ -271,6 +275,6 @@ register(
     _LDA,
     "transform",
     _lda_projection,
-    promoted("scalings_ xbar_"),
+    LDA_PROJECTION_DTYPE,
     when=lambda model, _: model.solver in ("svd", "eigen"),
 )(predict_values)

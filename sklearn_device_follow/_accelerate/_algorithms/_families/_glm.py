@@ -15,19 +15,20 @@ from sklearn.base import is_regressor
 from ...._arrays._operations import Array, sum_rows
 from ...._arrays._placement import locate
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import (
-    ROUNDING,
+from ...._follow.interface import (
+    FITS,
+    GLM_DTYPE,
+    IS_1_9,
+    LINEAR_DTYPE,
     Dtypes,
     PrecisionError,
-    promoted,
+    has_l1_penalty,
     require_harmless_cast,
-    wide_float,
 )
-from ...._follow._sklearn_compat.classes import FITS
-from ...._follow._sklearn_compat.runtime import IS_1_9
+from .._batches import Batches
 from .._math import Affine, affine, log_expit, log_softmax
-from .._sklearn_fits import has_l1_penalty, redirected
+from .._precision import ROUNDING
+from .._sklearn_fits import redirected
 from .._solving import (
     WEIGHTS,
     check_weights,
@@ -45,7 +46,6 @@ from .._summaries._passes import Passes
 from .._work import Size, Work, iterations, products
 from ._linear import (
     COEFFICIENTS,
-    LINEAR_DTYPE,
     PROBABILITIES,
     coefficients,
     predict_probabilities,
@@ -179,7 +179,7 @@ def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 class _Loss:
     """The mean loss and its gradient over the rows that scikit-learn is fitting on."""
 
-    def __init__(self, X: Source) -> None:
+    def __init__(self, X: Batches) -> None:
         self.X, self.passes = X, Passes(X)
         self._targets: Array | None = None
         self._last: list[Any] = []
@@ -230,7 +230,7 @@ def _positions(stand_in: Array) -> Array:
     accepts=WEIGHTS,
     obstacle=_obstacle,
 )
-def _fit(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _fit(model: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     require_finite(X)
     y = check_y(model, X, y, y_numeric=is_regressor(model))
     check_weights(X, sample_weight)
@@ -277,7 +277,7 @@ def _with_link(model: Any, dtypes: Dtypes) -> tuple[Affine, str]:
     "GammaRegressor PoissonRegressor TweedieRegressor",
     "predict",
     _with_link,
-    promoted(COEFFICIENTS, wide_float),
+    GLM_DTYPE,
     when=lambda model, _: _link_name(model) in (None, "log", "identity"),
 )
 def _regress_with_link(xp: Any, model: tuple[Affine, str], X: Array) -> Answer:

@@ -14,8 +14,8 @@ from ...._arrays._operations import Array, astype, detach, replicated
 from ...._arrays._placement import HOST
 from ...._arrays._transfers._observers import timed_as_host
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import PrecisionError
+from ...._follow.interface import PrecisionError
+from .._batches import Batches
 from .._sklearn_fits import redirected
 from .._solving import fit_on_host, fits
 from .._specs import declare
@@ -106,7 +106,7 @@ def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
 
 @timed_as_host(-1)
 def _prims_edges(
-    X: Source, rows: Array, metric: str, min_samples: int = 1, alpha: float = 1.0
+    X: Batches, rows: Array, metric: str, min_samples: int = 1, alpha: float = 1.0
 ) -> tuple[Array, Array, Array]:
     """Return the edges of the spanning tree, given X's valid rows on the host too."""
     if rows.shape != X.shape:
@@ -147,7 +147,7 @@ def _hdbscan_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("HDBSCAN", obstacle=_hdbscan_obstacle)
-def _hdbscan(model: Any, X: Source, y: Any) -> None:
+def _hdbscan(model: Any, X: Batches, y: Any) -> None:
     metric, source = str(_metric(model)), X
 
     def by_prim(X: Array, min_samples: int, alpha: float, **unused: Any) -> Array:
@@ -175,7 +175,7 @@ def _require_directions(rows: Array, metric: str) -> None:
 
 
 @timed_as_host(-1)
-def _condensed_distances(X: Source, rows: Array, metric: str) -> Array:
+def _condensed_distances(X: Batches, rows: Array, metric: str) -> Array:
     """Return what SciPy's ``pdist`` would: the upper triangle, row after row."""
     from scipy.spatial.distance import cdist
 
@@ -237,7 +237,7 @@ def _is_spanning_tree(model: Any) -> bool:
 
 
 @fits("AgglomerativeClustering", obstacle=_linkage_obstacle)
-def _agglomerative(model: Any, X: Source, y: Any) -> None:
+def _agglomerative(model: Any, X: Batches, y: Any) -> None:
     from scipy.cluster.hierarchy import linkage
 
     metric = str(_metric(model))

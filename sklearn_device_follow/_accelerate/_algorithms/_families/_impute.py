@@ -9,8 +9,8 @@ import numpy as np
 
 from ...._arrays._dtypes import in_numpy
 from ...._arrays._operations import Array, has_values
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import FLOAT64, Dtypes, any_float, float64
+from ...._follow.interface import FLOAT64, Dtypes, any_float, float64
+from .._batches import Batches
 from .._prepared import positions
 from .._solving import fits, solve
 from .._specs import Answer, declare, prepares, register
@@ -164,7 +164,7 @@ def _imputer_obstacle(imputer: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("SimpleImputer", obstacle=_imputer_obstacle)
-def _simple_imputer(imputer: Any, X: Source, y: Any) -> None:
+def _simple_imputer(imputer: Any, X: Batches, y: Any) -> None:
     missing = float(imputer.missing_values)
     (moments,) = column_moments(X, missing=missing)
     # Two rows show scikit-learn which columns lack some values, and which lack all.

@@ -8,19 +8,17 @@ from sklearn.utils import check_random_state
 from ...._arrays._dtypes import in_numpy
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import (
-    FEWER_COMPONENTS,
+from ...._follow.interface import (
     FLOAT32,
-    TOLERANCE,
+    NYSTROEM_DTYPE,
     Dtypes,
     PrecisionError,
-    pairwise,
     promoted,
-    require_conditioning,
 )
+from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelRows, is_covered, kernel_rows
 from .._math import eps_of
+from .._precision import FEWER_COMPONENTS, TOLERANCE, require_conditioning
 from .._solving import blank, fit_from_shape, fits, narrow, solve
 from .._specs import Answer, declare, prepares, register
 from .._summaries._blocks import is_narrowed, require_finite, some_rows
@@ -89,7 +87,7 @@ def _nystroem(model: Any, dtypes: Dtypes) -> tuple[KernelRows, Array]:
     "Nystroem",
     "transform",
     _nystroem,
-    promoted("normalization_", pairwise("components_")),
+    NYSTROEM_DTYPE,
     when=lambda model, _: is_covered(model.kernel),
 )
 def _embed(xp: Any, model: tuple[KernelRows, Array], X: Array) -> Array:
@@ -98,7 +96,7 @@ def _embed(xp: Any, model: tuple[KernelRows, Array], X: Array) -> Array:
 
 
 @fits("RBFSampler")
-def _rbf_sampler(sampler: Any, X: Source, y: Any) -> None:
+def _rbf_sampler(sampler: Any, X: Batches, y: Any) -> None:
     if sampler.gamma != "scale":
         fit_from_shape(sampler, X, y)
         return
@@ -127,7 +125,7 @@ def _nystroem_obstacle(nystroem: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("Nystroem", obstacle=_nystroem_obstacle)
-def _fit_nystroem(nystroem: Any, X: Source, y: Any) -> None:
+def _fit_nystroem(nystroem: Any, X: Batches, y: Any) -> None:
     if is_narrowed(X):
         column_moments(X)  # raises if float32 has blurred the rows
     else:

@@ -8,9 +8,8 @@ import numpy as np
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import FLOAT64, Dtypes, pairwise, promoted
-from ...._follow._sklearn_compat.classes import FITS
+from ...._follow.interface import FITS, FLOAT64, Dtypes, pairwise, promoted
+from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._specs import Answer, declare, prepares, register, unless_float32
@@ -55,7 +54,7 @@ def _kernel_dtype(model: Any, given: Any) -> Any:
 
 
 def _fit(
-    method: str, model: Any, X: Source, y: Any, sample_weight: Any = None
+    method: str, model: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> Array:
     own_kernel, calls = model._get_kernel, itertools.count()
 

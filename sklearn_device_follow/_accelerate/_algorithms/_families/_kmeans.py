@@ -27,18 +27,19 @@ from ...._arrays._operations import (
     take_rows,
 )
 from ...._arrays._placement import HOST, free_memory, locate, nearest_dtype
-from ...._follow._execution._source import Source
-from ...._follow._execution._validation import validate_X
-from ...._follow._policy._precision import (
+from ...._follow.interface import (
     CENTRE,
-    TOLERANCE,
+    FITS,
+    IS_1_9,
     Dtypes,
     PrecisionError,
+    cast_X,
+    checked_weights,
     dtypes_on,
     pairwise,
+    validate_X,
 )
-from ...._follow._sklearn_compat.classes import FITS
-from ...._follow._sklearn_compat.runtime import IS_1_9, checked_weights, n_threads
+from .._batches import Batches
 from .._distances import (
     Points,
     prepare_points,
@@ -54,9 +55,9 @@ from .._math import (
     sqrt,
     tie_tolerance,
 )
-from .._run import cast_X
+from .._precision import TOLERANCE
 from .._search import closest, nearest
-from .._sklearn_fits import validate_parameters
+from .._sklearn_fits import n_threads, validate_parameters
 from .._specs import Answer, always, declare, prepares, register, register_fit
 from .._ties import is_on_grid
 from .._work import Size, Work, iterations
@@ -155,7 +156,7 @@ _SUMS_IN_FLOAT32 = IS_1_9
 class _Rows:
     """X in chunks of rows, in the dtype to compute in, and with the origin near it."""
 
-    def __init__(self, kmeans: Any, X: Source) -> None:
+    def __init__(self, kmeans: Any, X: Batches) -> None:
         self.X, self.place, self.xp = X, X.place, X.place.xp
         self.dtype = "float32" if X.dtype in ("float32", "bfloat16") else "float64"
         self.dtypes = dtypes_on(X.place, self.dtype)
@@ -467,7 +468,7 @@ def _obstacle(kmeans: Any, shape: tuple[int, ...]) -> str | None:
 @register_fit("KMeans", accepts=["sample_weight"], obstacle=_obstacle)
 @np.errstate(all="ignore")  # some libraries compute with NumPy
 def fit_kmeans(
-    kmeans: Any, batches: Source, y: Any = None, sample_weight: Any = None
+    kmeans: Any, batches: Batches, y: Any = None, sample_weight: Any = None
 ) -> None:
     """Fit a ``KMeans``."""
     validate_parameters(kmeans, "fit")

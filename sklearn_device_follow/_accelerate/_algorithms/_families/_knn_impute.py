@@ -14,8 +14,7 @@ from ...._arrays._operations import (
     take_in_rows,
     take_rows,
 )
-from ...._follow._policy._precision import Dtypes, any_float, promoted
-from ...._follow._sklearn_compat.neighbors import TRAINING_X
+from ...._follow.interface import TRAINING_X, Dtypes, any_float, promoted
 from .._distances import product_error, require_range
 from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
 from .._prepared import positions

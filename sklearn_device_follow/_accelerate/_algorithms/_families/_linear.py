@@ -10,8 +10,13 @@ from scipy import sparse
 
 from ...._arrays._operations import Array, example_shape
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import FLOAT64, Dtypes, PrecisionError, promoted
+from ...._follow.interface import (
+    FLOAT64,
+    LINEAR_DTYPE,
+    Dtypes,
+    PrecisionError,
+)
+from .._batches import Batches
 from .._math import (
     Affine,
     affine,
@@ -114,7 +119,6 @@ _REGRESSORS = """
 """
 PROBABILITIES = "predict_proba predict_log_proba"
 COEFFICIENTS = "coef_ intercept_"
-LINEAR_DTYPE = promoted(COEFFICIENTS)
 
 
 @prepares(COEFFICIENTS)
@@ -270,13 +274,13 @@ def _sgd_probabilities(xp: Any, model: _SGD, X: Array, method: str) -> Answer:
 class Problem(NamedTuple):
     """A regression of some targets on X."""
 
-    X: Source
+    X: Batches
     y: Array
     weights: Array | None
 
     @classmethod
     def checked(
-        cls, estimator: Any, X: Source, y: Any, weights: Any, multi_output: bool = True
+        cls, estimator: Any, X: Batches, y: Any, weights: Any, multi_output: bool = True
     ) -> "Problem":
         """Return the problem, or raise scikit-learn's error for y or the weights."""
         y = check_y(estimator, X, y, multi_output=multi_output, y_numeric=True)
@@ -317,7 +321,7 @@ class Problem(NamedTuple):
 
 @fits("LinearRegression", accepts=WEIGHTS, obstacle=too_wide)
 def _least_squares(
-    estimator: Any, X: Source, y: Any, sample_weight: Any = None
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     weights = check_weights(X, sample_weight, non_negative=True)
     problem = Problem.checked(estimator, X, y, weights)
@@ -359,7 +363,9 @@ def ridge_factor(estimator: Any, problem: Problem, alpha: Any, solver: str) -> F
     return factor
 
 
-def classification_problem(classifier: Any, X: Source, y: Any, weights: Any) -> Problem:
+def classification_problem(
+    classifier: Any, X: Batches, y: Any, weights: Any
+) -> Problem:
     """Set a ridge classifier's classes, and return the regression that it solves."""
     _, _, weights, targets = classifier._prepare_data(one_column(X), y, weights, "auto")
     classifier.n_features_in_ = X.shape[1]
@@ -368,7 +374,7 @@ def classification_problem(classifier: Any, X: Source, y: Any, weights: Any) -> 
 
 
 @fits("Ridge", accepts=WEIGHTS, obstacle=_ridge_obstacle)
-def _ridge(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _ridge(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     problem = Problem.checked(estimator, X, y, sample_weight)
     factor = ridge_factor(estimator, problem, estimator.alpha, estimator.solver)
     solve(estimator, *problem.rows(estimator, factor))
@@ -377,7 +383,7 @@ def _ridge(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -> None
 
 @fits("RidgeClassifier", accepts=WEIGHTS, obstacle=_ridge_obstacle)
 def _ridge_classifier(
-    estimator: Any, X: Source, y: Any, sample_weight: Any = None
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     from sklearn.linear_model import Ridge
 
@@ -408,7 +414,7 @@ def relative_weights(sample_weight: Any) -> Any:
 
 @fits("Lasso ElasticNet", accepts=WEIGHTS, obstacle=gram_obstacle)
 @fits("MultiTaskLasso MultiTaskElasticNet", accepts=WEIGHTS, obstacle=too_wide)
-def _elastic_net(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _elastic_net(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     problem = Problem.checked(estimator, X, y, relative_weights(sample_weight))
     factor = problem.factor(Accuracy.GRAM)
     cast(estimator, "coef_", np.float64)  # of a warm start
@@ -421,7 +427,7 @@ def _elastic_net(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -
 
 
 def _solve_greedily(
-    estimator: Any, X: Source, factor: Factor, rows: Array, y: Array
+    estimator: Any, X: Batches, factor: Factor, rows: Array, y: Array
 ) -> None:
     """Fit a model that picks one column after another."""
     # Equal columns are made exactly equal again, so that the solver sees their tie.
@@ -439,7 +445,7 @@ def _solve_greedily(
 
 
 @fits("Lars LassoLars", obstacle=gram_obstacle)
-def _least_angle(estimator: Any, X: Source, y: Any) -> None:
+def _least_angle(estimator: Any, X: Batches, y: Any) -> None:
     problem = Problem.checked(estimator, X, y, None)
     factor = problem.factor(Accuracy.COLUMNS)
     rows, targets = problem.rows(estimator, factor, factor.n_rows)
@@ -453,7 +459,7 @@ def _least_angle(estimator: Any, X: Source, y: Any) -> None:
 
 
 @fits("OrthogonalMatchingPursuit", obstacle=gram_obstacle)
-def _matching_pursuit(estimator: Any, X: Source, y: Any) -> None:
+def _matching_pursuit(estimator: Any, X: Batches, y: Any) -> None:
     problem = Problem.checked(estimator, X, y, None)
     factor = problem.factor(Accuracy.RESIDUALS)
     _solve_greedily(estimator, X, factor, *problem.rows(estimator, factor))
@@ -462,7 +468,7 @@ def _matching_pursuit(estimator: Any, X: Source, y: Any) -> None:
 
 @fits("BayesianRidge", accepts=WEIGHTS, obstacle=too_wide)
 def _bayesian_ridge(
-    estimator: Any, X: Source, y: Any, sample_weight: Any = None
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     problem = Problem.checked(estimator, X, y, sample_weight, multi_output=False)
     factor = problem.factor(Accuracy.RESIDUALS)

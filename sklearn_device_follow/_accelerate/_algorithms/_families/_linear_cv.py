@@ -8,16 +8,14 @@ import numpy as np
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import PrecisionError
-from ...._follow._sklearn_compat.classes import is_sklearns
+from ...._follow.interface import LINEAR_DTYPE, PrecisionError, is_sklearns
+from .._batches import Batches
 from .._solving import WEIGHTS, blank, fits, in_float64, solve, too_wide
 from .._specs import declare, in_fit, register, set_work
 from .._summaries._blocks import Block, computes_in, reduce_blocks
 from .._summaries._factor import Accuracy, Factor, factors
 from .._work import from_summary, products
 from ._linear import (
-    LINEAR_DTYPE,
     Problem,
     classification_problem,
     coefficients,
@@ -114,7 +112,7 @@ def _path_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
 
 @fits(_PATHS, accepts=WEIGHTS, obstacle=_path_obstacle)
 def _elastic_net_cv(
-    estimator: Any, X: Source, y: Any, sample_weight: Any = None
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     problem = Problem.checked(estimator, X, y, relative_weights(sample_weight))
     whole, sets = _fold_factors(problem, estimator.cv)
@@ -137,13 +135,13 @@ def _ridge_cv_obstacle(estimator: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("RidgeCV", accepts=WEIGHTS, obstacle=_ridge_cv_obstacle)
-def _ridge_cv(estimator: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _ridge_cv(estimator: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     _leave_one_out(estimator, Problem.checked(estimator, X, y, sample_weight))
 
 
 @fits("RidgeClassifierCV", accepts=WEIGHTS, obstacle=_ridge_cv_obstacle)
 def _ridge_classifier_cv(
-    estimator: Any, X: Source, y: Any, sample_weight: Any = None
+    estimator: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     _leave_one_out(estimator, classification_problem(estimator, X, y, sample_weight))
 

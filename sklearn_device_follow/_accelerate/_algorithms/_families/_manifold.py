@@ -9,7 +9,7 @@ import numpy as np
 from ...._arrays._operations import Array, astype, detach
 from ...._arrays._placement import nearest_dtype
 from ...._arrays._transfers._observers import timed_as_host
-from ...._follow._execution._source import Source
+from .._batches import Batches
 from .._kernel_functions import KernelFunction, is_covered
 from .._sklearn_fits import redirected
 from .._solving import fit_on_host, fits
@@ -52,7 +52,7 @@ declare(
 
 @timed_as_host(-1)
 def _graph(
-    X: Source,
+    X: Batches,
     mode: str,
     include_self: bool = False,
     given: str = "float64",
@@ -80,7 +80,7 @@ def _spectral_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 
 
 @fits("SpectralClustering", obstacle=_spectral_obstacle)
-def _spectral(model: Any, X: Source, y: Any) -> None:
+def _spectral(model: Any, X: Batches, y: Any) -> None:
     def graph(rows: Array, **options: Any) -> Any:
         return _graph(X, "connectivity", **options)
 
@@ -115,7 +115,7 @@ def _round_as_on_host(graph: Any, rows: Array) -> None:
             distances[:, k] = np.sqrt(in_order(np, rows, rows[others], False))
 
 
-def _embed(method: str, model: Any, X: Source, y: Any) -> Any:
+def _embed(method: str, model: Any, X: Batches, y: Any) -> Any:
     def isomaps_graph(search: Any, n_neighbors: int, mode: str, **unused: Any) -> Any:
         given = "float64" if "float" in X.dtype else X.dtype  # it keeps integers
         return _graph(X, mode, given=given, **search.get_params())

@@ -14,9 +14,8 @@ import sklearn
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, PrecisionError, promoted
-from ...._follow._sklearn_compat.classes import FITS
+from ...._follow.interface import FITS, MIXTURE_DTYPE, Dtypes, PrecisionError
+from .._batches import Batches
 from .._math import classify, differences, logsumexp, squared_norms
 from .._prepared import Split
 from .._sklearn_fits import redirected
@@ -53,7 +52,6 @@ declare(
 
 _BOTH = "BayesianGaussianMixture GaussianMixture"
 _ARRAYS = "means_ precisions_cholesky_ weights_"
-_DTYPE = promoted(_ARRAYS)
 _MATRICES = "full", "tied"
 
 
@@ -95,17 +93,17 @@ def _weighted_log_densities(xp: Any, model: _Mixture, X: Array) -> Array:
     return model.constants - xp.stack(squares, axis=1) / 2
 
 
-@register(_BOTH, "predict predict_proba", _mixture, _DTYPE)
+@register(_BOTH, "predict predict_proba", _mixture, MIXTURE_DTYPE)
 def _assign(xp: Any, model: _Mixture, X: Array, method: str) -> Any:
     return classify(xp, _weighted_log_densities(xp, model, X), method, model.constants)
 
 
-@register(_BOTH, "score_samples", _mixture, _DTYPE)
+@register(_BOTH, "score_samples", _mixture, MIXTURE_DTYPE)
 def _score_samples(xp: Any, model: _Mixture, X: Array) -> Array:
     return logsumexp(xp, _weighted_log_densities(xp, model, X))
 
 
-@register(_BOTH, "score", _mixture, _DTYPE, accepts=["y"])
+@register(_BOTH, "score", _mixture, MIXTURE_DTYPE, accepts=["y"])
 def _score(xp: Any, model: _Mixture, X: Array) -> Array:
     return xp.mean(_score_samples(xp, model, X))
 
@@ -150,7 +148,7 @@ def _sums(has_matrices: bool, xp: Any, state: Array, X: Array, given: Array) -> 
 class _Iteration:
     """The passes of one fit."""
 
-    def __init__(self, model: Any, X: Source) -> None:
+    def __init__(self, model: Any, X: Batches) -> None:
         self.model, self.X, self.passes = model, X, Passes(X)
         self.has_matrices = model.covariance_type in _MATRICES
         self.dtype = np.dtype("float32" if is_single(X) else "float64")
@@ -322,7 +320,7 @@ def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     return "X has one row" if shape[0] == 1 else None
 
 
-def _fit(method: str, model: Any, X: Source, y: Any) -> Array | None:
+def _fit(method: str, model: Any, X: Batches, y: Any) -> Array | None:
     steps, name = _Iteration(model, X), "_estimate_gaussian_parameters"
     with (
         redirected(f"mixture._gaussian_mixture.{name}", steps.statistics),

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, promoted
+from ...._follow.interface import GAUSSIAN_NB_DTYPE, Dtypes, promoted
+from .._batches import Batches
 from .._math import Affine, affine, choose, classify, differences, probabilities
 from .._prepared import Split
 from .._solving import (
@@ -61,7 +61,7 @@ def _has_logarithms(model: Any, arguments: Mapping[str, Any]) -> bool:
     return all(np.all(getattr(model, name, 1)) for name in ("class_prior_", "var_"))
 
 
-@register("GaussianNB", _METHODS, _gaussians, promoted(_GAUSSIAN), when=_has_logarithms)
+@register("GaussianNB", _METHODS, _gaussians, GAUSSIAN_NB_DTYPE, when=_has_logarithms)
 def _gaussian(xp: Any, model: _Gaussians, X: Array, method: str) -> Any:
     def terms() -> Iterator[Array]:
         for i, difference in enumerate(differences(X, model.means)):
@@ -102,7 +102,7 @@ def _counts(xp: Any, model: Affine, X: Array, method: str) -> Any:
 def _fit_gaussian(
     method: str,
     model: Any,
-    X: Source,
+    X: Batches,
     y: Any,
     sample_weight: Any = None,
     **classes: Any,
@@ -126,7 +126,7 @@ def _fit_gaussian(
 def _fit_multinomial(
     method: str,
     model: Any,
-    X: Source,
+    X: Batches,
     y: Any,
     sample_weight: Any = None,
     **classes: Any,

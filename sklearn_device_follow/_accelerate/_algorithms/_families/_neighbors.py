@@ -30,20 +30,23 @@ from ...._arrays._operations import (
     take_rows,
 )
 from ...._arrays._placement import HOST, locate
-from ...._follow._execution._source import Source
-from ...._follow._execution._validation import validate_X, without_names
-from ...._follow._policy._precision import (
+from ...._follow.interface import (
+    FITS,
     FLOAT64,
+    IS_1_9,
+    TRAINING_X,
     Dtypes,
     any_float,
+    cast_X,
     dtypes_on,
     float64,
     pairwise,
     require_harmless_cast,
+    sklearn_class,
+    validate_X,
+    without_names,
 )
-from ...._follow._sklearn_compat.classes import FITS, sklearn_class
-from ...._follow._sklearn_compat.neighbors import TRAINING_X, keep_rows, training_rows
-from ...._follow._sklearn_compat.runtime import IS_1_9
+from .._batches import Batches
 from .._distances import Points, prepare_points
 from .._math import (
     as_positions,
@@ -57,9 +60,9 @@ from .._math import (
     tiny_norm,
 )
 from .._prepared import Typed, positions, prepared
-from .._run import apply_method, cast_X
+from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
-from .._search_cache import SEARCH
+from .._search_cache import current_search
 from .._sklearn_fits import validate_parameters
 from .._specs import (
     SPECS,
@@ -73,6 +76,7 @@ from .._specs import (
 )
 from .._summaries._columns import column_extremes
 from .._ties import as_in_whole_call, host_model, require_unrounded
+from .._training_rows import keep_rows, training_rows
 from .._work import Size, Work
 
 
@@ -88,7 +92,7 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     product = 0.055 * d if size.is_single or n_points >= 2000 else 5 + 0.11 * d
     rest = 4 * d if asked_metric(model) == "manhattan" else 5.5 + 10 * (d <= 16)
     share = 1.8 if method in FITS else 1.0
-    if (search := SEARCH.get()) is not None and method not in FITS:
+    if (search := current_search()) is not None and method not in FITS:
         for name in "n_neighbors", "weights":  # whose candidates share one search
             share /= len(search.values_of(name)) or 1
     selection = share * n * (n_points * rest + (k + 8) * (1000 + 8 * d))
@@ -295,7 +299,11 @@ def as_queries(xp: Any, model: _Index, X: Array) -> Array:
 
 def _shared_search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
     """Find neighbours, once for all the ``n_neighbors`` and ``weights`` of a search."""
-    points, manhattan, search = model.points, model.metric == "manhattan", SEARCH.get()
+    points, manhattan, search = (
+        model.points,
+        model.metric == "manhattan",
+        current_search(),
+    )
     asked = search.values_of("n_neighbors") if search else []
     is_plain = has_values(X) and not has_graph(X) and points.exact.low is None
     if search and is_plain and (asked or search.values_of("weights")):
@@ -670,7 +678,7 @@ def search_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     return why_tree_is_faster(model, shape)
 
 
-def valid_rows(model: Any, X: Source) -> tuple[Array, bool]:
+def valid_rows(model: Any, X: Batches) -> tuple[Array, bool]:
     """Return the valid rows of X, and whether they stand for float64 in float32."""
     validate_parameters(model, "fit")
     rows = detach(X.read(slice(0, X.shape[0])))
@@ -712,7 +720,7 @@ def search_like(model: Any, rows: Array, given: str) -> Any:
 
 
 @register_fit(_KEEP_ROWS, obstacle=search_obstacle)
-def _keep(model: Any, X: Source, y: Any = None) -> None:
+def _keep(model: Any, X: Batches, y: Any = None) -> None:
     (rows, is_rounded), given = valid_rows(model, X), in_numpy(X.dtype)
     is_tree = algorithm_for(model, X.shape, asked_metric(model) == "cosine") in _TREES
     if is_tree and given != "float64":  # a tree has a copy, and so ignores later edits

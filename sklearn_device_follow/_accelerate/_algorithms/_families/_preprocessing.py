@@ -10,15 +10,10 @@ import numpy as np
 
 from ...._arrays._dtypes import in_numpy
 from ...._arrays._operations import Array, astype
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import (
-    Dtypes,
-    any_float,
-    as_given,
-    require_finite_model,
-)
-from ...._follow._sklearn_compat.classes import FITS
+from ...._follow.interface import FITS, Dtypes, any_float, as_given
+from .._batches import Batches
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
+from .._precision import require_finite_model
 from .._prepared import Split, positions
 from .._solving import (
     WEIGHTS,
@@ -223,7 +218,7 @@ def _polynomial(xp: Any, factors: tuple[Array, ...], X: Array) -> Array:
     return product
 
 
-def _float_dtype(X: Source) -> Any:
+def _float_dtype(X: Batches) -> Any:
     """Return the dtype in which a scaler reads X."""
     dtype = np.dtype(in_numpy(X.dtype))
     return dtype if dtype.kind == "f" else np.dtype(np.float64)
@@ -238,7 +233,7 @@ def standard_scale(variance: Array, mean: Array, n_samples: Any) -> Array:
 
 
 def _standard_scaler(
-    method: str, scaler: Any, X: Source, y: Any, sample_weight: Any = None
+    method: str, scaler: Any, X: Batches, y: Any, sample_weight: Any = None
 ) -> None:
     weights = check_weights(X, sample_weight)
     (moments,) = column_moments(in_float64(X), weights, missing=math.nan)
@@ -263,7 +258,7 @@ def _standard_scaler(
     scaler.n_samples_seen_ = seen[0] if np.all(seen == seen[0]) else seen
 
 
-def _range_scaler(method: str, scaler: Any, X: Source, y: Any) -> None:
+def _range_scaler(method: str, scaler: Any, X: Batches, y: Any) -> None:
     extremes = column_extremes(X).astype(_float_dtype(X))
     solve(scaler, extremes, method=method)
     scaler.n_samples_seen_ += X.shape[0] - len(extremes)
@@ -279,7 +274,7 @@ for _method in "fit", "partial_fit":
 
 
 @fits("RobustScaler")
-def _robust_scaler(scaler: Any, X: Source, y: Any) -> None:
+def _robust_scaler(scaler: Any, X: Batches, y: Any) -> None:
     from scipy.stats import norm
     from sklearn.preprocessing._data import _handle_zeros_in_scale
 

@@ -11,9 +11,8 @@ from sklearn.utils import get_tags
 
 from ...._arrays._operations import Array, example_shape
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, PrecisionError, as_given
-from ...._follow._sklearn_compat.classes import is_sklearns
+from ...._follow.interface import Dtypes, PrecisionError, as_given, is_sklearns
+from .._batches import Batches
 from .._prepared import positions
 from .._solving import blank, check_y, fits, in_float64, rows_by_class, solve
 from .._specs import (
@@ -121,7 +120,7 @@ for _method in "predict", "predict_proba", "predict_log_proba", "decision_functi
 
 
 @fits("VarianceThreshold")
-def _variance_threshold(selector: Any, X: Source, y: Any) -> None:
+def _variance_threshold(selector: Any, X: Batches, y: Any) -> None:
     X = in_float64(X)
     (moments,) = column_moments(X, missing=math.nan)
     variances = np.where(moments.weight > 0, moments.variance, np.nan)
@@ -136,7 +135,7 @@ def _variance_threshold(selector: Any, X: Source, y: Any) -> None:
     selector.variances_ = variances
 
 
-def _with_exact_ties(X: Source, scores: Array) -> Array:
+def _with_exact_ties(X: Batches, scores: Array) -> Array:
     """Equate scores that differ by rounding, since discrete columns tie in NumPy."""
     order = np.argsort(scores)
     ordered = scores[order]
@@ -147,7 +146,7 @@ def _with_exact_ties(X: Source, scores: Array) -> Array:
     return ordered[firsts][np.argsort(order)]
 
 
-def _f_classif(X: Source, y: Array) -> tuple[Array, Array]:
+def _f_classif(X: Batches, y: Array) -> tuple[Array, Array]:
     found = column_moments(X, groups=rows_by_class(y)[1])
     mean = Moments.merge(found).mean
     between = sum(each.weight * (each.mean - mean) ** 2 for each in found)
@@ -161,7 +160,7 @@ def _f_classif(X: Source, y: Array) -> tuple[Array, Array]:
     return scores, special.fdtrc(*freedoms, scores)
 
 
-def _f_regression(X: Source, y: Array) -> tuple[Array, Array]:
+def _f_regression(X: Batches, y: Array) -> tuple[Array, Array]:
     X, y = in_float64(X), y.astype(np.float64) - y[0]
     y -= y.mean()
     (moments,) = column_moments(X, y=y / (np.linalg.norm(y) or 1))
@@ -173,7 +172,7 @@ def _f_regression(X: Source, y: Array) -> tuple[Array, Array]:
     return np.nan_to_num(scores), np.where(np.isnan(scores), 1.0, pvalues)
 
 
-def _chi2(X: Source, y: Array) -> tuple[Array, Array]:
+def _chi2(X: Batches, y: Array) -> tuple[Array, Array]:
     from sklearn.feature_selection import chi2
 
     classes, groups = rows_by_class(y)
@@ -201,7 +200,7 @@ def _test_obstacle(selector: Any, shape: tuple[int, ...]) -> str | None:
     "GenericUnivariateSelect",
     obstacle=_test_obstacle,
 )
-def _univariate(selector: Any, X: Source, y: Any) -> None:
+def _univariate(selector: Any, X: Batches, y: Any) -> None:
     name = selector.score_func.__name__
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:
         raise PrecisionError("y has several columns", "Use one.")

@@ -12,9 +12,8 @@ from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, dtype_of
 from ...._arrays._placement import HOST, locate, shares_host_memory
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import Dtypes, float64
-from ...._follow._sklearn_compat.classes import FITS
+from ...._follow.interface import FITS, Dtypes, float64
+from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
 from .._math import (
     Affine,
@@ -77,7 +76,7 @@ _KERNEL = "kernel _gamma coef0 degree"
 
 
 @fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)
-def _fit(svm: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _fit(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     libsvm = svm._dense_fit
 
     def dense_fit(
@@ -96,7 +95,7 @@ def _fit(svm: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
         fit_on_host(svm, X, y, sample_weight)
 
 
-def _is_easy(svm: Any, X: Source, rows: Array, y: Array) -> bool:
+def _is_easy(svm: Any, X: Batches, rows: Array, y: Array) -> bool:
     """Tell whether offloading would compute a kernel of which libsvm needs little.
 
     libsvm computes about the rows of the support vectors. We extrapolate their share

@@ -15,9 +15,8 @@ from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, detach, replicated
 from ...._arrays._placement import HOST, nearest_dtype
 from ...._arrays._utils._reversible import with_attributes
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import PrecisionError
-from .._sklearn_fits import pca_solver
+from ...._follow.interface import PrecisionError, pca_solver
+from .._batches import Batches
 from .._solving import WEIGHTS, fits, is_single, narrow, solve
 from .._summaries._blocks import cached
 from .._summaries._columns import column_moments
@@ -36,7 +35,7 @@ class _Rotation(NamedTuple):
     pivots: Array  # the rows that span the axes. Their coordinates are triangular.
     least: float  # the smallest squared length along an axis that has its digits
 
-    def weights(self, X: Source, rotated: Array) -> Array:
+    def weights(self, X: Batches, rotated: Array) -> Array:
         """Return ``rotated @ axes``: weights of the coordinates, as weights of X."""
         rank, dtype = len(self.pivots), nearest_dtype(X.place, "float64")
         triangle, rows = self.coordinates[self.pivots, :rank], np.atleast_2d(rotated)
@@ -55,7 +54,7 @@ class _Rotation(NamedTuple):
 
 
 @cached
-def _rotation(X: Source, centred: bool) -> _Rotation:
+def _rotation(X: Batches, centred: bool) -> _Rotation:
     n_rows, dtype = X.shape[0], nearest_dtype(X.place, "float64")
     mean = column_moments(X)[0].mean * centred  # which checks X too
     gram = all_pairs(X, "product", mean)
@@ -88,7 +87,7 @@ def _pca_obstacle(method: str, pca: Any, shape: tuple[int, ...]) -> str | None:
     return too_many_pairs(pca, shape)
 
 
-def _fit_pca(method: str, pca: Any, X: Source, y: Any) -> Array:
+def _fit_pca(method: str, pca: Any, X: Batches, y: Any) -> Array:
     rotation, n_rows = _rotation(X, True), X.shape[0]
     solver = pca_solver(pca.svd_solver, pca.n_components, X.shape)
     with with_attributes(pca, svd_solver=solver, copy=True):
@@ -135,7 +134,7 @@ def _ridge_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     obstacle=_ridge_obstacle,
     wide=True,
 )
-def _fit_ridge(model: Any, X: Source, y: Any, sample_weight: Any = None) -> None:
+def _fit_ridge(model: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
     rotation = _rotation(X, bool(model.fit_intercept))
     rank, rows = len(rotation.pivots), rotation.coordinates.copy()
     is_full = rank >= len(rows) - model.fit_intercept and sample_weight is None

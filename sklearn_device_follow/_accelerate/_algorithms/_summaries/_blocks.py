@@ -27,8 +27,9 @@ from ...._arrays._placement import (
     locate,
     shares_host_memory,
 )
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import CENTRE, ROUNDING, TOLERANCE, PrecisionError
+from ...._follow.interface import CENTRE, PrecisionError
+from .._batches import Batches
+from .._precision import ROUNDING, TOLERANCE
 
 # The sorted positions of some rows of X, such as those of a class. None is all rows.
 Group: TypeAlias = Any
@@ -53,18 +54,18 @@ class NotFiniteError(ArithmeticError):
         self.row, self.allow_nan = row, allow_nan
 
 
-def computes_in(X: Source) -> str:
+def computes_in(X: Batches) -> str:
     """Return the dtype of the device's arithmetic."""
     is_single = in_numpy(X.dtype) == "float32"
     return "float64" if has_float64(X.place) and not is_single else "float32"
 
 
-def is_narrowed(X: Source) -> bool:
+def is_narrowed(X: Batches) -> bool:
     """Tell whether NumPy would compute in float64, and the device cannot."""
     return computes_in(X) == "float32" and in_numpy(X.dtype) != "float32"
 
 
-def require_resolution(X: Source, centre: Array, spread: Array) -> None:
+def require_resolution(X: Batches, centre: Array, spread: Array) -> None:
     """Raise if rounding X to float32 has blurred the differences within a column."""
     if not is_narrowed(X) or DTYPES[X.dtype].digits <= DTYPES["float32"].digits:
         return
@@ -269,7 +270,7 @@ def len_of(array: Array) -> int:
     return int(array.shape[0])
 
 
-def each_batch(X: Source) -> Iterator[Batch]:
+def each_batch(X: Batches) -> Iterator[Batch]:
     """Read X once. A sharded X is read where each shard is, so no rows are gathered."""
     for rows in X.slices():
         start = rows.start
@@ -302,7 +303,7 @@ def overflow() -> PrecisionError:
 
 
 def reduce_blocks(
-    X: Source,
+    X: Batches,
     reduce: Callable[[Block], Array],
     weights: Array | None = None,
     groups: Sequence[Group] = (None,),
@@ -335,7 +336,7 @@ def reduce_blocks(
     return results
 
 
-def map_blocks(X: Source, function: Callable[[Block], Array]) -> Array:
+def map_blocks(X: Batches, function: Callable[[Block], Array]) -> Array:
     """Return the rows that a function makes of those of X, on the device."""
     found = []
     for rows, values in X.batches():
@@ -351,7 +352,7 @@ def cached(summarise: Callable[_P, _T]) -> Callable[_P, _T]:
     """Keep a summary in the cache of X, under a key that covers its arguments."""
 
     @functools.wraps(summarise)
-    def find(X: Source, *args: Any, **kwargs: Any) -> Any:
+    def find(X: Batches, *args: Any, **kwargs: Any) -> Any:
         key = summarise.__name__, X.dtype, _key_of([args, *kwargs.items()])
         if key not in X.cache:
             with np.errstate(all="ignore"):  # some libraries compute with NumPy
@@ -371,13 +372,13 @@ def _key_of(value: Any) -> Hashable:
 
 
 @cached
-def require_finite(X: Source) -> None:
+def require_finite(X: Batches) -> None:
     """Raise ``NotFiniteError`` if X has NaN or infinity."""
     if DTYPES[X.dtype].kind == "f":
         reduce_blocks(X, lambda block: block.xp.sum(block.values))
 
 
-def some_rows(X: Source, positions: Array) -> Array:
+def some_rows(X: Batches, positions: Array) -> Array:
     """Return a few rows of X on the host."""
     order, found = np.argsort(positions), []
     for batch in each_batch(X):

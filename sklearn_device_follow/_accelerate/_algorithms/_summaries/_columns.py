@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._arrays._operations import Array, astype, dtype_of, mean_row, sum_rows
-from ...._follow._execution._source import Source
+from .._batches import Batches
 from ._blocks import (
     Batch,
     Block,
@@ -59,7 +59,7 @@ def is_missing(block: Block, missing: float) -> Array:
 
 @cached
 def column_moments(
-    X: Source,
+    X: Batches,
     weights: Array | None = None,
     groups: Sequence[Group] = (None,),
     missing: float | None = None,
@@ -159,7 +159,7 @@ def _present_values(block: Block, missing: float) -> Array:
 
 @cached
 def column_sums(
-    X: Source, weights: Array | None, groups: Sequence[Group]
+    X: Batches, weights: Array | None, groups: Sequence[Group]
 ) -> tuple[Array, float]:
     """Return each group's weighted sums, exact for counts, and X's least value."""
 
@@ -177,7 +177,7 @@ def column_sums(
 
 
 @cached
-def column_extremes(X: Source) -> Array:
+def column_extremes(X: Batches) -> Array:
     """Return a row of least and a row of greatest values. NaN counts only if alone."""
     found = []
     for batch in each_batch(X):

@@ -20,8 +20,9 @@ from scipy import linalg
 
 from ...._arrays._operations import Array, sum_rows
 from ...._arrays._placement import locate
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import ROUNDING, TOLERANCE, PrecisionError
+from ...._follow.interface import PrecisionError
+from .._batches import Batches
+from .._precision import ROUNDING, TOLERANCE
 from .._sklearn_fits import threads_for
 from ._blocks import (
     Batch,
@@ -102,7 +103,7 @@ class Factor(NamedTuple):
         return np.vstack([half, -half])
 
     def check_conditioning_for_float32(
-        self, X: Source, ridge: float = 0.0, cutoff: float = 0.0, centred: bool = True
+        self, X: Batches, ridge: float = 0.0, cutoff: float = 0.0, centred: bool = True
     ) -> None:
         """Raise if rounding X to float32 would change a least-squares solution.
 
@@ -142,7 +143,7 @@ def triangular(rows: Array, n_targets: int = 0) -> Array:
 
 @cached
 def factors(
-    X: Source,
+    X: Batches,
     y: Array | None = None,
     weights: Array | None = None,
     groups: Sequence[Group] = (None,),

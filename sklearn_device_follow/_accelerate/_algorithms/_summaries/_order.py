@@ -9,8 +9,8 @@ from ...._arrays._dtypes import DTYPES
 from ...._arrays._move import move
 from ...._arrays._operations import Array, astype
 from ...._arrays._placement import locate
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import PrecisionError
+from ...._follow.interface import PrecisionError
+from .._batches import Batches
 from ._blocks import Batch, Block, cached, download, each_batch, len_of
 from ._columns import column_moments, is_missing
 
@@ -18,7 +18,7 @@ _SORT_COPIES = 3  # more of a block than other passes make, with torch's indices
 
 
 @cached
-def column_quantiles(X: Source, quantiles: Sequence[float], missing: float) -> Array:
+def column_quantiles(X: Batches, quantiles: Sequence[float], missing: float) -> Array:
     """Return a row for each quantile, that of ``np.quantile`` on the values present."""
     counts = column_moments(X, missing=missing)[0].weight
     positions = np.outer(quantiles, np.maximum(counts - 1, 0))
@@ -39,7 +39,7 @@ def column_quantiles(X: Source, quantiles: Sequence[float], missing: float) -> A
 
 
 @cached
-def column_modes(X: Source, missing: float) -> Array:
+def column_modes(X: Batches, missing: float) -> Array:
     """Return the least of each column's most frequent values."""
     if (whole := _whole(X)) is None:
         reason = "the most frequent values cannot be found a batch at a time"
@@ -58,7 +58,7 @@ def column_modes(X: Source, missing: float) -> Array:
     return np.concatenate(download(found))
 
 
-def _whole(X: Source) -> Batch | None:
+def _whole(X: Batches) -> Batch | None:
     """Return X if it is one array on one device."""
     batch = next(each_batch(X)) if X.batch_size >= X.shape[0] else None
     return batch if batch is not None and len_of(batch.values) == X.shape[0] else None
@@ -88,7 +88,7 @@ def _take_rows(values: Array, rows: Array) -> Array:
     return place.xp.take_along_axis(values, move(rows, place, "the ranks"), axis=0)
 
 
-def _select_in_two_passes(X: Source, ranks: Array, missing: float) -> Array:
+def _select_in_two_passes(X: Batches, ranks: Array, missing: float) -> Array:
     """Return the values of given ranks in each column, without holding a column.
 
     The first pass samples each sorted block at even steps. That gives two values that

@@ -10,8 +10,8 @@ from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, detach, replicated
 from ...._arrays._placement import HOST, compiles_shapes, nearest_dtype
 from ...._arrays._transfers._observers import timed_as_host
-from ...._follow._execution._source import Source
-from ...._follow._policy._precision import CENTRE, PrecisionError
+from ...._follow.interface import CENTRE, PrecisionError
+from .._batches import Batches
 from .._distances import from_differences
 from .._kernel_functions import (
     EXPONENT_ERROR,
@@ -23,7 +23,7 @@ from .._kernel_functions import (
 from .._math import divide_by_norms, rows_per_product, squared_norms
 from .._memory import has_room_for
 from .._prepared import Split
-from .._search_cache import SEARCH
+from .._search_cache import current_search
 
 _FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
 # Up to here, adding up the columns in order costs little more than a product. It also
@@ -51,7 +51,7 @@ def in_order(xp: Any, A: Array, B: Array, manhattan: bool) -> Array:
 
 
 def blocks_of_pairs(
-    X: Source, measure: str, origin: Array | None = None, keeps_ties: bool = False
+    X: Batches, measure: str, origin: Array | None = None, keeps_ties: bool = False
 ) -> Iterator[tuple[slice, slice, Array]]:
     """Yield rows, columns and their block on the device, to cover the upper triangle.
 
@@ -94,7 +94,7 @@ def blocks_of_pairs(
 
 
 def all_pairs(
-    X: Source, measure: str, origin: Array | None, kernel: KernelFunction | None = None
+    X: Batches, measure: str, origin: Array | None, kernel: KernelFunction | None = None
 ) -> Array:
     """Return the symmetric matrix of a measure, or of a kernel of it, on the host."""
     matrix = np.empty((X.shape[0], X.shape[0]))
@@ -109,7 +109,7 @@ def all_pairs(
 
 
 @timed_as_host(-1)
-def kernel_matrix(X: Source, rows: Array, kernel: KernelFunction) -> Array:
+def kernel_matrix(X: Batches, rows: Array, kernel: KernelFunction) -> Array:
     """Return the kernel of all pairs on the host, given X's valid ``rows`` there too.
 
     A search keeps a fold's distances or products, which serve all its candidates.
@@ -119,7 +119,7 @@ def kernel_matrix(X: Source, rows: Array, kernel: KernelFunction) -> Array:
     if dtype == "float32":
         _require_range_of_float32(rows if origin is None else rows - origin, kernel)
     key = "pairs", measure
-    is_reused = X.is_fold and SEARCH.get() is not None
+    is_reused = X.is_fold and current_search() is not None
     if key not in X.cache and is_reused and has_room_for(32 * len(rows) ** 2):
         X.cache[key] = all_pairs(X, measure, origin)
     if key not in X.cache:

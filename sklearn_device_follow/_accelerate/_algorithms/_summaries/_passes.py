@@ -9,7 +9,7 @@ import numpy as np
 from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, detach, is_sharded
 from ...._arrays._placement import HOST
-from ...._follow._execution._source import Source
+from .._batches import Batches
 from .._math import rows_that_fit
 from ._blocks import computes_in
 
@@ -17,7 +17,7 @@ from ._blocks import computes_in
 class Passes:
     """X and its targets, which stay on the device from one pass to the next."""
 
-    def __init__(self, X: Source) -> None:
+    def __init__(self, X: Batches) -> None:
         self._X, self._dtype = X, computes_in(X)
         self._targets: list[Array | None] = []
         self._whole = functools.cache(lambda: _cast(X, slice(0, X.shape[0])))
@@ -78,7 +78,7 @@ class Passes:
             return np.concatenate([move(part, HOST, "predictions") for part in results])
 
 
-def _cast(X: Source, rows: slice) -> Array:
+def _cast(X: Batches, rows: slice) -> Array:
     return astype(detach(X.read(rows)), computes_in(X))
 
 

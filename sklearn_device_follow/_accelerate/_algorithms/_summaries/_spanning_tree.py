@@ -15,7 +15,7 @@ import numpy as np
 from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, take_in_rows, take_rows
 from ...._arrays._placement import HOST, compiles_shapes, locate
-from ...._follow._policy._precision import Dtypes
+from ...._follow.interface import Dtypes
 from .._distances import from_differences, prepare_points
 from .._kernel_functions import for_distances, with_norms
 from .._math import in_chunks, rows_per_product, rows_that_fit
