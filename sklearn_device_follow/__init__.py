@@ -39,7 +39,7 @@ if typing.TYPE_CHECKING:
         validate_predict,
     )
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "Backend",

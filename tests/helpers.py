@@ -24,6 +24,7 @@ from sklearn_device_follow.testing import (
 ROOT = Path(__file__).parents[1]
 # With ACCELERATE=0, the tests of following run on scikit-learn's own code alone.
 ACCELERATE = os.environ.get("ACCELERATE") != "0"
+needs_accelerator = pytest.mark.skipif(not ACCELERATE, reason="the accelerator is off")
 HOST = sdf.Placement("numpy")
 GPUS = present_devices(["torch-cuda", "torch-mps", "cupy", "jax-gpu"])
 if not GPUS:  # the simulated accelerator would take the place of torch's real one

@@ -65,3 +65,22 @@ def test_missing_torch_names_the_remedy():
             print(error)
     """)
     assert "pip install torch" in message
+
+
+def test_a_move_loads_only_the_arrays_tier():
+    run_python("""
+        import sys
+        import array_api_strict as xp
+        from sklearn_device_follow import move_labels_to, move_to
+
+        X = xp.ones(2, device=xp.Device("device1"))
+        move_to(X, [1, 2], [None, 0.5]), move_labels_to(X, ["a", "b"])
+        assert not {"sklearn", "scipy", "joblib", "psutil"} & sys.modules.keys()
+        ours = [m for m in sys.modules if m.startswith("sklearn_device_follow")]
+        assert len(ours) <= 45, ours
+    """)
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="has no attribute 'move_too'"):
+        _ = sdf.move_too

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -21,15 +22,18 @@ from sklearn.neighbors import (
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
     FunctionTransformer,
+    OneHotEncoder,
     PolynomialFeatures,
     PowerTransformer,
     RobustScaler,
     StandardScaler,
 )
+from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator
-from tests.helpers import HOST, assert_same, host, need
+from tests.follow.test_explain import places
+from tests.helpers import HOST, assert_same, host, need, offloaded
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(2000, 8)) * np.arange(1, 9) + 3
@@ -246,3 +250,34 @@ def test_a_step_that_works_in_place_scales_each_batch_once(scaler, no, device1, 
     with sdf.config_context(working_memory=0.01):
         model.fit(sdf.move_to(device1, rows), targets)
     assert_same(model[-1].coef_, expected)
+
+
+def test_free_memory_is_asked_only_for_a_call_on_the_device(monkeypatch, device1):
+    from sklearn.linear_model import Ridge
+
+    asked = []
+
+    def refuse(device):
+        asked.append(device)
+        raise RuntimeError("no context can be opened")
+
+    monkeypatch.setattr(device1._backend, "_free_bytes", refuse, raising=False)
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with offloaded("strict-device1", host_fallback="allow"), sdf.profile() as report:
+        DecisionTreeRegressor().fit(X, X[:, 0])
+        make_pipeline(sdf.MoveTo(device1), DecisionTreeRegressor()).fit(X, X[:, 0])
+        assert not asked
+        Ridge().fit(X, X[:, 0])
+    assert asked
+    assert report[-1].placement is device1
+
+
+def test_the_width_of_a_steps_output_is_foretold(following):
+    place, wide = need("jax-cpu1"), np.random.default_rng(0).normal(size=(200, 50))
+    steps = SelectKBest(f_regression, k=5), sdf.MoveTo(place), PCA()
+    for model in make_pipeline(*steps), make_pipeline(PolynomialFeatures(), *steps[1:]):
+        with sdf.profile() as report:
+            model.fit(wide, wide[:, 0] + wide[:, 1])
+        assert places(sdf.explain(model, wide, wide[:, 0])) == places(report)
+    model = make_pipeline(OneHotEncoder(sparse_output=False), steps[1], Ridge())
+    assert "depends on the data" in sdf.explain(model, wide)[-1].reason

@@ -9,11 +9,8 @@ import cloudpickle
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.pipeline import make_pipeline
-from sklearn.tree import DecisionTreeRegressor
 
-import sklearn_device_follow as sdf
-from tests.helpers import need, offloaded, run_python
+from tests.helpers import need, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -161,26 +158,6 @@ def test_autoreload_runs_the_edited_method(tmp_path):
         shell.run_cell("print(old.predict(1), Times().predict(1))").raise_error()
     """
     assert run_python(source, tmp_path).split() == ["2", "3", "3"]
-
-
-def test_free_memory_is_asked_only_for_a_call_on_the_device(monkeypatch, device1):
-    from sklearn.linear_model import Ridge
-
-    asked = []
-
-    def refuse(device):
-        asked.append(device)
-        raise RuntimeError("no context can be opened")
-
-    monkeypatch.setattr(device1._backend, "_free_bytes", refuse, raising=False)
-    X = np.random.default_rng(0).normal(size=(50, 2))
-    with offloaded("strict-device1", host_fallback="allow"), sdf.profile() as report:
-        DecisionTreeRegressor().fit(X, X[:, 0])
-        make_pipeline(sdf.MoveTo(device1), DecisionTreeRegressor()).fit(X, X[:, 0])
-        assert not asked
-        Ridge().fit(X, X[:, 0])
-    assert asked
-    assert report[-1].placement is device1
 
 
 def test_a_worker_imports_no_module_for_the_sake_of_a_declaration(tmp_path):

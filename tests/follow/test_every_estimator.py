@@ -19,6 +19,7 @@ from tests.follow.catalogue import (
     exercise,
 )
 from tests.helpers import (
+    ACCELERATE,
     GPUS,
     HOST,
     MAIN_DEVICES,
@@ -196,6 +197,8 @@ def test_moved_estimator_answers_the_same(case):
     "device", [*present_devices(["strict-no_float64", "torch-cpu"]), *WRITABLE_GPUS]
 )
 def test_stays_on_the_device(case, device, wrap, switch):
+    if device == "strict-no_float64" and not ACCELERATE:
+        pytest.skip("scikit-learn's own scalers need float64")
     place = need(device)
     X, _, _ = data_for(build(case))
     with sdf.record_transfers() as log:

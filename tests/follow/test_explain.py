@@ -11,9 +11,7 @@ import pytest
 import scipy.sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import HuberRegressor, LogisticRegression, Ridge, RidgeCV
 from sklearn.mixture import GaussianMixture
@@ -21,7 +19,6 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import (
     OneHotEncoder,
-    PolynomialFeatures,
     PowerTransformer,
     StandardScaler,
 )
@@ -29,7 +26,15 @@ from sklearn.preprocessing import (
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.follow.catalogue import CASES, DEVICE_CASES, build, data_for
-from tests.helpers import HOST, MAIN_DEVICES, assert_same, need, regression
+from tests.helpers import (
+    ACCELERATE,
+    HOST,
+    MAIN_DEVICES,
+    assert_same,
+    need,
+    needs_accelerator,
+    regression,
+)
 
 X, y, _ = regression()
 TO_DEVICE = sdf.MoveTo("array_api_strict", "device1")
@@ -106,18 +111,8 @@ def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
 )
 def test_no_remedy_changes_the_model(estimator, device1):
     (row,) = sdf.explain(estimator, sdf.move_to(device1, X), y > 8)
-    assert (row.placement, row.remedy) == (HOST, "")
-
-
-def test_the_width_of_a_steps_output_is_foretold(following):
-    place, wide = need("jax-cpu1"), np.random.default_rng(0).normal(size=(200, 50))
-    steps = SelectKBest(f_regression, k=5), sdf.MoveTo(place), PCA()
-    for model in make_pipeline(*steps), make_pipeline(PolynomialFeatures(), *steps[1:]):
-        with sdf.profile() as report:
-            model.fit(wide, wide[:, 0] + wide[:, 1])
-        assert places(sdf.explain(model, wide, wide[:, 0])) == places(report)
-    model = make_pipeline(OneHotEncoder(sparse_output=False), steps[1], Ridge())
-    assert "depends on the data" in sdf.explain(model, wide)[-1].reason
+    assert row.placement is HOST
+    assert row.remedy in ("", *["Set accelerate=True."] * (not ACCELERATE))
 
 
 def test_a_column_transformer_that_may_give_sparse_output_is_said_to(device1):
@@ -276,6 +271,7 @@ def test_a_profile_sees_only_what_is_followed():
 
 
 @pytest.mark.slow
+@needs_accelerator
 def test_a_profile_waits_for_the_device(following):
     X_device = sdf.move_to(need("jax-cpu1"), X)
     with sdf.profile():

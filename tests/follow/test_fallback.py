@@ -5,7 +5,6 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone
 from sklearn.cluster import FeatureAgglomeration, KMeans
 from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import VotingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import HuberRegressor, Lasso, Ridge, RidgeCV
@@ -16,7 +15,7 @@ from sklearn.preprocessing import PowerTransformer, StandardScaler
 from sklearn.tree import ExtraTreeRegressor
 
 import sklearn_device_follow as sdf
-from tests.helpers import HOST, assert_same, classification, host, need, regression
+from tests.helpers import HOST, assert_same, host, need, regression
 
 X, y, WEIGHTS = regression()
 
@@ -367,18 +366,3 @@ def test_an_estimator_that_moves_its_own_data_is_left_alone(torch, switch):
 
     assert_same(Own().fit(X, y).predict(X), X @ X.mean(0), HOST)
     assert host(Own().fit(X, y).mean_).shape == (5,)
-
-
-@pytest.mark.parametrize("refits_on_host", [False, True])
-def test_an_array_left_from_an_earlier_fit_decides_nothing(
-    refits_on_host, device1, switch
-):
-    rows, labels, _ = classification()
-    on_device = sdf.move_to(device1, rows)
-    model = LinearDiscriminantAnalysis().fit(on_device, labels)
-    model.set_params(solver="eigen").fit(rows if refits_on_host else on_device, labels)
-    assert sdf.placement_of(model.xbar_) is device1
-    expected = clone(model).fit(rows, labels).predict_proba(rows)
-    assert_same(model.predict_proba(on_device), expected, device1)
-    with sdf.forbid_transfers():
-        assert_same(model.predict_proba(rows), expected)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import assert_close, present_devices
-from tests.helpers import HOST, host, need, run_python
+from tests.helpers import ACCELERATE, HOST, host, need, run_python
 
 X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
 X["sex"] = X["sex"].map({1: "a", 2: "b"})
@@ -95,9 +95,10 @@ def test_each_move_warns_once_at_the_users_line(by_switch, device1):
         model.fit(X, y, ridge__sample_weight=WEIGHTS)
     moves = [t for t in log if t.name]
     assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)] * len(moves)
+    shape = (442, 1) if ACCELERATE else (442,)
     assert str(caught[1].message) == (
         "Moved y in Ridge from numpy/cpu to array_api_strict/device1: 3536 bytes "
-        "(float64, shape (442, 1)) by route asarray."
+        f"(float64, shape {shape}) by route asarray."
     )
 
 

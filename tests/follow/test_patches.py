@@ -46,6 +46,7 @@ def test_no_frame_of_ours_is_under_a_bystander(wrapper):
             return super().__len__()
 
     files = []
+    sdf.set_config(accelerate=True)  # any other value must reach joblib's workers
     r2_score(Spy(y), y)
     list(KFold(2).split(Spy(y)))
     joblib.Parallel()([joblib.delayed(len)(Spy())])

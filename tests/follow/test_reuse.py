@@ -1,7 +1,6 @@
 """X crosses once for a whole call, and the fitted model follows X."""
 
 import gc
-import pickle
 
 import joblib
 import numpy as np
@@ -9,19 +8,15 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.base import clone
-from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.inspection import permutation_importance
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDClassifier
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, cross_val_score
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
-    Normalizer,
     OneHotEncoder,
     PowerTransformer,
     RobustScaler,
@@ -32,10 +27,9 @@ from sklearn.svm import LinearSVR
 import sklearn_device_follow as sdf
 from benchmarks import crossings
 from sklearn_device_follow.testing import SimulatedAccelerator
-from tests.helpers import HOST, assert_same, classification, need, regression, tolerance
+from tests.helpers import ACCELERATE, HOST, assert_same, need, regression
 
 X, y, _ = regression()
-NAMES = np.array(["owl", "cat", "elk"])[classification()[1]]
 BIG = crossings.setting(None, rows=1000, columns=50)
 
 
@@ -53,7 +47,9 @@ def bytes_of_X(log):
 )
 def test_the_bytes_that_cross(name, device1, follow):
     result, multiple = crossings.crossed(name, crossings.setting(device1, follow))
-    assert multiple <= crossings.CASES[name][0]
+    # These two count on our code to repeat a host step's transform on the device.
+    if ACCELERATE or not ("SimpleImputer first" in name or "two host steps" in name):
+        assert multiple <= crossings.CASES[name][0]
     with sdf.config_context(y_follows_X=False), joblib.parallel_config("sequential"):
         assert_same(
             result, crossings.crossed(name, crossings.setting(None))[0], tol=1e-5
@@ -192,85 +188,6 @@ def test_a_worker_lets_go_of_X_when_idle(monkeypatch, device1):
     memory.end_task()
     memory._timer.join()
     assert not memory._sources
-
-
-@pytest.mark.parametrize(
-    ("estimator", "method", "target"),
-    [
-        (Lasso(0.1), "predict", y),
-        (Lasso(0.1), "score", y),
-        (SGDClassifier(random_state=0), "predict", NAMES),
-        (KNeighborsClassifier(), "predict", classification()[1] * 7),
-        (KNeighborsClassifier(), "kneighbors", NAMES),
-        (RobustScaler(), "transform", None),
-        (KMeans(3, random_state=0), "predict", None),
-        (Normalizer(), "fit_transform", None),
-    ],
-)
-def test_a_host_model_follows_X(estimator, method, target, place, follow):
-    extra = [target] if method == "score" else []
-    fitted = clone(estimator).fit(X, target)
-    expected = getattr(fitted, method)(X, *extra)
-    before, X_device = pickle.dumps(fitted), sdf.move_to(place, X)
-    model = follow(fitted)
-    for call in range(2):
-        with sdf.record_transfers() as log:
-            result = getattr(model, method)(X_device, *extra)
-        assert not [t for t in log if t.name == "X"]
-        uploads = [t.name for t in log if t.name and t.target == str(place)]
-        assert not call or set(uploads) <= {"classes_"}
-    if method == "kneighbors":
-        result, expected = result[0], expected[0]
-    assert_same(result, expected, place, tolerance(place))
-    assert pickle.dumps(fitted) == before
-
-
-def test_a_changed_model_is_copied_again(device1, switch):
-    model, X_device = Lasso(0.1).fit(X, y), sdf.move_to(device1, X)
-    for change in (lambda: model.coef_.fill(2), lambda: model.fit(X, -y), lambda: None):
-        model.predict(X_device)
-        change()
-        assert_same(model.predict(X_device), model.predict(X), device1)
-
-
-def test_an_override_is_never_skipped(device1, switch):
-    class Doubled(Lasso):
-        def _decision_function(self, X):
-            return 2 * super()._decision_function(X)
-
-    model = Doubled(0.1).fit(X, y)
-    assert_same(model.predict(sdf.move_to(device1, X)), model.predict(X), device1)
-
-
-def test_a_host_model_makes_its_frames(device1, switch):
-    scaler = RobustScaler().set_output(transform="pandas").fit(X)
-    found = scaler.transform(sdf.move_to(device1, X))
-    pd.testing.assert_frame_equal(found, scaler.transform(X))
-
-
-@pytest.mark.parametrize("last", [LogisticRegression(), GaussianNB()])
-def test_fitted_attributes_on_the_host(last, device1, follow):
-    model = make_pipeline(StandardScaler(), PCA(4), last)
-    expected = clone(model).fit(X, NAMES)
-    X_device = sdf.move_to(device1, X)
-    with sdf.config_context(fitted_attributes="host"), sdf.record_transfers() as log:
-        model = follow(clone(model)).fit(X_device, NAMES)
-        assert_same(model.predict_proba(X_device), expected.predict_proba(X), device1)
-    assert not bytes_of_X(log)
-    assert b"array_api_strict._" not in pickle.dumps(model[-1])
-    assert type(model[0].mean_) is type(model[1].components_) is np.ndarray
-    with sdf.forbid_transfers():
-        assert_same(model.predict(X), expected.predict(X))
-
-
-def test_training_goes_on_beside_X_with_attributes_on_the_host(device1, switch):
-    model, X_device = GaussianNB(), sdf.move_to(device1, X)
-    with sdf.config_context(fitted_attributes="host"), sdf.record_transfers() as log:
-        for rows in slice(0, 45), slice(45, 90):
-            model.partial_fit(X_device[rows, :], NAMES[rows], classes=np.unique(NAMES))
-    assert not bytes_of_X(log)
-    assert_same(model.theta_, GaussianNB().fit(X, NAMES).theta_, HOST)
-    assert_same(model.predict(X_device), GaussianNB().fit(X, NAMES).predict(X))
 
 
 def test_a_move_that_is_put_off_still_casts(device1, following):

@@ -37,7 +37,15 @@ from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._execution._context import CONTEXT
-from tests.helpers import HOST, assert_same, classification, host, need, regression
+from tests.helpers import (
+    ACCELERATE,
+    HOST,
+    assert_same,
+    classification,
+    host,
+    need,
+    regression,
+)
 
 X, y, _ = regression()
 labels = classification()[1]
@@ -216,6 +224,8 @@ COMBINED = {
 
 @pytest.mark.parametrize("name", COMBINED)
 def test_gradients_pass_through_meta_estimators(name, torch):
+    if name in ("log target", "voting", "nested", "stacking") and not ACCELERATE:
+        pytest.skip("only the accelerator has one of its parts on a device")
     model = clone(COMBINED[name])
     use = "predict_proba" if sklearn.base.is_classifier(model) else "predict"
     target = np.c_[y, -2 * y] if name == "multi-output" else y
@@ -230,6 +240,8 @@ def test_gradients_pass_through_meta_estimators(name, torch):
         values = first_column(X)
     tensor = sdf.move_to(need("sim-0"), X).requires_grad_()
     with sdf.config_context(y_follows_X=True, host_fallback="raise"):
+        if not ACCELERATE:  # scikit-learn's code needs the model beside X
+            model = sdf.move_estimator_to(tensor, model)
         output = first_column(tensor)
     output.sum().backward()
     assert_same(output.detach(), values)

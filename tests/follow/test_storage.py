@@ -16,7 +16,15 @@ from sklearn.preprocessing import StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
-from tests.helpers import GPUS, HOST, assert_same, classification, need, run_python
+from tests.helpers import (
+    ACCELERATE,
+    GPUS,
+    HOST,
+    assert_same,
+    classification,
+    need,
+    run_python,
+)
 
 X, CODES, _ = classification()
 NAMES = np.array(["owl", "cat", "elk"])[CODES]
@@ -36,12 +44,13 @@ def test_a_dump_predicts_the_same_in_a_fresh_process(device, follow, tmp_path):
             import jax
             jax.config.update("jax_num_cpu_devices", 2)
         sdf.set_config(y_follows_X=sys.argv[2] == "True")
+        sdf.set_config(accelerate=sys.argv[4] == "True")
         models, X, expected = joblib.load(sys.argv[1])
         print([np.array_equal(m.predict(X), e) for m, e in zip(models, expected)])
     """
     by_switch = sdf.get_config()["y_follows_X"]
     assert (
-        run_python(source, tmp_path / "models", by_switch, place.namespace)
+        run_python(source, tmp_path / "models", by_switch, place.namespace, ACCELERATE)
         == "[True, True]"
     )
 

@@ -596,7 +596,10 @@ def test_workflow(name, device, layout, by_switch, caplog):
     if name == "numpy_function_as_a_step" and device == "torch-cpu":
         expected = set()  # NumPy can read it
     if place.namespace != "jax":  # which most of scikit-learn's fits cannot use
-        assert fell_back == expected
+        ours = (m for m in caplog.messages if "accelerate=False" in m)
+        assert (
+            expected <= fell_back <= expected | {re.match(r"\w+", m)[0] for m in ours}
+        )
 
 
 def test_train_test_split_and_splitters(place, switch):

@@ -91,6 +91,10 @@ class FollowXTransformer(MetaEstimatorMixin, BaseEstimator):
     optional. An edit through the wrapper or its steps, such as
     ``wrapper[-1].alpha = 3``, has the effect that it would have without the wrapper.
 
+    While a wrapper or one of its fitted steps exists, the methods of scikit-learn's
+    classes are patched, in the whole process. The patches leave every other estimator's
+    calls as they are, and go with the last wrapper.
+
     A pickled wrapper returns to its device when it is loaded. If the device or the
     array library is missing, it warns once and runs on the host.
 

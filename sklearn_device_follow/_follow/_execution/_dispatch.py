@@ -32,7 +32,8 @@ from .._policy._kinds import (
     with_state,
 )
 from .._policy._support import parameters_of
-from .._sklearn_compat.classes import is_selector
+from .._sklearn_compat.classes import is_selector, sklearn_class
+from .._sklearn_compat.dtypes import KEPT_ROWS
 from .._sklearn_compat.runtime import drop_namespace
 from ._backup import Backup
 from ._call import Call
@@ -140,7 +141,7 @@ class _Attempt:
         # Another thread must not see a half-fitted model, with codes for its labels.
         is_copied = self.is_sklearns and self.on_device
         worker = with_state(estimator, vars(estimator)) if is_copied else estimator
-        state = state_of(worker)
+        state, given = state_of(worker), dtype_of(self.values.get(call.X_key))
         before = {name: state[name] for name in changes}
         if not (self.facts.third_party and continues(worker, call.method.name)):
             # A subclass that goes on fitting keeps the record: super().fit reads it.
@@ -158,6 +159,8 @@ class _Attempt:
             state[NAMES] = names
         if self.on_device:
             drop_namespace(worker)
+        if is_copied and (rows := KEPT_ROWS.get(sklearn_class(worker).__name__)):
+            state[rows] = astype(state[rows], given)
         if labels is not None and call.method.name == "fit_predict":
             result = labels.decode(result)
         self._record(worker, labels.restore_classes(worker) if labels else None)

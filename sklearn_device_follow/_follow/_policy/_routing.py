@@ -173,7 +173,11 @@ def sklearns_own_route(facts: Facts) -> Decision:
     name = getattr(traits.sklearn_base, "__name__", "")
     if X and X.dtype == "bool" and (name, method) in dispatch.NO_BOOLEANS:
         return fallback("scikit-learn has no device code for booleans", "Use integers.")
-    return Decision(place, SUPPORTED)
+    # A mixin's fit and transform may each compute in a dtype of their own.
+    is_mixins = (
+        method == "fit_transform" and facts.owner.__name__ in classes.MIXIN_PARTS
+    )
+    return Decision(place, SUPPORTED, route=Route.PARTS if is_mixins else Route.METHOD)
 
 
 def _for_obstacle(

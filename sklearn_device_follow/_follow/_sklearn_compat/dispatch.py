@@ -1,8 +1,8 @@
 """What scikit-learn's own code does on a device: its limits and its dtypes.
 
 A tag covers a whole class. These tables hold the methods, parameters and devices for
-which it is untrue, and the dtypes that NumPy would use. ``tests/policy/test_limits.py``
-and ``tests/dtypes/test_differential.py`` run each entry.
+which it is untrue, and the dtypes that NumPy would use. In ``tests/follow``,
+``test_dispatch_limits.py`` and ``dtypes/test_differential.py`` run each entry.
 """
 
 from collections.abc import Callable, Iterator, Mapping

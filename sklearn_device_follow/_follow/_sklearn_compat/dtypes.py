@@ -117,3 +117,7 @@ def rules_for(name: str, method: str) -> tuple[DtypeRule, DtypeRule | None]:
     """Return the rule for a method's arithmetic, and any other rule for its result."""
     result = as_given if name == "Binarizer" else None
     return METHOD_RULES.get((name, method), _BY_WEIGHTS), result
+
+
+# These attributes are rows of X, and keep its dtype whatever a fit computes in.
+KEPT_ROWS = {"Nystroem": "components_"}

@@ -17,7 +17,14 @@ from sklearn.preprocessing import RobustScaler, StandardScaler, normalize
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import assert_close, present_devices
 from tests.follow.dtypes.subjects import build
-from tests.helpers import classification, has_dtype, host, need
+from tests.helpers import (
+    ACCELERATE,
+    classification,
+    has_dtype,
+    host,
+    need,
+    needs_accelerator,
+)
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("switch")
@@ -40,7 +47,11 @@ CASES = {
 }
 
 
-@pytest.fixture(params=present_devices(["torch-cpu", "sim-no_float64", "torch-cuda"]))
+# Without float64, only our own code keeps these calls on the device.
+DEVICES = ["torch-cpu", *["sim-no_float64"] * ACCELERATE, "torch-cuda"]
+
+
+@pytest.fixture(params=present_devices(DEVICES))
 def leaf(request):
     return sdf.move_to(need(request.param), X, copy=True).requires_grad_()
 
@@ -76,9 +87,14 @@ def test_fit_detaches_and_a_later_call_passes_gradients(case, leaf):
     [
         *(build(case) for case, method in CASES.items() if method == "transform"),
         StandardScaler(copy=False),
-        RobustScaler(),
-        TruncatedSVD(random_state=0),
-        make_pipeline(RobustScaler(), StandardScaler(), build("PCA")),
+        *(
+            pytest.param(model, marks=needs_accelerator)
+            for model in (
+                RobustScaler(),
+                TruncatedSVD(random_state=0),
+                make_pipeline(RobustScaler(), StandardScaler(), build("PCA")),
+            )
+        ),
         ColumnTransformer([("a", StandardScaler(), [0, 1])], remainder="passthrough"),
     ],
     ids=lambda model: type(model).__name__,

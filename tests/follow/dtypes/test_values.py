@@ -5,11 +5,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import (
     Lars,
-    LogisticRegression,
     PoissonRegressor,
     Ridge,
     RidgeCV,
@@ -23,8 +21,6 @@ from sklearn.preprocessing import LabelEncoder, Normalizer, StandardScaler, norm
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import assert_close, present_devices
 from tests.helpers import (
-    HOST,
-    classification,
     dtype_of,
     host,
     need,
@@ -33,7 +29,6 @@ from tests.helpers import (
 )
 
 pytestmark = pytest.mark.usefixtures("switch")
-YEARS = np.random.default_rng(0).integers(2000, 2021, (50_000, 1)).astype("float32")
 TIMES = 1_700_000_000 + np.random.default_rng(0).integers(0, 60, (90, 2))
 
 
@@ -93,49 +88,6 @@ def test_integers_that_float64_rounds_are_rounded_as_by_numpy(wide):
     np.testing.assert_allclose(host(result), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["fit", "fit_transform", "partial_fit"])
-def test_years_are_not_taken_for_a_constant(method, narrow):
-    constant, gaps = np.full_like(YEARS, 2010.1), np.where(YEARS == 2003, np.nan, YEARS)
-    X = np.c_[YEARS, constant, gaps]
-    expected, scaler = StandardScaler().fit(X), StandardScaler()
-    for batch in np.split(X, 5 if method == "partial_fit" else 1):
-        result = getattr(scaler, method)(sdf.move_to(narrow, batch))
-    assert expected.scale_[:2] == pytest.approx([6.05, 1], abs=0.02)
-    assert_close(scaler.scale_, expected.scale_, place=narrow)
-    assert_close(scaler.mean_, expected.mean_, place=narrow, tol=1e-6)
-    if method == "fit_transform":
-        assert_close(result, expected.transform(X), place=narrow)
-
-
-def test_a_bad_batch_leaves_the_scaler_as_it_was(narrow):
-    scaler = StandardScaler().fit(sdf.move_to(narrow, YEARS[:50]))
-    with pytest.raises(ValueError, match="infinity"):
-        scaler.partial_fit(sdf.move_to(narrow, np.float32([[np.inf], [2000]])))
-    assert_close(scaler.mean_, YEARS[:50].mean(axis=0))
-
-
-def test_timestamps_go_to_the_host_with_a_reason(narrow):
-    X, y = sdf.move_to(narrow, TIMES), (TIMES[:, 0] - TIMES[:, 1]) / 8
-    message = "X is too far from zero.*float32\\. .*Subtract each column's offset"
-    with pytest.raises(sdf.DeviceTransferError, match=message):
-        Ridge(solver="svd").fit(X, y)
-    with sdf.config_context(host_fallback="warn"):
-        with pytest.warns(sdf.HostFallbackWarning, match=message):
-            model = Ridge(solver="svd").fit(X, y)
-    assert_close(model.predict(X), Ridge().fit(TIMES, y).predict(TIMES), place=narrow)
-
-    centred = sdf.move_to(narrow, TIMES - TIMES.min())
-    assert_close(Ridge(solver="svd").fit(centred, y).coef_, model.coef_, tol=1e-5)
-
-
-def test_timestamps_as_targets_are_not_rounded_silently(narrow):
-    X = sdf.move_to(narrow, classification()[0])
-    got, want = (Ridge().fit(rows, TIMES[:, 0]) for rows in (X, classification()[0]))
-    assert_close(got.coef_, want.coef_, tol=1e-3)
-    with pytest.raises(sdf.DeviceTransferError, match="the detail of y"):
-        PoissonRegressor().fit(sdf.move_to(narrow, TIMES % 7), TIMES[:, 0])
-
-
 @pytest.mark.parametrize(("scale", "offset"), [(1e-60, 0), (1e-42, 0), (1, 1e9)])
 @pytest.mark.parametrize("model", [Ridge(), RidgeCV(), Lars(), KNeighborsRegressor()])
 @pytest.mark.parametrize("offloaded", [False, True])
@@ -162,32 +114,6 @@ def test_a_decision_is_not_reused_for_other_parameters(wide):
         result = model.fit(given).transform(given)
         assert dtype_of(result) == expected.dtype.name
         np.testing.assert_allclose(host(result), expected, atol=1e-4)
-
-
-def test_large_integers_that_spread_widely_stay_on_the_device(narrow):
-    X = (classification()[0] * 1e8).astype(int) + 1
-    scaled = StandardScaler().fit_transform(sdf.move_to(narrow, X))
-    assert_close(scaled, StandardScaler().fit_transform(X), place=narrow)
-
-
-def test_one_step_on_the_host_does_not_take_the_next_there(narrow):
-    pipeline = make_pipeline(StandardScaler(), StandardScaler())
-    with sdf.config_context(host_fallback="allow"), sdf.profile() as report:
-        pipeline.fit(sdf.move_to(narrow, TIMES))
-    assert [row.placement for row in report] == [HOST, narrow]
-
-
-@pytest.mark.parametrize(
-    "model",
-    [Ridge(solver="svd"), LinearDiscriminantAnalysis(), LogisticRegression()],
-    ids=lambda model: type(model).__name__,
-)
-@pytest.mark.parametrize("device", present_devices(["sim-no_float64", "torch-mps"]))
-def test_float16_stays_on_a_device_without_float64(model, device):
-    X, y, _ = classification()
-    X, place = X.astype("float16"), need(device)
-    fitted = clone(model).fit(sdf.move_to(place, X), y)
-    assert_close(fitted.coef_, clone(model).fit(X, y).coef_, place=place, tol=1e-2)
 
 
 def test_bfloat16_without_jax(torch):
