@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sklearn
 
 from .._arrays._dtypes import DTYPES
-from .._arrays._placement import compiles_shapes, free_memory
+from .._arrays._placement import compiles_shapes, free_memory, shares_host_memory
 from .._follow.interface import (
     FITS,
     ROW_WISE,
@@ -22,6 +22,7 @@ from .._follow.interface import (
 )
 from . import _algorithms
 from ._algorithms._batches import in_batches_of, staging_of
+from ._algorithms._memory import NEGLIGIBLE, room
 from ._algorithms._specs import spec_of
 
 # The share of the free memory that a call plans to use. The rest covers the model, the
@@ -115,6 +116,8 @@ def plan_batches(
     if streams:
         row_bytes += X.nbytes / n_rows
     rows = rows_that_fit(row_bytes, None if free is None else free - uploaded)
+    if shares_host_memory(decision.place) and n_rows * row_bytes > NEGLIGIBLE:
+        rows = min(rows, max(1, int(max(room(), NEGLIGIBLE) // row_bytes)))
     rows = min(rows, given or n_rows, n_rows)
     pads = compiles_shapes(decision.place) and facts.method not in FITS
     pads = pads and padded_rows(n_rows) != n_rows

@@ -47,9 +47,12 @@ from .._follow.interface import (
 from . import _algorithms
 from ._algorithms._batches import Batches, in_batches_of, is_offloaded
 from ._algorithms._functions import OFFLOADED_FUNCTIONS, find_function, function_work
+from ._algorithms._memory import why_no_room
+from ._algorithms._precision import HostRoundingError
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._batch_sizes import Batching, Code, batching_of, halved, plan_batches
 from ._folds import fit_digest
+from ._host_memory import bytes_for_fit, bytes_for_function, bytes_for_method
 from ._offers import FunctionOffer, MethodOffer
 from ._offloading import (
     as_offloaded,
@@ -162,6 +165,8 @@ def _by_our_method(facts: Facts) -> Decision | None:
     reason = _algorithms.why_host_is_faster(estimator)
     if reason and not (X.traced or X.wants_gradient):
         return Decision(HOST, reason)
+    if why := why_no_room(bytes_for_method(facts)):
+        return Decision(HOST, *why)
     return Decision(X.place, "the fitted model follows X", offer=offer)
 
 
@@ -183,6 +188,9 @@ def _by_our_fit(facts: Facts) -> Decision | None:
     if spec_of(estimator).needs_all_rows:
         reason = "its rows are kept and searched there"
     if isinstance(_find_fit(facts, method), Fit):
+        if why := why_no_room(bytes_for_fit(facts)):
+            own = _by_sklearn(facts)
+            return own if own.place is place else fallback(*why)
         # The arrays go where scikit-learn's own code for devices would leave them.
         leaves_arrays = facts.fitted_device is place or (
             facts.fitted_device is None
@@ -292,7 +300,11 @@ def offer_retry(
         return batching and _in_batches(offer, failed, batching)
     # Its fit sends the host no summary for `forbid_transfers` to stop.
     may_work = is_violation(error) or isinstance(error, PrecisionError)
-    if not (offer.code is Code.OUR_FIT and may_work):
+    if (
+        offer.code is not Code.OUR_FIT
+        or not may_work
+        or type(error) is HostRoundingError
+    ):
         return None
     own = _by_sklearn(offer.facts)
     return None if own.place is HOST else _completed(offer.facts, own)
@@ -321,5 +333,7 @@ def offer_function(call: Call, X: Data) -> Decision | None:
         work = function_work(name, arguments, X.shape, X.dtype)
         if reason := why_not_sent(X, [work]):
             return Decision(HOST, reason)
+        if why := why_no_room(bytes_for_function(X, arguments)):
+            return Decision(HOST, *why)
     offer = FunctionOffer(function, X)
     return Decision(X.place, "our array code computes it there", offer=offer)

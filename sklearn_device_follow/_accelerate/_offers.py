@@ -1,13 +1,20 @@
 """The offers that we make for a method and for a function, and how each is run."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._arrays._operations import dtype_of, is_dense_numeric
-from .._arrays._placement import HOST, dtypes_at, locate, made_current
+from .._arrays._placement import (
+    HOST,
+    dtypes_at,
+    locate,
+    made_current,
+    shares_host_memory,
+)
 from .._follow.interface import (
     Backup,
     Call,
@@ -26,7 +33,9 @@ from .._follow.interface import (
     widened,
 )
 from ._algorithms._batches import Staging, is_offloaded
+from ._algorithms._memory import reserved
 from ._batch_sizes import BatchedOffer, Code
+from ._host_memory import bytes_for_fit, bytes_for_function, bytes_for_method
 from ._own_code import algorithm_modes, run_device_method, run_our_fit
 from ._streaming import batches_of, run_in_batches
 
@@ -43,13 +52,25 @@ class MethodOffer(BatchedOffer):
         facts, place = self.facts, decision.place
         if facts.X is not None:
             call.require_harmless_rounding(facts.X, place, is_offloaded(facts.X))
-        with made_current(place):
+        with self._reserved(decision), made_current(place):
             if self.code is Code.OUR_FIT:
                 X = batches_of(call, facts, place, self.batching)
                 return run_our_fit(call, decision, backup, X, facts, self.leaves_arrays)
             if self.batching.batch_size is None:
                 return self._run_whole(call, decision)
             return run_in_batches(call, facts, decision, self._run_whole)
+
+    def _reserved(self, decision: Decision) -> AbstractContextManager[None]:
+        """Return a block in which the call has the host memory that it needs."""
+        X, n_bytes = self.facts.X, 0.0
+        if self.code is not Code.SKLEARNS:
+            is_fit = self.code is Code.OUR_FIT
+            n_bytes = (bytes_for_fit if is_fit else bytes_for_method)(self.facts)
+        if not shares_host_memory(decision.place):
+            return reserved(n_bytes, None)
+        # An X that comes from the host is counted in the peak, but is not copied.
+        shared = X.nbytes if X and not (X.arrived or self.batching.streams) else 0
+        return reserved(n_bytes, (decision.peak_memory or 0) - shared)
 
     def _run_whole(self, call: Call, decision: Decision) -> Any:
         if self.code is Code.OUR_METHOD and decision.place is not HOST:
@@ -109,9 +130,14 @@ class FunctionOffer(Offer):
     X: Data
 
     def run(self, call: Call, decision: Decision, backup: Backup) -> Any:
-        place = decision.place
-        with algorithm_modes(place), np.errstate(all="ignore"):
-            if not is_offloaded(self.X):
+        place, offloaded = decision.place, is_offloaded(self.X)
+        n_bytes = bytes_for_function(self.X, call.values) if offloaded else 0
+        with (
+            reserved(n_bytes, 0 if shares_host_memory(place) else None),
+            algorithm_modes(place),
+            np.errstate(all="ignore"),
+        ):
+            if not offloaded:
                 return self.function(**call.with_X(call.X_at(place)))
             result = self.function(place, **hosted(call.values))
         return result if self.X.dtype == "float32" else widened(result)

@@ -131,12 +131,19 @@ def _with_arrays_at(estimator: Any, place: Placement) -> Any:
     return relocated(estimator, place, share=True)
 
 
+def ignores_names(facts: Facts) -> bool:
+    """Tell whether scikit-learn's method treats a data frame as an array."""
+    method = spec_of(facts.estimator).methods.get(facts.method)
+    return method is not None and method.ignores_names
+
+
 def run_device_method(call: Call, facts: Facts, decision: Decision) -> Any:
     """Do what the method does, on the device."""
     estimator, method, place = call.estimator, facts.method, decision.place
     if not getattr(estimator, "prefit", False):  # a selector then needs no fit
         check_is_fitted(estimator)
     names_checked = call.names_checked or bool(library_of(call.X))
+    names_checked &= not ignores_names(facts)
     if names_checked:
         feature_names(call)
     X = call.X_at(place)

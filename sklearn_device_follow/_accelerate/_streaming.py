@@ -44,7 +44,7 @@ from ._algorithms._batches import Batches, in_batches_of, is_offloaded, padded_r
 from ._batch_sizes import Batching, batching_of, padded_rows
 from ._folds import summaries, summaries_after
 from ._offloading import as_caller_sees, as_offloaded
-from ._own_code import apply_set_output
+from ._own_code import apply_set_output, ignores_names
 
 RunWhole = Callable[[Call, Decision], Any]
 
@@ -113,7 +113,8 @@ def run_in_batches(
 ) -> Any:
     """Return the output for all the batches, or a ``Batches`` for the next step."""
     assert facts.X is not None
-    feature_names(call)
+    if not ignores_names(facts):
+        feature_names(call)
     batching = batching_of(decision)
     X = batches_of(call, facts, decision.place, batching)
 

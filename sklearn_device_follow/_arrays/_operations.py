@@ -92,6 +92,13 @@ def is_compiling() -> bool:
     return hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling()  # type: ignore[union-attr]
 
 
+def is_inside_compiler() -> bool:
+    """Tell whether the code of ``torch.compile`` itself has called this."""
+    guards = sys.modules.get("torch._guards")
+    context = getattr(guards, "CompileContext", None)
+    return context is not None and context.try_get() is not None
+
+
 def bound_for_compiler(descriptor: Any, instance: Any) -> Any:
     """Return the method ``descriptor.bind(instance)``, while ``is_compiling``."""
     from ._backends import _torch_compiler
@@ -103,6 +110,18 @@ def bound_for_compiler(descriptor: Any, instance: Any) -> Any:
 def layout_of(value: Any) -> Any:
     """Return how an array's rows are split over devices, for ``move``, or None."""
     return None
+
+
+@overridable
+def take(array: Array, indices: Array, axis: int) -> Array:
+    """Do what the standard's ``take`` does, for any dtype and size."""
+    return locate(array).xp.take(array, indices, axis=axis)
+
+
+@overridable
+def as_plain_array(value: Any) -> Any:
+    """Return an array as its library's own class, since two subclasses may not mix."""
+    return value
 
 
 @overridable

@@ -134,6 +134,8 @@ class Search:
 SEARCH: ContextVar[Search | None] = ContextVar(
     "sklearn_device_follow.search", default=None
 )
+# How many of joblib's worker processes share the machine's memory with this one.
+N_WORKERS: ContextVar[int] = ContextVar("sklearn_device_follow.n_workers", default=1)
 _NONE = Accelerator()
 
 

@@ -40,7 +40,8 @@ from ._execution._validation import (
     validate_X,
     without_names,
 )
-from ._hooks import SEARCH, Accelerator, Offer
+from ._hooks import N_WORKERS, SEARCH, Accelerator, Offer
+from ._patching._descriptors import is_replaced
 from ._policy._arithmetic import calls_kernel, output_dtype
 from ._policy._decision import FORKED, completed, decide
 from ._policy._facts import (
@@ -160,6 +161,7 @@ __all__ = [
     "NO_FLOAT64",
     "NO_SUPPORT",
     "NYSTROEM_DTYPE",
+    "N_WORKERS",
     "ON_HOST",
     "PCA_DTYPE",
     "PREDICTIONS",
@@ -221,6 +223,7 @@ __all__ = [
     "hosted",
     "is_finite",
     "is_output_narrowed",
+    "is_replaced",
     "is_selector",
     "is_sklearns",
     "is_sklearns_own",

@@ -195,6 +195,6 @@ def test_the_default_estimators():
 def test_joblib_tells_whether_it_pickles():
     cases = [("loky", 2), ("loky", 1), ("threading", 2)]
     found = [
-        runtime.uses_processes(joblib.Parallel(n, backend)) for backend, n in cases
+        runtime.count_processes(joblib.Parallel(n, backend)) for backend, n in cases
     ]
-    assert found == [True, False, False]
+    assert found == [2, 1, 1]

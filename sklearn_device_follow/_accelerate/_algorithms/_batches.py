@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._arrays._backends._base import Array
 from ..._arrays._move import move
+from ..._arrays._operations import take
 from ..._arrays._placement import HOST, Placement, locate, made_current
 from ..._follow.interface import Data, DeferredSource, rows_of
 
@@ -112,4 +113,4 @@ def padded_rows_of(X: Any, rows: slice) -> Any:
     with made_current(place):
         xp, count = place.xp, rows.stop - rows.start
         positions = xp.arange(count, device=place.device) + rows.start
-        return xp.take(X, xp.minimum(positions, n_rows - 1), axis=0)
+        return take(X, xp.minimum(positions, n_rows - 1), 0)

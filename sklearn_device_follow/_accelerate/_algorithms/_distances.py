@@ -27,6 +27,7 @@ from ..._arrays._operations import (
 from ..._arrays._placement import HOST, locate
 from ..._follow.interface import Dtypes, PrecisionError
 from ._math import eps_of, in_chunks, rows_that_fit, squared_norms
+from ._precision import EPS64, HostRoundingError
 from ._prepared import Split
 
 # A squared distance below this share of |x|² + |y|² has lost over two digits.
@@ -76,6 +77,7 @@ def prepare_points(rows: Any, dtypes: Dtypes) -> Points:
     return Points(Split.of(rows, dtypes), origin, squares)
 
 
+@np.errstate(all="ignore")  # some libraries compute with NumPy
 def _points_on_device(rows: Array) -> Points:
     xp = locate(rows).xp
     points = Points(Split(rows, None), None, xp.linalg.vector_norm(rows, axis=1) ** 2)
@@ -206,3 +208,29 @@ def squared_distances(xp: Any, X: Array, points: Points) -> Array:
         return (xp.where(is_nearest, to_chosen(xp, X, points.exact, nearest), squares),)
 
     return in_chunks(measure, rows_that_fit(X, 5 * sum(Y.shape)), replicated(X))[0]
+
+
+def host_error(xp: Any, X: Array, eps: float) -> Array:
+    """Return how far scikit-learn's squared distances from each row may be off.
+
+    It expands them as ``|x|² - 2 x·y + |y|²``, and does not move the origin first. So
+    its error grows with the norms, where ours grows with the distance.
+    """
+    scale = math.sqrt(2 * (4 + math.sqrt(example_shape(X)[1])) * eps)
+    return xp.linalg.vector_norm(detach(X) * scale, axis=1, keepdims=True) ** 2
+
+
+def require_unblurred(rows: Any, tolerable: float) -> None:
+    """Raise if scikit-learn's squared distances from NumPy rows may be further off."""
+    with np.errstate(over="ignore"):
+        largest = np.einsum("ij,ij->i", rows, rows, dtype=float).max(initial=0)
+    if not 2 * (4 + math.sqrt(rows.shape[1])) * EPS64 * largest <= tolerable:
+        raise HostRoundingError
+
+
+def typical_square(rows: Any) -> float:
+    """Return about the squared distance from a NumPy row to a near one, in a sample."""
+    sample = rows[:: len(rows) // 32 + 1].astype(float)
+    with np.errstate(all="ignore"):
+        squares = np.sum((sample[:, None] - sample) ** 2, axis=2)
+    return float(np.min(squares, where=squares > 0, initial=np.inf))

@@ -21,9 +21,15 @@ from ..._arrays._operations import (
 )
 from ..._arrays._placement import HOST, Placement, locate, nearest_dtype
 from ..._follow.interface import Dtypes, cast_X, dtypes_on, validate_X
-from ._distances import from_differences, prepare_points, squared_distances
+from ._distances import (
+    from_differences,
+    prepare_points,
+    require_unblurred,
+    squared_distances,
+    typical_square,
+)
 from ._families._neighbors import METRICS, directions
-from ._kernel_functions import for_distances, with_norms
+from ._kernel_functions import for_distances, require_unblurred_rbf, with_norms
 from ._math import (
     Selection,
     in_chunks,
@@ -33,21 +39,12 @@ from ._math import (
     squared_norms,
     tiny_norm,
 )
+from ._precision import UNNOTICED
 from ._prepared import Split
 from ._summaries._pairs import middle_of
 from ._work import Size, Work
 
-# The last three only make scikit-learn's code faster.
-_DISTANCES = {
-    "X",
-    "Y",
-    "squared",
-    "metric",
-    "n_jobs",
-    "X_norm_squared",
-    "Y_norm_squared",
-}
-_PAIRWISE = {"X", "Y", "metric", "gamma", "squared", "n_jobs"}
+_OPTIONS = {"euclidean": ["squared"], "rbf": ["gamma"]}
 # What an offloaded function computes, by its name or by that of its metric.
 _MEASURES = {
     "cosine_similarity": "cosine",
@@ -80,14 +77,24 @@ def find_function(
     if offloaded:
         measure = _measure(name, arguments)
         is_exact = not narrowed or measure in ("cosine", "cosine_distances")
-        is_plain = arguments.keys() <= _PAIRWISE and not is_sparse(arguments.get("Y"))
+        is_plain = _takes(name, measure, arguments) and not is_sparse(
+            arguments.get("Y")
+        )
         is_covered = measure and is_exact and is_plain
         return functools.partial(_pairwise, str(measure)) if is_covered else None
     if narrowed and name == "rbf_kernel":
         return _rbf_kernel
     is_distance = name in ("euclidean_distances", "pairwise_distances")
-    is_plain = kind == "euclidean" and arguments.keys() <= _DISTANCES
+    is_plain = kind == "euclidean" and _takes(name, kind, arguments)
     return _euclidean_distances if narrowed and is_distance and is_plain else None
+
+
+def _takes(name: str, measure: str | None, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether scikit-learn takes these arguments, and we cover them."""
+    known = {"X", "Y", *_OPTIONS.get(measure or "", ())}
+    if name == "pairwise_distances":
+        known |= {"metric", *["n_jobs"] * (arguments.get("n_jobs") != 0)}
+    return arguments.keys() <= known
 
 
 def _measure(name: str, arguments: Mapping[str, Any]) -> str | None:
@@ -117,6 +124,9 @@ def function_work(
 def _uploading(
     function: Callable[..., Any], place: Placement, X: Any, **others: Any
 ) -> Any:
+    X = move(X, HOST, "X")
+    if METRICS[others.get("metric", "l2")] == "euclidean":
+        require_unblurred(X, UNNOTICED * typical_square(X))
     return function(move(X, place, "X"), **others)
 
 
@@ -136,6 +146,11 @@ def _pairwise(
     (X, Y), xp = check_pairwise_arrays(X, Y), place.xp
     result, is_same = np.empty((len(X), len(Y)), X.dtype), X is Y
     is_cosine, origin = "cosine" in measure, middle_of(Y)
+
+    if measure == "rbf":
+        require_unblurred_rbf(1 / X.shape[1] if gamma is None else gamma, Y)
+    elif measure == "euclidean":
+        require_unblurred(Y, UNNOTICED * typical_square(Y))
 
     def upload(rows: Any) -> Array:  # scikit-learn, too, measures distances in float64
         return move(normalize(rows) if is_cosine else rows - origin, place, "X")

@@ -1,6 +1,7 @@
 """Kernel functions, such as the RBF, and sums of them over a model's rows."""
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ._distances import (
     from_differences,
     prepare_points,
     require_range,
+    require_unblurred,
     squared_distances,
 )
 from ._math import (
@@ -22,7 +24,7 @@ from ._math import (
     squared_norms,
     tiny_norm,
 )
-from ._precision import TOLERANCE, require_finite_model
+from ._precision import TOLERANCE, UNNOTICED, require_finite_model
 from ._specs import Answer
 
 # What each kernel is a function of.
@@ -108,10 +110,19 @@ class KernelRows(NamedTuple):
 
 
 def kernel_rows(
-    function: KernelFunction, rows: Array, dtypes: Dtypes, exact: bool = False
+    function: KernelFunction,
+    rows: Array,
+    dtypes: Dtypes,
+    exact: bool = False,
+    by_products: bool = True,
 ) -> KernelRows:
-    """Prepare NumPy rows. ``exact`` asks for distances that keep all their digits."""
+    """Prepare NumPy rows. ``exact`` asks for distances that keep all their digits.
+
+    ``by_products`` says that scikit-learn's distances come from a matrix product.
+    """
     require_finite_model(rows)
+    if function.name == "rbf" and by_products:
+        require_unblurred_rbf(function.gamma, rows)
     tiny = tiny_norm(dtypes)
     if function.name == "rbf" and not exact:
         require_range(float(np.abs(rows).max(initial=0)), str(dtypes.compute))
@@ -178,6 +189,7 @@ def kernel_sum(
     offset: Any = 0.0,
     ends: Any = None,
     scale: float = 0.0,
+    by_products: bool = True,
 ) -> KernelSum:
     """Prepare a ``KernelSum`` from NumPy arrays."""
     if function.name == "linear" and ends is None:
@@ -186,7 +198,7 @@ def kernel_sum(
         require_finite_model(weights)
         kernel = KernelRows(function, None, None, 0.0)
     else:
-        kernel = kernel_rows(function, rows, dtypes)
+        kernel = kernel_rows(function, rows, dtypes, by_products=by_products)
     return KernelSum(
         kernel,
         weights,
@@ -196,3 +208,8 @@ def kernel_sum(
         dtypes.narrowed,
         scale,
     )
+
+
+def require_unblurred_rbf(gamma: float, rows: Array) -> None:
+    """Raise if scikit-learn's own rounding shows in the RBF of some NumPy rows."""
+    require_unblurred(rows, UNNOTICED / gamma if gamma else math.inf)

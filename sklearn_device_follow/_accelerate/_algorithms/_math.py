@@ -26,6 +26,7 @@ from ..._arrays._placement import (
     shares_host_memory,
 )
 from ..._follow.interface import Dtypes, thread_config
+from ._memory import room_for_temporaries
 from ._precision import TOLERANCE, require_finite_model
 from ._prepared import Split
 from ._specs import Answer
@@ -88,8 +89,8 @@ def rows_that_fit(X: Array, width: float, streams: bool = False) -> int:
     free = free_memory(place) if has_values(X) else None
     if free is not None:
         budget = min(budget, _USABLE * free)
-    if streams and shares_host_memory(place):
-        budget = min(budget, _CACHED)
+    if shares_host_memory(place):
+        budget = min(budget, room_for_temporaries(), _CACHED if streams else budget)
     return max(1, int(budget // (width * DTYPES[str(dtype_of(X))].size)))
 
 

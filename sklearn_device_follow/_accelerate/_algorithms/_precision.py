@@ -1,4 +1,4 @@
-"""The checks that keep our code from losing, in float32, what NumPy would keep."""
+"""The checks that send a call to the host if rounding would change its answer."""
 
 from typing import Any
 
@@ -34,3 +34,24 @@ def require_conditioning(inverse_root: Array) -> None:
     if not xp.max(values) * ROUNDING < TOLERANCE * xp.min(values):
         reason = "the kernel of the components is too near singular for float32"
         raise PrecisionError(reason, FEWER_COMPONENTS)
+
+
+EPS64 = float(np.finfo(float).eps)
+UNNOTICED = 1e-6  # the share of a result that scikit-learn's rounding may be
+
+
+class HostRoundingError(PrecisionError):
+    """scikit-learn's own rounding decides its answer, so only it can give that."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "X has values so large, beside its details, that scikit-learn's rounding "
+            "decides the result",
+            "Centre and scale the columns first.",
+        )
+
+
+def require_stable_sums(terms: Any, results: Any) -> None:
+    """Raise if scikit-learn gets results other than zero from far larger terms."""
+    if np.any((EPS64 * terms > UNNOTICED * results) & (results > 0)):
+        raise HostRoundingError

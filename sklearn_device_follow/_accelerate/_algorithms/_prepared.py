@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._arrays._config import setting
 from ..._arrays._move import move
-from ..._arrays._operations import Array, has_values, row_checksums
+from ..._arrays._operations import Array, as_plain_array, has_values, row_checksums
 from ..._arrays._placement import (
     HOST,
     Placement,
@@ -22,9 +23,11 @@ from ..._arrays._placement import (
     is_immutable,
     locate,
     outside_trace,
+    shares_host_memory,
 )
 from ..._arrays._utils._by_id import ById, keep_for
 from ..._follow.interface import TRAINING_X, Dtypes, PrecisionError
+from ._memory import NEGLIGIBLE, admit, discharge, host_bytes
 from ._precision import leaves_float32
 from ._specs import Preparation, covered_class
 
@@ -54,11 +57,19 @@ class Copies:
             for name, value in sources.items()
             if name in seen
         ):
-            self.values.clear()
-            self.nbytes = 0
-            seen.clear()
-        for name in sources.keys() - seen.keys():
-            seen[name] = _snapshot(sources[name])
+            self.drop()
+
+    def watch(self, sources: Mapping[str, Any]) -> None:
+        """Keep what it takes to tell later whether these attributes have changed."""
+        for name in sources.keys() - self._snapshots.keys():
+            value = sources[name]
+            is_there = locate(value) is not HOST
+            self._snapshots[name] = _snapshot(id(value) if is_there else value)
+
+    def drop(self) -> None:
+        """Drop every copy."""
+        self.values, self._snapshots, self.nbytes = {}, {}, 0
+        discharge(self)
 
     def _is_edited(self, rows: Array) -> bool:
         """Tell whether rows on a device have changed since the last call of this."""
@@ -164,37 +175,55 @@ def prepared(preparation: Preparation, estimator: Any, X: Array, dtypes: Dtypes)
     key = preparation.function, place, dtype_mode(place), dtypes
     with copies.lock:
         copies.drop_if_changed(state)
-        if key in copies.values:
-            return copies.values[key]
+        if (found := copies.values.get(key)) is not None:
+            return found
+        is_kept = _may_keep(copies, place, host_bytes(list(state.values())))
         model: Any = object.__new__(covered_class(type(estimator)) or object)
-        vars(model).update({k: v for k, v in state.items() if v is not _ABSENT})
+        given = {k: v for k, v in state.items() if v is not _ABSENT}
+        vars(model).update({k: as_plain_array(v) for k, v in given.items()})
         label = f"{type(estimator).__name__}.{next(iter(state), '')}"
         sent: list[Array] = []
         # A tensor made in torch's inference mode could never serve a gradient.
         ordinary = getattr(place.xp, "inference_mode", nullcontext)(False)
         with outside_trace(place), ordinary:
             on_host = preparation.function(model, dtypes)
-            found = upload(on_host, place, str(dtypes.compute), label, sent)
+            found = upload(on_host, place, str(dtypes.compute), label, sent, is_kept)
         # `outside_trace` cannot stop every tracer, and nothing may outlive its trace.
-        if all(map(has_values, sent)):
+        if is_kept and all(map(has_values, sent)):
+            copies.watch(state)
             copies.values[key] = found
             copies.nbytes += sum(getattr(array, "nbytes", 0) for array in sent)
         return found
 
 
+def _may_keep(copies: Copies, place: Placement, n_bytes: int) -> bool:
+    """Tell whether to keep a copy of a model, which takes memory on the host too."""
+    if n_bytes <= NEGLIGIBLE / 4:
+        return True
+    if not shares_host_memory(place):
+        return admit(copies, n_bytes)
+    # A script that we offload to the CPU has not asked for its memory to be doubled.
+    return place is not setting("offload_to") and admit(copies, 4 * n_bytes)
+
+
 def upload(
-    value: Any, place: Placement, dtype: str, label: str, sent: list[Any]
+    value: Any,
+    place: Placement,
+    dtype: str,
+    label: str,
+    sent: list[Any],
+    copy: bool = True,
 ) -> Any:
     """Copy each NumPy array in nested tuples to a place, and append it to ``sent``."""
     if isinstance(value, Typed):
-        return upload(value.values, place, value.dtype, label, sent)
+        return upload(value.values, place, value.dtype, label, sent, copy)
     if isinstance(value, tuple):
-        parts = (upload(part, place, dtype, label, sent) for part in value)
+        parts = (upload(part, place, dtype, label, sent, copy) for part in value)
         return getattr(value, "_make", tuple)(parts)
     if not isinstance(value, np.ndarray):
         return value
     if dtype == "float32" != value.dtype.name and leaves_float32(value):
         raise PrecisionError(f"the values of {label} are out of the range of {dtype}")
     # `move` would warn of rounding, which is judged for data and not for weights.
-    sent.append(move(np.asarray(value, dtype), place, label, copy=True))
+    sent.append(move(np.asarray(value, dtype), place, label, copy=copy or None))
     return sent[-1]

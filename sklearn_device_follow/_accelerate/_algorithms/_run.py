@@ -65,8 +65,8 @@ def apply_method(
     is_pair = isinstance(answer.result, tuple)
     results = list(answer.result) if is_pair else [answer.result]
     if has_values(results[0]) and _review(answer, results[0], method, dtypes, finite):
-        results[-1] = settle_ties(
-            estimator, method, X, arguments, dtypes, results[-1], answer.tied
+        results = settle_ties(
+            estimator, method, X, arguments, dtypes, results, answer.tied
         )
     if answer.warning:
         warnings.warn(answer.warning, stacklevel=1)

@@ -45,12 +45,17 @@ class Nearest(NamedTuple):
     distances: Array  # Euclidean ones are squared
     indices: Array
     ties: Array  # whether each is as far as the next, which may be the (k + 1)-th
+    scale: Array = None  # a column: the size of the distances that matter
 
 
 def nearest(
-    xp: Any, X: Array, points: Points, k: int, manhattan: bool = False
+    xp: Any, X: Array, points: Points, k: int, manhattan: bool = False, error: Any = 0.0
 ) -> Nearest:
-    """Return the k nearest points of each row."""
+    """Return the k nearest points of each row.
+
+    ``error`` is that of scikit-learn's distances, as a number or a column. Distances
+    that are within it of each other are tied.
+    """
     X = replicated(X)
     n_points = example_shape(points.exact.high)[0]
     n_candidates = min(k + min(k + 1, _SPARE_CANDIDATES), n_points)
@@ -60,17 +65,19 @@ def nearest(
         distances, indices = _by_differences(xp, X, points, n_candidates, manhattan)
     if not is_finite(distances):
         raise PrecisionError(f"the distances overflow {dtype_of(X)}")
-    ties = _ties(xp, distances, k)
+    ties = _ties(xp, distances, k, error)
     if dtype_of(X) == "float32" and has_values(X) and xp.any(ties):
         close = Nearest(distances, indices, ties)
-        indices, ties = _in_float64(xp, X, points, close, manhattan)
-    return Nearest(distances[:, :k], indices[:, :k], ties)
+        indices, ties = _in_float64(xp, X, points, close, manhattan, error)
+    # The nearest distance sets the scale, unless it is that of a row from itself.
+    scale = xp.maximum(distances[:, :1], 1e-4 * distances[:, -1:])
+    return Nearest(distances[:, :k], indices[:, :k], ties, scale)
 
 
-def _ties(xp: Any, distances: Array, k: int) -> Array:
+def _ties(xp: Any, distances: Array, k: int, error: Any) -> Array:
     last = min(k, example_shape(distances)[1] - 1)
     following = distances[:, 1 : last + 1]
-    ties = distances[:, :last] >= following * (1 - tie_tolerance(distances))
+    ties = distances[:, :last] >= following * (1 - tie_tolerance(distances)) - error
     if last == k:
         return ties
     return xp.concat([ties, xp.zeros_like(distances[:, :1], dtype=xp.bool)], axis=1)
@@ -255,7 +262,7 @@ def _true_positions(xp: Any, mask: Array) -> Any:
 
 
 def _in_float64(
-    xp: Any, X: Array, points: Points, found: Nearest, manhattan: bool
+    xp: Any, X: Array, points: Points, found: Nearest, manhattan: bool, error: Any
 ) -> tuple[Array, Array]:
     """Order again the candidates that float32 could not tell apart.
 
@@ -283,7 +290,8 @@ def _in_float64(
     step = rows_that_fit(X, 8 * n_candidates * X.shape[1])
     (sizes,) = in_chunks(measure, step, close.take(X), chosen)
     order = wide.xp.argsort(sizes, axis=1)
-    ties = _ties(wide.xp, take_in_rows(sizes, order), k)
+    error = error if isinstance(error, float) else widened(close.take(error))
+    ties = _ties(wide.xp, take_in_rows(sizes, order), k, error)
     order, ties = (move(a, place, "order of nearly tied rows") for a in (order, ties))
     if n_candidates < n_points:  # a tie may go on among points that are no candidates
         distances = close.take(found.distances)
@@ -293,7 +301,9 @@ def _in_float64(
     return indices, close.put(ties, found.ties)
 
 
-def closest(xp: Any, X: Array, points: Points, manhattan: bool = False) -> Answer:
+def closest(
+    xp: Any, X: Array, points: Points, manhattan: bool = False, error: Any = 0.0
+) -> Answer:
     """Return the position of each row's nearest point."""
-    found = nearest(xp, X, points, 1, manhattan)
+    found = nearest(xp, X, points, 1, manhattan, error)
     return Answer(found.indices[:, 0], tied=found.ties[:, 0])

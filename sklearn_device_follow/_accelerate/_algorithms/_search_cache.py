@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from ..._arrays._operations import Array, copy_of, dtype_of
-from ..._arrays._placement import free_memory, locate
+from ..._arrays._placement import free_memory, locate, shares_host_memory
 from ..._follow.interface import SEARCH
-from ._memory import has_room_for
+from ._memory import Cached, admit
 
 T = TypeVar("T")
 _MOST_ENTRIES = 20  # the training and test rows of ten folds
@@ -28,7 +28,7 @@ class SearchCache:
         self.n_candidates = (
             n_iter if type(n_iter) is int else sum(map(math.prod, lengths))
         )
-        self._entries: dict[Hashable, list[tuple[list[Array], Any]]] = {}
+        self._entries: dict[Hashable, list[Cached[tuple[list[Array], Any]]]] = {}
 
     def values_of(self, parameter: str) -> list[Any]:
         """Return the values that the grids list for a parameter of any step."""
@@ -44,19 +44,27 @@ class SearchCache:
         self, key: Hashable, arrays: list[Array], compute: Callable[..., T]
     ) -> T | None:
         """Return ``compute`` of copies of the arrays, or None if there is no room."""
+        if self.n_candidates < 2:
+            return None
         place = locate(arrays[0])
         entries = self._entries.setdefault((key, place), [])
-        for kept, result in entries:
+        for kept, result in filter(None, (entry.value for entry in entries)):
             if all(map(_is_equal, kept, arrays)):
                 return result  # type: ignore[no-any-return]
+        entry: Cached[tuple[list[Array], Any]] = Cached()
         size = sum(8 * a.shape[0] * a.shape[1] for a in arrays)
         free = free_memory(place)
-        has_room = has_room_for(4 * size) if free is None else size < _MOST_SHARE * free
-        if len(entries) >= _MOST_ENTRIES or not has_room:
+        if len(entries) >= _MOST_ENTRIES or (
+            free is not None and size >= _MOST_SHARE * free
+        ):
+            return None
+        if shares_host_memory(place) and not admit(entry, 2 * size):  # with the result
             return None
         copies = list(map(copy_of, arrays))
-        entries.append((copies, compute(*copies)))
-        return entries[-1][1]  # type: ignore[no-any-return]
+        found = compute(*copies)
+        entry.value = copies, found
+        entries.append(entry)
+        return found
 
     def release(self) -> bool:
         """Drop all results, and tell whether there were any."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,8 +11,14 @@ from sklearn.utils import validation
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.parallel import _get_threadpool_controller
 
-from ..._arrays._utils._reversible import NOTHING, SharedPatch, assigned, replaced
-from ..._follow.interface import Function, find
+from ..._arrays._utils._reversible import (
+    NOTHING,
+    SharedPatch,
+    assigned,
+    replaced,
+    with_attributes,
+)
+from ..._follow.interface import Function, PrecisionError, find
 
 _MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
 _ONE_THREAD = SharedPatch(
@@ -55,9 +61,44 @@ def _patch(path: str) -> SharedPatch:
 
 
 @contextmanager
-def redirected(path: str, answer: Function) -> Iterator[None]:
-    """Have ``answer`` called in place of a function, in this thread alone."""
-    with _patch(path).held(), assigned(_ANSWERS, {**_ANSWERS.get(), path: answer}):
+def must_be_called(name: str, *answers: Function) -> Iterator[list[Function]]:
+    """Yield some functions, and raise unless scikit-learn then calls one of them.
+
+    Each stands in for a private helper, and often the fit's X is a stand-in too. If a
+    release stops calling that helper, the result is of the stand-in, and is worthless.
+    """
+    calls: set[Function] = set()
+
+    def noting(answer: Function, /, *args: Any, **kwargs: Any) -> Any:
+        calls.add(answer)
+        return answer(*args, **kwargs)
+
+    yield [functools.partial(noting, answer) for answer in answers]
+    if not calls:
+        reason = f"this scikit-learn does not call our version of {name}"
+        raise PrecisionError(reason, "Upgrade sklearn_device_follow.")
+
+
+@contextmanager
+def redirected(answers: Mapping[str, Function]) -> Iterator[None]:
+    """Replace functions in this thread alone. One of them must then be called."""
+    with ExitStack() as stack:
+        for path in answers:
+            stack.enter_context(_patch(path).held())
+        name = " or ".join({path.rpartition(".")[2]: None for path in answers})
+        noting = stack.enter_context(must_be_called(name, *answers.values()))
+        ours = dict(zip(answers, noting, strict=True))
+        stack.enter_context(assigned(_ANSWERS, {**_ANSWERS.get(), **ours}))
+        yield
+
+
+@contextmanager
+def with_methods(estimator: Any, **methods: Function) -> Iterator[None]:
+    """Replace methods of one estimator. Each of them must then be called."""
+    with ExitStack() as stack:
+        for name, method in methods.items():
+            (noting,) = stack.enter_context(must_be_called(name, method))
+            stack.enter_context(with_attributes(estimator, **{name: noting}))
         yield
 
 

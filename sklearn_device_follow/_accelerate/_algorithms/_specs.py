@@ -18,11 +18,12 @@ from ..._follow.interface import (
     DtypeRule,
     Dtypes,
     dtypes_by,
+    is_replaced,
     is_sklearns,
     output_width,
     sklearn_class,
 )
-from ._work import Estimate, one_pass
+from ._work import Estimate, Size, one_pass
 
 Apply = TypeVar("Apply", bound=Callable[..., Any])
 Prepare = Callable[[Any, Dtypes], Any]
@@ -69,6 +70,8 @@ class DeviceMethod(NamedTuple):
         Whether scikit-learn overwrites X under ``copy=False``.
     then : callable or None
         Given the estimator, it returns another whose method is run on the result.
+    ignores_names : bool
+        Whether scikit-learn makes an array of a data frame before it checks the names.
     ends_on_host : bool
         Whether the device only does a first part, such as finding neighbours. Then
         ``apply(estimator, method, X, arguments, dtype)`` does the rest on the host.
@@ -85,6 +88,7 @@ class DeviceMethod(NamedTuple):
     score_type: type = float
     in_place: bool = False
     then: Callable[[Any], Any] | None = None
+    ignores_names: bool = False
     ends_on_host: bool = False
 
     def dtypes(self, estimator: Any, given: str, place: Placement) -> Dtypes:
@@ -100,8 +104,7 @@ class Answer(NamedTuple):
     result : array or tuple of arrays
     tied : array of bool, or None
         The rows in which a choice was made among values that are equal, or too close
-        to tell apart. scikit-learn's own method answers these, on the host. Of a tuple
-        of results, it gives the last only.
+        to tell apart. scikit-learn's own method answers these, on the host.
     imprecise : 0-d array of bool, or None
         Whether float32 has lost digits that NumPy would have kept.
     warning : str or None
@@ -165,6 +168,13 @@ class EstimatorSpec:
     memory : callable
         The numbers that a method holds on the device for each row, besides the row. It
         decides the size of a batch.
+    host_memory : callable
+        Given the estimator and a ``Size``, it returns the bytes that our fit holds on
+        the host, beyond what scikit-learn's would.
+    fit_copies : float
+        How many float64 copies of X our fit holds on the device, beyond its batches.
+    model_copies : callable
+        Given the estimator, it returns how many copies of its arrays a method makes.
     asks_for_floats : callable
         Given the estimator and a method's name, it tells whether scikit-learn makes
         float64 of a data frame whose dtype it cannot read, such as one of polars.
@@ -182,6 +192,9 @@ class EstimatorSpec:
     parameters: frozenset[str] = frozenset()
     work: Estimate = one_pass
     memory: Cost = few_copies
+    host_memory: Callable[[Any, Size], float] = lambda estimator, size: 0
+    fit_copies: float = 0
+    model_copies: Callable[[Any], float] = lambda estimator: 4
     asks_for_floats: Callable[[Any, str], bool] = lambda estimator, method: False
     needs_all_rows: bool = False
     needs_float64: Callable[[str], bool] = lambda dtype: False
@@ -301,7 +314,9 @@ def find(
         estimator, cls, method
     ):
         return None
-    if unknown_parameter(estimator, cls):
+    if unknown_parameter(estimator, cls) or _has_no_jobs(estimator):
+        return None
+    if is_replaced(cls, method):
         return None
     arrays = device_method.preparation.arrays
     if not all(is_on_host(getattr(estimator, name, None)) for name in arrays):
@@ -343,12 +358,21 @@ def find_fit(
         return None
     if name := unknown_parameter(estimator, cls):
         return f"its parameter {name} is new to us"
+    if _has_no_jobs(estimator):
+        return "n_jobs=0 is for scikit-learn to refuse"
+    if is_replaced(cls, method):
+        return f"another tool has replaced its {method}"
     if is_customized(estimator, cls, method):
         return "it overrides a method that the fit would call"
     for name, value in arguments.items():
         if name not in fit.accepts and value is not None:
             return f"its argument {name} has no device version"
     return (fit.obstacle and fit.obstacle(estimator, shape)) or fit
+
+
+def _has_no_jobs(estimator: Any) -> bool:
+    n_jobs = getattr(estimator, "n_jobs", None)
+    return isinstance(n_jobs, int | np.integer) and n_jobs == 0
 
 
 def unknown_parameter(estimator: Any, cls: type) -> str | None:

@@ -29,6 +29,9 @@ from ._specs import covered_class
 from ._training_rows import rows_for_same_ties
 
 _GRID = 256
+# BLAS rounds a row according to its position. Beyond this share of tied rows, the host
+# gets them all, so that each has the position that it has in scikit-learn's own call.
+_MANY = 0.25
 _BY_CHANCE = 0.01  # the largest share of rows whose ties may be due to rounding
 
 
@@ -38,23 +41,29 @@ def settle_ties(
     X: Array,
     arguments: Mapping[str, Any],
     dtypes: Dtypes,
-    result: Array,
+    results: list[Array],
     tied: Array,
-) -> Array:
-    """Return a result with scikit-learn's own answers in the tied rows."""
+) -> list[Array]:
+    """Return the results with scikit-learn's own answers in the tied rows."""
     place, chosen = locate(X), Selection(tied)
+    share = chosen.count / X.shape[0]
+    if share > _MANY:
+        chosen = Selection(place.xp.ones_like(tied))
     rows = move(chosen.take(replicated(detach(X))), HOST, "tied rows of X")
-    require_unrounded(rows, chosen.count / X.shape[0], dtypes)
+    require_unrounded(rows, share, dtypes)
     model = host_model(estimator)
     # scikit-learn's k-means takes no other dtype than that of its centres.
     dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
     padded = as_in_whole_call(model, rows.astype(dtype), X.shape[0])
-    answers = _on_host(model, method, padded, arguments)[: len(rows)]
-    answers = move(answers.astype(dtype_of(result)), place, "answers for tied rows")
-    result = replicated(result)
-    settled = chosen.put(answers, detach(result))
-    # The gradient stays that of our own choice.
-    return settled + (result - detach(result)) if has_graph(result) else settled
+
+    def settled(result: Array, answers: Any) -> Array:
+        answers = answers[: len(rows)].astype(dtype_of(result))
+        result = replicated(result)
+        new = chosen.put(move(answers, place, "answers for tied rows"), detach(result))
+        # The gradient stays that of our own choice.
+        return new + (result - detach(result)) if has_graph(result) else new
+
+    return list(map(settled, results, _on_host(model, method, padded, arguments)))
 
 
 def as_in_whole_call(model: Any, rows: Any, n_rows: int) -> Any:
@@ -100,5 +109,5 @@ def _on_host(model: Any, method: str, X: Any, arguments: Mapping[str, Any]) -> A
         answers = getattr(model, method)(X, **arguments)
     if method == "predict" and is_classifier(model):
         order = np.argsort(model.classes_)
-        return order[np.searchsorted(model.classes_, answers, sorter=order)]
-    return answers[-1] if isinstance(answers, tuple) else np.asarray(answers)
+        return [order[np.searchsorted(model.classes_, answers, sorter=order)]]
+    return answers if isinstance(answers, tuple) else [np.asarray(answers)]

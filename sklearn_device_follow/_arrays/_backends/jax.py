@@ -163,14 +163,19 @@ class Jax(Backend):
             elif _is_concrete(item) and not item.is_deleted():
                 item.block_until_ready()
 
-    def exact_arithmetic(self, device: Any) -> AbstractContextManager[Any]:
+    @contextmanager
+    def exact_arithmetic(self, device: Any) -> Iterator[None]:
         precision = jax.config.jax_default_matmul_precision
         # By default, a GPU multiplies float32 as TF32 and a TPU as bfloat16.
         on_cpu = getattr(device, "platform", None) == "cpu"
-        if precision == "highest" or (precision is None and on_cpu):
-            return NOTHING
-        block: AbstractContextManager[Any] = jax.default_matmul_precision("highest")
-        return block
+        is_exact = precision == "highest" or (precision is None and on_cpu)
+        with (
+            NOTHING if is_exact else jax.default_matmul_precision("highest"),
+            # The user may have forbidden what the array API standard requires.
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
+            yield
 
     def _outside_trace(self, device: Any = None) -> AbstractContextManager[Any]:
         block: AbstractContextManager[Any] = jax.ensure_compile_time_eval()

@@ -302,6 +302,21 @@ class Torch(Backend):
 
     # The standard's versions of these two launch four and seven operators.
 
+    def _take(self, array: Array, indices: Array, axis: int) -> Array:
+        # index_select lacks the wide unsigned dtypes. On MPS before torch 2.14, it also
+        # returns zeros from a large array: https://github.com/pytorch/pytorch/issues/188756
+        if array.dtype in _SIGNED:
+            return self._take(array.view(_SIGNED[array.dtype]), indices, axis).view(
+                array.dtype
+            )
+        if array.is_mps:
+            return array[(slice(None),) * axis + (indices,)]
+        return self.xp.take(array, indices, axis=axis)
+
+    def _as_plain_array(self, array: Array) -> Array:
+        is_plain = type(array) is torch.Tensor or not self._has_values(array)
+        return array if is_plain else array.as_subclass(torch.Tensor)
+
     def _take_rows(self, array: Array, rows: Array) -> Array:
         return array[rows]
 

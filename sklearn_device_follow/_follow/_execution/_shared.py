@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._arrays._errors import is_final, is_out_of_memory
 from ..._arrays._move import move
-from ..._arrays._operations import Array, copy_of, is_sparse, shape_of
+from ..._arrays._operations import Array, copy_of, is_sparse, shape_of, take
 from ..._arrays._placement import (
     HOST,
     Placement,
@@ -253,7 +253,7 @@ class SharedSource(Source):
         place = locate(whole)
         with made_current(place):
             for axis, indices in enumerate(selection):
-                whole = place.xp.take(whole, self._beside(indices, place), axis=axis)
+                whole = take(whole, self._beside(indices, place), axis)
         return whole
 
     def _beside(self, indices: Array, place: Placement) -> Array:

@@ -9,10 +9,12 @@ import functools
 import operator
 import pkgutil
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
-from ..._arrays._operations import bound_for_compiler, is_compiling
-from .._sklearn_compat.patch_targets import Function
+from ..._arrays._operations import bound_for_compiler, is_compiling, is_inside_compiler
+from .._sklearn_compat.classes import is_sklearns_code
+from .._sklearn_compat.patch_targets import Function, function_in
 
 
 class MethodPatch:
@@ -26,14 +28,29 @@ class MethodPatch:
         Makes the replacement, when it is first needed.
     applies : callable
         Given the instance, or None, it tells whether to hand out the replacement.
+
+    Tools such as ``mock`` and mlflow look at what a class holds. So a patch passes for
+    its original: it is equal to it, and has its class and its attributes.
     """
+
+    __slots__ = (
+        "__dict__",
+        "__wrapped__",
+        "_applies",
+        "_build",
+        "_code",
+        "_replacement",
+    )
 
     def __init__(
         self, original: Any, build: Callable[[], Any], applies: Callable[[Any], bool]
     ) -> None:
-        functools.update_wrapper(self, original, updated=())
+        if function_in(original) is not original:  # mlflow patches the function in it
+            self.__dict__ = vars(original)
+        vars(self).update(
+            {k: getattr(original, k, None) for k in ("__doc__", "__module__")}
+        )
         self.__wrapped__: Any = original
-        self.__isabstractmethod__ = getattr(original, "__isabstractmethod__", False)
         self._build = build
         self._replacement: Any = None
         self._code: Any = None
@@ -54,10 +71,35 @@ class MethodPatch:
         return self._built().__get__(instance, type(instance))
 
     def _built(self) -> Any:
-        code = getattr(self.__wrapped__, "__code__", None)  # which a reload replaces
+        # A reload replaces the code, and so does a tool that patches the function.
+        code = getattr(function_in(self.__wrapped__), "__code__", None)
         if self._replacement is None or code is not self._code:
             self._replacement, self._code = self._build(), code
         return self._replacement
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # torch's compiler would bind a function by itself, and skip `__get__`.
+        is_function = (
+            type(self.__wrapped__) is FunctionType and not is_inside_compiler()
+        )
+        return FunctionType if is_function else MethodPatch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        owner = super() if name in self.__slots__ else self.__wrapped__
+        owner.__setattr__(name, value)  # as when autoreload replaces the code
+
+    def __eq__(self, other: object) -> bool:
+        is_function = type(other) is FunctionType
+        return other is self or (
+            is_function and other in (self.__wrapped__, self._replacement)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.__get__(instance, type(instance))(*args, **kwargs)
@@ -87,3 +129,13 @@ class FunctionPatch:
     @property
     def __call__(self) -> Function:
         return self._choices[self._applies()]
+
+
+def is_replaced(cls: type, name: str) -> bool:
+    """Tell whether a tool's own function lies under our patch of scikit-learn's method.
+
+    It must then be called, and with the caller's arguments.
+    """
+    patch = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    function = function_in(patch.__wrapped__) if type(patch) is MethodPatch else None
+    return function is not None and not is_sklearns_code(function)

@@ -43,8 +43,9 @@ from .._execution._context import CONTEXT, DISPATCH_ALLOWED, CallContext, Job
 from .._execution._executor import LOGGER
 from .._execution._shared import SharedSource, can_share, find_source
 from .._execution._source import Source
+from .._hooks import N_WORKERS
 from .._policy._kinds import SUBMITTED, portable_declarations
-from .._sklearn_compat.runtime import thread_config, uses_processes
+from .._sklearn_compat.runtime import count_processes, thread_config
 from ._descriptors import MethodPatch
 from ._table import SKLEARN, applied
 
@@ -181,6 +182,7 @@ class _CallerState:
     observers: list[Observer]  # an empty one for each open block
     estimator: str | None
     caller: Caller
+    n_workers: int
     declarations: Any = None  # only for another process
 
     @property
@@ -198,7 +200,8 @@ class _TaskResult:
     result: Any = None
 
 
-def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
+def _caller_state(observers: list[Observer], n_processes: int) -> _CallerState:
+    crosses = n_processes > 1
     context = current = CONTEXT.get()
     if current is not None:  # a copy without the call, which holds arrays
         context = CallContext(
@@ -221,6 +224,7 @@ def _caller_state(observers: list[Observer], crosses: bool) -> _CallerState:
         [_empty(replace(o, allow=o.allow and wrap(o.allow))) for o in observers],
         ESTIMATOR.get(),
         find_caller(),
+        N_WORKERS.get() * n_processes,
         wrap(declarations, keep_wrapper=False) if crosses and declarations else None,
     )
 
@@ -263,6 +267,7 @@ class _Task:
         # must not also see them directly.
         OBSERVERS.set(())
         ESTIMATOR.set(state.estimator)
+        N_WORKERS.set(state.n_workers)
         SUBMITTER.set(Submitter(state.caller, sys._getframe(), outcome.outbox))
         if state.process != _process():
             SUBMITTED.update(state.declarations or {})
@@ -385,10 +390,10 @@ def _parallel() -> AbstractContextManager[None]:
     def call_with_state(parallel: Any, iterable: Iterable[Any]) -> Any:
         observers = open_observers()
         context = CONTEXT.get()
-        crosses = uses_processes(parallel)
-        packer = Packer(context.shared) if context and crosses else None
+        n_processes = count_processes(parallel)
+        packer = Packer(context.shared) if context and n_processes > 1 else None
         tasks: Iterable[Any] = _tasks(
-            iterable, _caller_state(observers, crosses), packer
+            iterable, _caller_state(observers, n_processes), packer
         )
         if isinstance(iterable, Sized):  # joblib reports progress against a length
             tasks = list(tasks)

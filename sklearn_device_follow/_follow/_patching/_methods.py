@@ -18,6 +18,7 @@ from .._policy._kinds import (
     PLAIN_CLASSES,
     Kind,
     is_estimator,
+    is_third_party,
     sub_estimators,
     traits_of,
 )
@@ -49,10 +50,10 @@ def intercept(
 
 
 def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
-    function = function_in(attribute)
-    method = Method(function, name, cls)
-
     def build() -> Any:
+        function = function_in(attribute)
+        method = Method(function, name, cls)
+
         @functools.wraps(function)
         def following_X(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             return intercept(method, self, args, kwargs)
@@ -60,7 +61,9 @@ def _patch_for(cls: type, name: str, attribute: Any) -> MethodPatch:
         following_X.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         return with_function(attribute, following_X)
 
-    return MethodPatch(attribute, build, functools.partial(applies, method.third_party))
+    return MethodPatch(
+        attribute, build, functools.partial(applies, is_third_party(cls))
+    )
 
 
 # scikit-learn's classes never die, so keeping their patches for next time is free.

@@ -172,3 +172,9 @@ def parameter_choices(cls: type) -> dict[str, list[Any]]:
             elif type(constraint).__name__ == "StrOptions":
                 found += sorted(constraint.options - constraint.deprecated)
     return choices
+
+
+def is_sklearns_code(function: Any) -> bool:
+    """Tell whether a function was written in scikit-learn, whatever it wraps."""
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    return bool(module.startswith("sklearn."))

@@ -77,11 +77,10 @@ def glm_score(base: type, glm: Any, predictions: Any, y: Any, weights: Any) -> f
     return float(model.score(linear[:, None], y, weights))
 
 
-def uses_processes(parallel: Any) -> bool:
-    """Tell whether a ``joblib.Parallel`` will pickle its tasks."""
-    backend = parallel._backend
-    shares_memory = getattr(backend, "supports_sharedmem", False)
-    return not shares_memory and parallel._effective_n_jobs() != 1
+def count_processes(parallel: Any) -> int:
+    """Return the workers of a ``joblib.Parallel`` that pickles its tasks, or else 1."""
+    shares_memory = getattr(parallel._backend, "supports_sharedmem", False)
+    return 1 if shares_memory else int(parallel._effective_n_jobs())
 
 
 # A search's attributes whose keys are the names of its estimator's parameters.

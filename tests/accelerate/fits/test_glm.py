@@ -16,13 +16,14 @@ X, CODES, WEIGHTS = classification()
 NAMES = np.array(["owl", "cat", "eel"])[CODES]
 CASES = {
     "binary": (LogisticRegression(), NAMES == "owl", None),
-    "multinomial": (LogisticRegression(fit_intercept=False), NAMES, WEIGHTS),
+    "multinomial": (LogisticRegression(C=0.1, fit_intercept=False), NAMES, WEIGHTS),
     "class weights": (LogisticRegression(class_weight={"cat": 3}), NAMES, WEIGHTS),
     "poisson": (PoissonRegressor(alpha=0.1), CODES * 2, WEIGHTS),
 }
 pytestmark = pytest.mark.usefixtures("switch")
 
 
+@pytest.mark.filterwarnings("ignore:.*C.* deprecated:FutureWarning")  # from 1.10 on
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("working_memory", [1024, 0.0005])
 def test_the_model_is_scikit_learns(case, place, working_memory):
@@ -74,7 +75,7 @@ def test_a_fit_in_another_thread_keeps_its_own_loss():
     model = LogisticRegression()
     thread = threading.Thread(target=model.fit, args=(X, CODES))
     path = "linear_model._linear_loss.LinearModelLoss.loss_gradient"
-    with redirected(path, lambda *args: pytest.fail("the other thread came here")):
-        thread.start()
-        thread.join()
+    ours = redirected({path: lambda *args: pytest.fail("the other thread came here")})
+    with pytest.raises(ArithmeticError, match="does not call our version"), ours:
+        _ = thread.start(), thread.join()
     np.testing.assert_array_equal(model.coef_, clone(model).fit(X, CODES).coef_)

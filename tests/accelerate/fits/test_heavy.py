@@ -23,7 +23,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._accelerate._algorithms import _memory
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.accelerate.fits.cases import HEAVY_CASES, data
 from tests.accelerate.fits.compare import assert_fits_alike, assert_same_model, outcome
@@ -271,15 +270,6 @@ def test_the_output_of_a_fit_is_beside_X(device1, switch):
     model = KernelPCA(3, kernel="rbf", gamma=1e-4, eigen_solver="dense")
     found = clone(model).fit_transform(sdf.move_to(device1, BLOBS))
     assert_same(found, model.fit_transform(BLOBS), device1)
-
-
-def test_without_room_for_all_pairs_scikit_learn_runs(monkeypatch):
-    monkeypatch.setattr(_memory, "free_host_memory", lambda: 10**7)
-    X, y = RNG.normal(size=(2000, 2)), np.arange(2000) % 2
-    with offloaded("strict-device1"):
-        reasons = [sdf.explain(m, X, y)[0].reason for m in (SVC(), HDBSCAN())]
-    assert "too little free memory for all pairs of 2,000 rows" in reasons[0]
-    assert "memory" not in reasons[1]
 
 
 @pytest.mark.slow

@@ -50,7 +50,6 @@ FAR_TEST = OFFSET + np.round(8 * X_TEST)
         (LinearDiscriminantAnalysis(), "predict_proba"),
         (LinearDiscriminantAnalysis(), "transform"),
         (BayesianRidge(), "predict"),
-        (Nystroem(gamma=0.01, n_components=5, random_state=0), "transform"),
     ],
     ids=str,
 )
@@ -150,3 +149,9 @@ def test_mixtures_and_integers(device1):
     assert not np.allclose(full.score_samples(X), full.score_samples(X * 1.0))
     with pytest.raises(PrecisionError, match="in the integers of X"):
         run(full, "score_samples", sdf.move_to(device1, X))
+
+
+def test_a_kernel_far_from_the_origin_is_left_to_sklearns_rounding(narrow):
+    model = Nystroem(gamma=0.01, n_components=5, random_state=0).fit(FAR)
+    with pytest.raises(PrecisionError, match="scikit-learn's rounding"):
+        run(model, "transform", sdf.move_to(narrow, FAR_TEST.astype("int32")))

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.follow.dtypes.data import KINDS, is_held, on_device
-from tests.follow.dtypes.expected import ONCE_WRONG, known_difference
+from tests.follow.dtypes.expected import ONCE_WRONG
 from tests.follow.dtypes.subjects import SUBJECTS, AfterMove
 from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 
@@ -185,10 +185,8 @@ def faults(results, expected, others, kind, place):
 
 
 @pytest.mark.covers(key=lambda subject, kind, device: (str(subject), str(kind), device))
-def test_answer_is_numpys(subject, kind, device, record_property, caplog, request):
+def test_answer_is_numpys(subject, kind, device, record_property, caplog):
     place = need(device)
-    if reason := known_difference(f"{subject}-{kind}-{device}"):
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     data, fitted, expected, others = reference(subject, kind)
     if isinstance(fitted, Exception):
         pytest.skip("NumPy cannot fit this model to these data")

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from ...._arrays._operations import Array
+from ...._arrays._operations import Array, replicated
 from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import FLOAT64, Dtypes, float64, pairwise
 from .._batches import Batches
-from .._distances import prepare_points
+from .._distances import host_error, prepare_points
 from .._math import classify, differences, squared_norms
+from .._precision import EPS64
 from .._prepared import Split
 from .._search import closest
 from .._solving import check_y, fits, rows_by_class, solve
@@ -91,7 +92,14 @@ def _centroid_dtype(model: Any, given: Any) -> Any:
 def _nearest_centroid(xp: Any, model: Any, X: Array) -> Any:
     if isinstance(model, _Classes):
         return _discriminate(xp, model, X, "predict")
-    return closest(xp, X, *model)
+    points, manhattan = model
+    return closest(
+        xp,
+        X,
+        points,
+        manhattan,
+        0.0 if manhattan else host_error(xp, replicated(X), EPS64),
+    )
 
 
 def _centroid_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:

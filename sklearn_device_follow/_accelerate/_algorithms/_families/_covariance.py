@@ -17,6 +17,7 @@ from ...._follow.interface import (
 )
 from .._batches import Batches
 from .._math import Affine, affine
+from .._precision import require_stable_sums
 from .._solving import fits, solve, too_wide
 from .._specs import declare, prepares, register
 from .._summaries._blocks import Block, Group, reduce_blocks
@@ -55,6 +56,7 @@ def gaussian(location: Any, precision: Any, dtypes: Dtypes) -> Gaussian:
             "the covariance is singular, so rounding decides the result",
             "Drop the columns that the others determine.",
         )
+    require_stable_sums(values[-1], values[0])  # eigh blurs the small values
     constant = (np.log(values).sum() - len(values) * np.log(2 * np.pi)) / 2
     return Gaussian(affine(dtypes, axes, center=location), values, float(constant))
 

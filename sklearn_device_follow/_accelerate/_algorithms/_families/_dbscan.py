@@ -21,6 +21,7 @@ from ._neighbors import (
 declare(
     "DBSCAN: algorithm eps leaf_size metric metric_params min_samples n_jobs p",
     work=search_work,
+    fit_copies=2,
     needs_all_rows=True,
 )
 

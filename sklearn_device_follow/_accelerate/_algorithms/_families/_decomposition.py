@@ -19,6 +19,7 @@ from ...._follow.interface import (
 )
 from .._batches import Batches
 from .._math import Affine, affine
+from .._precision import require_stable_sums
 from .._prepared import Split
 from .._solving import fit_from_shape, fits, in_float64, narrow, solve, too_wide
 from .._specs import Answer, always, declare, in_fit, prepares, register, set_work
@@ -202,6 +203,9 @@ def _fit_pca(pca: Any, X: Batches, method: str) -> tuple[Array, Array, Any]:
     solver = pca_solver(pca.svd_solver, n_components, X.shape)
     accuracy = Accuracy.GRAM if solver == "covariance_eigh" else Accuracy.COLUMNS
     (factor,) = factors(X, accuracy=accuracy)
+    if solver == "covariance_eigh":  # which takes out the mean after the product
+        variances = np.diagonal(factor.covariance())
+        require_stable_sums(np.max(factor.mean**2 + variances), variances)
     rows = _unbiased_rows(factor)
     if n_components == "mle" and solver in ("full", "covariance_eigh"):
         with with_attributes(pca, svd_solver=solver, n_components=None, copy=True):

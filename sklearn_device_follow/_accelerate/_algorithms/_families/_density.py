@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._arrays._operations import Array, example_shape
+from ...._arrays._operations import Array, example_shape, has_values
 from ...._follow.interface import Dtypes, float64
 from .._distances import prepare_points, squared_distances
 from .._kernel_functions import KernelFunction, kernel_rows
 from .._math import in_chunks, logsumexp, rows_per_product, sqrt, tie_tolerance
+from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._specs import Answer, declare, prepares, register
 from .._work import Size, Work
 
@@ -65,14 +66,20 @@ def _density(model: Any, dtypes: Dtypes) -> _Density:
     weights = np.ones(len(rows)) if model.weights is None else model.weights
     shares, zero = weights / weights.sum(), np.zeros_like(rows[:1])
     peak = KDTree(zero).kernel_density(zero, width, model.kernel, return_log=True)
-    points: Any = prepare_points(rows, dtypes)
-    if model.kernel == "gaussian":
-        points = kernel_rows(KernelFunction("rbf", 0.5 / width**2), rows, dtypes)
+    points: Any
+    if model.kernel != "gaussian":
+        points = prepare_points(rows, dtypes)
+    else:
+        function = KernelFunction("rbf", 0.5 / width**2)
+        points = kernel_rows(function, rows, dtypes, by_products=False)
     return _Density(model.kernel, points, width, shares, np.log(shares), float(peak[0]))
 
 
 def _is_covered(model: Any, arguments: Mapping[str, Any]) -> bool:
     is_exact = model.atol == 0 and model.rtol == 0
+    weights = _weights(model) if hasattr(model, "tree_") else None
+    if weights is not None and not weights.all():  # scikit-learn warns of their log
+        return False
     return is_exact and model.metric in ("euclidean", "l2") and not model.metric_params
 
 
@@ -90,7 +97,9 @@ def _log_densities(xp: Any, model: _Density, X: Array) -> Answer:
 
     step = rows_per_product(X, 6 * example_shape(model.shares)[0])
     logs, *tied = in_chunks(add_up, step, X)
-    return Answer(logs + model.log_peak, *tied)
+    # A tree subtracts bounds that are near the peak, so its rounding decides far below.
+    is_far = logs < math.log(EPS64 / UNNOTICED)
+    return Answer(logs + model.log_peak, tied[0] if tied else is_far)
 
 
 @register(
@@ -103,4 +112,7 @@ def _log_densities(xp: Any, model: _Density, X: Array) -> Answer:
     score_type=np.float64,
 )
 def _score(xp: Any, model: _Density, X: Array) -> Array:
-    return xp.sum(_log_densities(xp, model, X).result)
+    answer = _log_densities(xp, model, X)
+    if has_values(X) and xp.any(answer.tied):
+        raise HostRoundingError
+    return xp.sum(answer.result)

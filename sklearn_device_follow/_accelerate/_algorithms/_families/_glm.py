@@ -14,7 +14,7 @@ from sklearn.base import is_regressor
 
 from ...._arrays._operations import Array, sum_rows
 from ...._arrays._placement import locate
-from ...._arrays._utils._reversible import with_attributes
+from ...._arrays._utils._reversible import NOTHING, with_attributes
 from ...._follow.interface import (
     FITS,
     GLM_DTYPE,
@@ -27,7 +27,7 @@ from ...._follow.interface import (
 )
 from .._batches import Batches
 from .._math import Affine, affine, log_expit, log_softmax
-from .._precision import ROUNDING
+from .._precision import ROUNDING, HostRoundingError
 from .._sklearn_fits import redirected
 from .._solving import (
     WEIGHTS,
@@ -40,8 +40,7 @@ from .._solving import (
     zeros_like,
 )
 from .._specs import Answer, always, declare, in_fit, prepares, register
-from .._summaries._blocks import is_narrowed, require_finite
-from .._summaries._columns import column_extremes
+from .._summaries._blocks import is_narrowed, largest_value
 from .._summaries._passes import Passes
 from .._work import Size, Work, iterations, products
 from ._linear import (
@@ -87,6 +86,7 @@ declare(
 
 # Beyond these sizes of X, the solver's steps in float32 stall before it has converged.
 _SMALLEST, _LARGEST = 1e-3, 130
+_UNSCALED = 1e6  # from here on, rounding steers the solver in float64 too
 _LEAST_TOL = 1e-6  # and so they do for a smaller gradient
 
 
@@ -231,10 +231,12 @@ def _positions(stand_in: Array) -> Array:
     obstacle=_obstacle,
 )
 def _fit(model: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
-    require_finite(X)
+    largest = largest_value(X)
+    if largest > _UNSCALED:
+        raise HostRoundingError
     y = check_y(model, X, y, y_numeric=is_regressor(model))
     check_weights(X, sample_weight)
-    if is_narrowed(X) and not _SMALLEST < abs(column_extremes(X)).max() < _LARGEST:
+    if is_narrowed(X) and not _SMALLEST < largest < _LARGEST:
         raise PrecisionError("X is too large or too small to converge in float32")
     if is_narrowed(X) and model.tol < _LEAST_TOL:
         raise PrecisionError("float32 cannot reach its tol", f"Use tol={_LEAST_TOL}.")
@@ -248,8 +250,8 @@ def _fit(model: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
         X = in_float64(X) if IS_1_9 else X  # later releases keep float32
     loss = _Loss(X)
     with (
-        redirected(_LOSS, loss.loss_gradient),
-        redirected(_PRODUCT, loss.product),
+        redirected({_LOSS: loss.loss_gradient}),
+        redirected({_PRODUCT: loss.product}) if hasattr(model, "cv") else NOTHING,
         with_attributes(model, **changes),
         sklearn.config_context(assume_finite=True),
     ):

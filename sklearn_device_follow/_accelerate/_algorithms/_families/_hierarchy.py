@@ -16,10 +16,16 @@ from ...._arrays._transfers._observers import timed_as_host
 from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import PrecisionError
 from .._batches import Batches
-from .._sklearn_fits import redirected
+from .._distances import require_range
+from .._sklearn_fits import must_be_called, redirected
 from .._solving import fit_on_host, fits
 from .._specs import declare
-from .._summaries._pairs import FEW_COLUMNS, blocks_of_pairs, middle_of, too_many_pairs
+from .._summaries._pairs import (
+    FEW_COLUMNS,
+    blocks_of_pairs,
+    host_adds_in_order,
+    middle_of,
+)
 from .._summaries._spanning_tree import spanning_tree
 from .._ties import is_on_grid
 from .._work import Size, Work
@@ -40,6 +46,12 @@ def _work(model: Any, method: str, size: Size) -> Work:
     return Work(pairs * theirs, pairs * ours, 4e4 * size.n_rows, compilations=200)
 
 
+def _neighbor_lists(model: Any, size: Size) -> float:
+    """Return the bytes of the lists of neighbours with which a spanning tree starts."""
+    k = getattr(model, "min_samples", None) or getattr(model, "min_cluster_size", 1)
+    return float(32 * size.n_rows * (k + 12))
+
+
 declare(
     """
     AgglomerativeClustering: compute_distances compute_full_tree connectivity
@@ -49,6 +61,8 @@ declare(
         min_cluster_size min_samples n_jobs store_centers
     """,
     work=_work,
+    host_memory=_neighbor_lists,
+    fit_copies=4,
     needs_all_rows=True,
     needs_float64=lambda dtype: True,
 )
@@ -72,7 +86,8 @@ def _shortest_trustworthy(rows: Array, metric: str) -> float:
 
 def _rounds_alike(rows: Array, metric: str) -> bool:
     """Tell whether the device's distances are those of the host, bit for bit."""
-    is_exact = rows.shape[1] <= FEW_COLUMNS or (
+    is_ordered = metric == "manhattan" or host_adds_in_order()
+    is_exact = (rows.shape[1] <= FEW_COLUMNS and is_ordered) or (
         is_on_grid(np, rows[:8]) and is_on_grid(np, rows) and np.ptp(rows) < 1 << 12
     )
     return metric != "cosine" and is_exact
@@ -111,6 +126,7 @@ def _prims_edges(
     """Return the edges of the spanning tree, given X's valid rows on the host too."""
     if rows.shape != X.shape:
         raise PrecisionError("X has rows with NaN or infinity", "Drop those rows.")
+    require_range(float(np.abs(rows).max()), "float64")
     xp, there = X.place.xp, astype(replicated(detach(X.at(X.place))), "float64")
     origin = middle_of(rows)
     if metric == "cosine":  # which is half the squared distance between directions
@@ -162,9 +178,12 @@ def _hdbscan(model: Any, X: Batches, y: Any) -> None:
         # divides the core distances by alpha too.
         return _hdbscan_tree(np.append(0, joined[:-1]), joined, lengths / alpha)
 
-    with (
-        redirected("cluster._hdbscan.hdbscan._hdbscan_prims", by_prim),
-        redirected("cluster._hdbscan.hdbscan._hdbscan_brute", by_brute_force),
+    module = "cluster._hdbscan.hdbscan"
+    with redirected(
+        {
+            f"{module}._hdbscan_prims": by_prim,
+            f"{module}._hdbscan_brute": by_brute_force,
+        }
     ):
         fit_on_host(model, X)
 
@@ -179,12 +198,13 @@ def _condensed_distances(X: Batches, rows: Array, metric: str) -> Array:
     """Return what SciPy's ``pdist`` would: the upper triangle, row after row."""
     from scipy.spatial.distance import cdist
 
+    require_range(float(np.abs(rows).max()), "float64")
     n_rows = len(rows)
     starts = np.append(0, np.cumsum(np.arange(n_rows - 1, 0, -1))).tolist()
     condensed = np.empty(starts[-1])
     is_exact = metric == "manhattan" or _rounds_alike(rows, metric)
     shortest = 0.0 if is_exact else _shortest_trustworthy(rows, metric)
-    blocks = blocks_of_pairs(X, _MEASURES[metric], middle_of(rows), keeps_ties=True)
+    blocks = blocks_of_pairs(X, _MEASURES[metric], middle_of(rows))
     for some, columns, block in blocks:
         block = move(block, HOST, "pairs of rows")
         if metric != "manhattan":  # not every library rounds a root as NumPy does
@@ -229,7 +249,7 @@ def _linkage_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
             return f"its parameter {name} has no device version"
     if _metric(model) is None:
         return f"metric={model.metric!r} has no device version"
-    return None if _is_spanning_tree(model) else too_many_pairs(model, shape)
+    return None
 
 
 def _is_spanning_tree(model: Any) -> bool:
@@ -249,6 +269,12 @@ def _agglomerative(model: Any, X: Batches, y: Any) -> None:
         _require_directions(rows, metric)
         if _is_spanning_tree(model):
             tree = _single_linkage(*_prims_edges(X, rows, metric)[1:])
+        elif rows.shape[1] <= FEW_COLUMNS:
+            # These distances take less time than the tree. Their last bits break its
+            # ties, and depend on how SciPy was compiled.
+            tree = linkage(
+                rows, model.linkage, {"manhattan": "cityblock"}.get(metric, metric)
+            )
         else:
             tree = linkage(_condensed_distances(X, rows, metric), model.linkage)
             if not _rounds_alike(rows, metric):
@@ -257,5 +283,8 @@ def _agglomerative(model: Any, X: Batches, y: Any) -> None:
         return tree[:, :2].astype(np.intp), 1, len(rows), None, *distances
 
     # The fit asks its `memory` for the function that builds the tree.
-    with with_attributes(model, memory=SimpleNamespace(cache=lambda _: build_tree)):
+    with (
+        must_be_called("its tree", build_tree) as (builder,),
+        with_attributes(model, memory=SimpleNamespace(cache=lambda _: builder)),
+    ):
         fit_on_host(model, X)

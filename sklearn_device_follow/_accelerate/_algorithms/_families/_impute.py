@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._arrays._dtypes import in_numpy
-from ...._arrays._operations import Array, has_values
+from ...._arrays._operations import Array, has_values, take
 from ...._follow.interface import FLOAT64, Dtypes, any_float, float64
 from .._batches import Batches
 from .._prepared import positions
@@ -111,10 +111,10 @@ def _impute(xp: Any, model: _Imputer, X: Array) -> Answer:
         all_missing = xp.isnan(X) if model.marker != model.marker else model.marker == X
     missing = all_missing
     if model.kept is not None:
-        X, missing = (xp.take(array, model.kept, axis=1) for array in (X, missing))
+        X, missing = (take(array, model.kept, 1) for array in (X, missing))
     X = xp.where(missing, model.fill, X)
     if model.indicated is not None:
-        indicator = xp.take(all_missing, model.indicated, axis=1)
+        indicator = take(all_missing, model.indicated, 1)
         X = xp.concat([X, xp.astype(indicator, X.dtype)], axis=1)
     return Answer(X, warning=model.warning)
 
@@ -147,7 +147,7 @@ def _restore_missing(xp: Any, model: tuple[Array, float], X: Array) -> Array:
     columns, marker = model
     width = columns.shape[0]
     indicators = xp.concat([X, xp.zeros_like(X[:, :1])], axis=1)[:, width:] != 0
-    missing = xp.take(indicators, columns, axis=1)
+    missing = take(indicators, columns, 1)
     if has_values(X) and xp.any(xp.all(missing, axis=0)):
         raise ValueError(
             "scikit-learn shifts the columns after one that is all missing."

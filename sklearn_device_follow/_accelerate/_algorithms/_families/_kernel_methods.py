@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...._arrays._operations import Array
-from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import FITS, FLOAT64, Dtypes, pairwise, promoted
 from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
+from .._sklearn_fits import with_methods
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._specs import Answer, declare, prepares, register, unless_float32
-from .._summaries._pairs import kernel_matrix, too_many_pairs
+from .._summaries._pairs import kernel_matrix
 from .._work import Size, Work
 
 
@@ -36,6 +36,8 @@ declare(
     KernelRidge: alpha coef0 degree gamma kernel kernel_params
     """,
     work=_work,
+    host_memory=lambda model, size: 8 * size.n_rows**2 * size.is_single,
+    fit_copies=3,
     needs_float64=unless_float32,
 )
 
@@ -46,7 +48,7 @@ def kernel_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
     """Say why the device cannot compute a model's kernel of all pairs, if so."""
     if not is_covered(model.kernel):
         return f"kernel={model.kernel!r:.40} has no device version"
-    return too_many_pairs(model, shape)
+    return None
 
 
 def _kernel_dtype(model: Any, given: Any) -> Any:
@@ -66,7 +68,7 @@ def _fit(
         return kernel_matrix(X, rows, function).astype(dtype, copy=False)
 
     weights = [] if sample_weight is None else [sample_weight]
-    with with_attributes(model, _get_kernel=kernel):
+    with with_methods(model, _get_kernel=kernel):
         return fit_on_host(model, X, y, *weights, method=method)
 
 

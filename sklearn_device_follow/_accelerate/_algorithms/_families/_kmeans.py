@@ -42,6 +42,7 @@ from ...._follow.interface import (
 from .._batches import Batches
 from .._distances import (
     Points,
+    host_error,
     prepare_points,
     product_error,
     require_range,
@@ -50,12 +51,19 @@ from .._distances import (
 from .._math import (
     Selection,
     as_positions,
+    eps_of,
     in_chunks,
     rows_that_fit,
     sqrt,
     tie_tolerance,
 )
-from .._precision import TOLERANCE
+from .._precision import (
+    EPS64,
+    TOLERANCE,
+    UNNOTICED,
+    HostRoundingError,
+    require_stable_sums,
+)
 from .._search import closest, nearest
 from .._sklearn_fits import n_threads, validate_parameters
 from .._specs import Answer, always, declare, prepares, register, register_fit
@@ -91,12 +99,18 @@ _FEW = 0.01  # of the rows. If more are in doubt, the cause is rounding and not 
 
 
 @prepares("cluster_centers_")
-def _centers(model: Any, dtypes: Dtypes) -> Points:
-    return prepare_points(model.cluster_centers_, dtypes)
+def _centers(model: Any, dtypes: Dtypes) -> tuple[Points, float]:
+    """Return the centres, and the precision in which scikit-learn compares them."""
+    eps = float(np.finfo(str(dtypes.in_numpy)).eps)
+    return prepare_points(model.cluster_centers_, dtypes), eps
 
 
 @register(_KMEANS, "predict", _centers, _DTYPE)
-def _assign(xp: Any, centers: Points, X: Array) -> Answer:
+def _predict(xp: Any, model: tuple[Points, float], X: Array) -> Answer:
+    return _assign(xp, model[0], X, model[1])
+
+
+def _assign(xp: Any, centers: Points, X: Array, host_eps: float = 0.0) -> Answer:
     """Return the label of each row, and whether rounding may have decided it."""
     X, weights = detach(X), -2 * centers.shifted()
     n_centers, place = example_shape(weights)[0], locate(X)
@@ -112,6 +126,8 @@ def _assign(xp: Any, centers: Points, X: Array) -> Answer:
         least = xp.min(scores, axis=0)
         # A rival centre c is about as near as the nearest, which bounds |c|².
         limit = least + product_error(X) * (5 * sizes + 2 * xp.abs(least))
+        if host_eps and centers.origin is not None:  # scikit-learn has no origin
+            limit += host_error(xp, X, host_eps)[:, 0]
         scores -= limit
         # On a CPU this is faster than argmin, or than a comparison and a cast.
         is_near = xp.copysign(half, scores)
@@ -123,18 +139,28 @@ def _assign(xp: Any, centers: Points, X: Array) -> Answer:
         step = rows_that_fit(X, 2 * n_centers + X.shape[1], streams=True)
         answer = Answer(*in_chunks(assign, step, X))
     if not has_values(X) or xp.count_nonzero(answer.tied) > int(_FEW * X.shape[0]):
-        answer = closest(xp, X, centers)
+        error = host_error(xp, replicated(X), host_eps / 16)  # its usual size
+        answer = closest(xp, X, centers, error=error)
     return answer._replace(result=astype(answer.result, nearest_dtype(place, "int32")))
 
 
 @register(_KMEANS, "transform", _centers, _DTYPE)
-def _transform(xp: Any, centers: Points, X: Array) -> Array:
-    return sqrt(xp, squared_distances(xp, X, centers))
+def _transform(xp: Any, model: tuple[Points, float], X: Array) -> Answer:
+    squares = squared_distances(xp, X, model[0])
+    error = host_error(xp, replicated(X), EPS64)[:, 0]
+    # A row that is a centre is no cause to ask the host.
+    least = xp.min(xp.where(squares > 0, squares, xp.inf), axis=1)
+    return Answer(sqrt(xp, squares), tied=error > UNNOTICED * least)
 
 
 @register(_KMEANS, "score", _centers, _DTYPE, accepts=["y", "sample_weight"])
-def _score(xp: Any, centers: Points, X: Array, sample_weight: Any = None) -> Array:
-    squares = nearest(xp, X, centers, 1).distances[:, 0]
+def _score(
+    xp: Any, model: tuple[Points, float], X: Array, sample_weight: Any = None
+) -> Array:
+    squares = nearest(xp, X, model[0], 1).distances[:, 0]
+    error = xp.sum(host_error(xp, X, model[1] / 16))
+    if has_values(X) and error > TOLERANCE * xp.sum(squares):  # it mistakes the centre
+        raise HostRoundingError
     if sample_weight is not None:
         weights = move(sample_weight, locate(X), "sample_weight", dtype_of(X))
         is_valid = tuple(weights.shape) in ((), tuple(squares.shape))
@@ -289,6 +315,19 @@ class _Float32Draws:
         return np.searchsorted(sums[:-1], uniform * total)
 
 
+def _running_totals(xp: Any, values: Array) -> Array:
+    """Return the cumulative sums of numbers of 0 or more, the same in every run.
+
+    On CUDA, the order of a cumulative sum of floats varies. So each value is rounded to
+    a multiple of one power of two, of which every partial sum is exact.
+    """
+    if dtype_of(values) != "float64":  # which CUDA has
+        return xp.cumulative_sum(values)
+    total = xp.sum(values) + 1e-280
+    unit = 2.0 ** xp.ceil(xp.log2(total)) * eps_of(values)
+    return xp.cumulative_sum(xp.round(values / unit))
+
+
 def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
     """Choose rows by greedy k-means++. For float64 the host does not wait."""
     store, n_rows = X.store, len(weights)
@@ -318,7 +357,7 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
             on_host.add_center(centers[-1], may_be_nearer)
             picks = on_host.draw(uniform[i], None if best is None else int(best[0]))
         else:
-            totals = xp.cumulative_sum(astype(closest * weights, wide))
+            totals = _running_totals(xp, astype(closest * weights, wide))
             picks = xp.searchsorted(totals[:-1], draws[i, :] * totals[-1])
         trials, parts, potentials = X.at(picks), [], 0.0
         for rows, part in squared_distances(trials):
@@ -497,6 +536,7 @@ def fit_kmeans(
     if not np.bincount(kmeans.labels_, minlength=kmeans.n_clusters).all():
         raise _too_few_rows()
     within = kmeans.inertia_ / weights.sum()
+    require_stable_sums(16 * X.spread, within)
     if X.dtypes.narrowed and _EPS * X.spread > 10 * TOLERANCE * within:
         reason = "the clusters are too narrow, for their distances, for float32"
         raise PrecisionError(reason, "Use float64 on a device that has it.")

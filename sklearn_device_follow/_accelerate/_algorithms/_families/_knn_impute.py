@@ -11,12 +11,14 @@ from ...._arrays._operations import (
     has_values,
     replicated,
     smallest,
+    take,
     take_in_rows,
     take_rows,
 )
 from ...._follow.interface import TRAINING_X, Dtypes, any_float, promoted
-from .._distances import product_error, require_range
+from .._distances import host_error, product_error, require_range
 from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
+from .._precision import UNNOTICED
 from .._prepared import positions
 from .._specs import Answer, always, declare, prepares, register
 from .._work import Size, Work
@@ -35,6 +37,7 @@ declare(
         weights
     """,
     work=_work,
+    model_copies=lambda model: 6,
     asks_for_floats=always,
     only_keeps_X=True,
 )
@@ -49,7 +52,9 @@ class _Donors(NamedTuple):
     present: Array  # ones and zeros
     squares: Array
     origin: Array
+    sizes: Array  # the largest absolute value of each column
     largest: float  # of the rows' squared norms
+    host_eps: float  # of scikit-learn's distances
     n_neighbors: int
     n_candidates: int  # enough rows that most columns have their neighbours among them
     by_distance: bool
@@ -80,7 +85,9 @@ def _donors(model: Any, dtypes: Dtypes) -> _Donors:
         present,
         values**2,
         origin,
+        np.max(np.abs(rows), axis=0, where=present, initial=0),
         float(np.sum(values**2, axis=1).max()),
+        float(np.finfo(str(dtypes.in_numpy)).eps),
         k,
         min(math.ceil(wanted), len(rows)),
         model.weights == "distance",
@@ -115,6 +122,10 @@ def _imputed(xp: Any, model: _Donors, X: Array) -> tuple[Array, Array]:
     offsets = (take_rows(model.values, chosen) - X[:, None, :]) * shared
     counts = xp.sum(shared, axis=2)
     exact = xp.where(counts > 0, xp.sum(offsets * offsets, axis=2) / counts, math.inf)
+    # scikit-learn also squares the values that only one of the two rows has.
+    reach = xp.where(is_missing, model.sizes, xp.abs(X + model.origin))
+    error = host_error(xp, reach, model.host_eps)
+    error = error / xp.clip(xp.min(counts, axis=1, keepdims=True), 1.0, None)
     order = xp.argsort(exact, axis=1, stable=True)
     exact, chosen = take_in_rows(exact, order)[:, :, None], take_in_rows(chosen, order)
 
@@ -125,10 +136,11 @@ def _imputed(xp: Any, model: _Donors, X: Array) -> tuple[Array, Array]:
     )
     if model.n_candidates < model.values.shape[0]:
         following = xp.minimum(following, beyond)
-    is_clear = last * (1 + 8 * tie_tolerance(X)) < following
+    is_clear = last * (1 + 8 * tie_tolerance(X)) + error < following
     weights = xp.astype((ranks > 0) & (ranks <= k), X.dtype)
     if model.by_distance:  # scikit-learn's rounding decides the weight of an equal row
         is_clear &= exact[:, 0, :] > tie_tolerance(X) * model.largest
+        is_clear &= error < max(UNNOTICED, 1e4 * model.host_eps) * exact[:, 0, :]
         weights = weights / xp.sqrt(exact)
     means = xp.sum(weights * take_rows(model.values, chosen), axis=1)
     means = means / xp.sum(weights, axis=1) + model.origin
@@ -171,8 +183,8 @@ def _impute(xp: Any, model: _Donors, X: Array) -> Answer:
         X = xp.where(is_missing, incomplete.put(means, X), X)
         tied = incomplete.put(unsure, tied)
     X = xp.where(is_empty, 0.0, X)
-    X = X if model.kept is None else xp.take(X, model.kept, axis=1)
+    X = X if model.kept is None else take(X, model.kept, 1)
     if model.indicated is not None:
-        flags = xp.astype(xp.take(is_missing, model.indicated, axis=1), X.dtype)
+        flags = xp.astype(take(is_missing, model.indicated, 1), X.dtype)
         X = xp.concat([X, flags], axis=1)
     return Answer(X, tied)

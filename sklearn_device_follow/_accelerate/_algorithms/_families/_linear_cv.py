@@ -10,6 +10,7 @@ from ...._arrays._operations import Array
 from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import LINEAR_DTYPE, PrecisionError, is_sklearns
 from .._batches import Batches
+from .._precision import require_stable_sums
 from .._solving import WEIGHTS, blank, fits, in_float64, solve, too_wide
 from .._specs import declare, in_fit, register, set_work
 from .._summaries._blocks import Block, computes_in, reduce_blocks
@@ -170,6 +171,8 @@ def _leave_one_out(estimator: Any, problem: Problem) -> None:
     alphas = np.asarray(estimator.alphas, float).ravel()
     precise = problem._replace(X=in_float64(problem.X))
     factor = ridge_factor(estimator, precise, alphas, "svd")
+    squares = np.sum(factor.root[:, :k] ** 2, axis=0)
+    require_stable_sums(squares.max(), squares + alphas.min())  # in its Gram matrix
     scores = -_squared_errors_left_out(precise, factor, alphas, estimator.fit_intercept)
     if by_target and scores.shape[1] > 1:
         estimator.alpha_ = alphas[scores.argmax(axis=0)]

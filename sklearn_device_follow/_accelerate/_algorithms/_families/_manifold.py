@@ -14,7 +14,7 @@ from .._kernel_functions import KernelFunction, is_covered
 from .._sklearn_fits import redirected
 from .._solving import fit_on_host, fits
 from .._specs import declare, unless_float32
-from .._summaries._pairs import FEW_COLUMNS, in_order, kernel_matrix, too_many_pairs
+from .._summaries._pairs import FEW_COLUMNS, in_order, kernel_matrix
 from .._ties import is_on_grid
 from .._work import Size, Work
 from ._neighbors import asked_metric, fit_search, run_with_search
@@ -37,6 +37,7 @@ declare(
     work=_work,
     needs_all_rows=True,
     needs_float64=unless_float32,
+    fit_copies=3,
 )
 declare(
     """
@@ -47,6 +48,7 @@ declare(
     work=_work,
     needs_all_rows=True,
     needs_float64=lambda dtype: True,  # its optimiser amplifies the least change
+    fit_copies=3,
 )
 
 
@@ -72,10 +74,8 @@ def _graph(
 
 
 def _spectral_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
-    if model.affinity == "nearest_neighbors":
+    if model.affinity == "nearest_neighbors" or is_covered(model.affinity):
         return None
-    if is_covered(model.affinity):
-        return too_many_pairs(model, shape)
     return f"affinity={model.affinity!r:.40} has no device version"
 
 
@@ -88,9 +88,9 @@ def _spectral(model: Any, X: Batches, y: Any) -> None:
         numbers = map(float, (model.gamma, model.coef0, model.degree))
         return kernel_matrix(X, rows, KernelFunction(model.affinity, *numbers))
 
-    with (
-        redirected("cluster._spectral.kneighbors_graph", graph),
-        redirected("cluster._spectral.pairwise_kernels", kernel),
+    module = "cluster._spectral"
+    with redirected(
+        {f"{module}.kneighbors_graph": graph, f"{module}.pairwise_kernels": kernel}
     ):
         fit_on_host(model, X)
 
@@ -131,9 +131,11 @@ def _embed(method: str, model: Any, X: Batches, y: Any) -> Any:
 
         return SimpleNamespace(fit=given.append, kneighbors_graph=graph)
 
-    with (
-        redirected("manifold._isomap.kneighbors_graph", isomaps_graph),
-        redirected("manifold._t_sne.NearestNeighbors", tsnes_search),
+    with redirected(
+        {
+            "manifold._isomap.kneighbors_graph": isomaps_graph,
+            "manifold._t_sne.NearestNeighbors": tsnes_search,
+        }
     ):
         return fit_on_host(model, X, method=method)
 

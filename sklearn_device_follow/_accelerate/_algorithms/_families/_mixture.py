@@ -6,19 +6,20 @@ given zeros in the place of X, and is then handed each component's statistics.
 
 import copy
 import functools
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
 
 from ...._arrays._operations import Array
-from ...._arrays._utils._reversible import with_attributes
+from ...._arrays._utils._reversible import NOTHING, with_attributes
 from ...._follow.interface import FITS, MIXTURE_DTYPE, Dtypes, PrecisionError
 from .._batches import Batches
 from .._math import classify, differences, logsumexp, squared_norms
 from .._prepared import Split
-from .._sklearn_fits import redirected
+from .._sklearn_fits import redirected, with_methods
 from .._solving import fits, is_single, solve, zeros_like
 from .._specs import declare, in_fit, prepares, register
 from .._summaries._blocks import computes_in, is_narrowed
@@ -139,7 +140,9 @@ def _sums(has_matrices: bool, xp: Any, state: Array, X: Array, given: Array) -> 
         weights, totals = given.T, xp.zeros_like(xp.concat([X[0, :1], X[0, :1]]))
     weighted = offsets * weights[:, :, None]
     squares = (
-        weighted.mT @ offsets if has_matrices else xp.sum(weighted * offsets, axis=1)
+        xp.permute_dims(weighted, (0, 2, 1)) @ offsets
+        if has_matrices
+        else xp.sum(weighted * offsets, axis=1)
     )
     parts = xp.sum(weights, axis=1), weights[:, None, :] @ offsets, squares, totals
     return xp.concat([xp.reshape(part, (-1,)) for part in parts])
@@ -212,7 +215,7 @@ class _Iteration:
                 + shift[:, :, None] * rest[:, None]
                 - first[:, :, None] * shift[:, None]
             )
-            second = (second + second.mT) / 2
+            second = (second + np.swapaxes(second, -1, -2)) / 2
             found = second / sizes[:, None, None]
             found = second.sum(axis=0) / sizes.sum() if kind == "tied" else found
             found = found + reg_covar * np.eye(means.shape[1])
@@ -260,8 +263,9 @@ class _Iteration:
 _STARTS = "weights_init", "means_init", "precisions_init"
 
 
-def _steps_taken_by(mixture: Any, steps: _Iteration) -> AbstractContextManager[None]:
-    """Return a block in which the steps of a fit that read X are those of ``steps``."""
+@contextmanager
+def _steps_taken_by(mixture: Any, steps: _Iteration) -> Iterator[None]:
+    """Open a block in which the steps of a fit that read X are those of ``steps``."""
     cls, entropy = type(mixture), [0.0]
     is_bayesian = hasattr(mixture, "mean_prior")
     vars(mixture).pop("lower_bounds_", None)  # which a fit sets as it ends
@@ -295,13 +299,16 @@ def _steps_taken_by(mixture: Any, steps: _Iteration) -> AbstractContextManager[N
         bound = cls._compute_lower_bound(mixture, *arguments)
         return bound + float(entropy[0]) if is_bayesian else bound
 
-    return with_attributes(
-        mixture,
-        _check_parameters=check_parameters,
-        _initialize_parameters=initialize,
-        _e_step=e_step,
-        _compute_lower_bound=lower_bound,
-    )
+    # A warm start is not initialised.
+    is_warm = mixture.warm_start and hasattr(mixture, "converged_")
+    with (
+        with_methods(mixture, _check_parameters=check_parameters, _e_step=e_step),
+        NOTHING
+        if is_warm
+        else with_methods(mixture, _initialize_parameters=initialize),
+        with_attributes(mixture, _compute_lower_bound=lower_bound),
+    ):
+        yield
 
 
 def _require_conditioning(covariances: Array) -> None:
@@ -312,6 +319,8 @@ def _require_conditioning(covariances: Array) -> None:
 
 
 def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
+    if model.max_iter == 0:
+        return "max_iter=0 has no device version"
     if model.init_params == "k-means++":
         return "init_params='k-means++' has no device version"
     if model.init_params == "random_from_data" and model.covariance_type == "tied":
@@ -322,9 +331,9 @@ def _obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
 
 def _fit(method: str, model: Any, X: Batches, y: Any) -> Array | None:
     steps, name = _Iteration(model, X), "_estimate_gaussian_parameters"
+    modules = "_gaussian_mixture", "_bayesian_mixture"
     with (
-        redirected(f"mixture._gaussian_mixture.{name}", steps.statistics),
-        redirected(f"mixture._bayesian_mixture.{name}", steps.statistics),
+        redirected({f"mixture.{m}.{name}": steps.statistics for m in modules}),
         _steps_taken_by(model, steps),
         sklearn.config_context(assume_finite=True),
     ):

@@ -6,7 +6,8 @@ the host, and its search is answered by the device.
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from ...._arrays._dtypes import DTYPES, in_numpy
 from ...._arrays._move import move
 from ...._arrays._operations import (
     Array,
+    as_plain_array,
     astype,
     copy_of,
     detach,
@@ -30,6 +32,7 @@ from ...._arrays._operations import (
     take_rows,
 )
 from ...._arrays._placement import HOST, locate
+from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import (
     FITS,
     FLOAT64,
@@ -47,7 +50,7 @@ from ...._follow.interface import (
     without_names,
 )
 from .._batches import Batches
-from .._distances import Points, prepare_points
+from .._distances import Points, host_error, prepare_points, require_range
 from .._math import (
     as_positions,
     choose,
@@ -59,11 +62,12 @@ from .._math import (
     tie_tolerance,
     tiny_norm,
 )
+from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._prepared import Typed, positions, prepared
 from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
 from .._search_cache import current_search
-from .._sklearn_fits import validate_parameters
+from .._sklearn_fits import must_be_called, validate_parameters
 from .._specs import (
     SPECS,
     Answer,
@@ -110,6 +114,11 @@ def _has_many_ties(rows: Any) -> bool:
     return bool(rows[:64].var(axis=0, dtype=float).mean() * rows.shape[1] ** 0.5 < 100)
 
 
+def _copies(model: Any) -> float:
+    """Count the training rows as seen from their mean, in float32, or as directions."""
+    return 5 if asked_metric(model) == "cosine" else 1.5
+
+
 declare(
     """
     KNeighborsClassifier: algorithm leaf_size metric metric_params n_jobs n_neighbors p
@@ -128,6 +137,7 @@ declare(
         radius
     """,
     work=search_work,
+    model_copies=_copies,
     needs_all_rows=True,
     only_keeps_X=True,
 )
@@ -137,6 +147,8 @@ declare(
         n_neighbors novelty p
     """,
     work=search_work,
+    fit_copies=2,
+    model_copies=_copies,
     needs_all_rows=True,
 )
 
@@ -254,12 +266,15 @@ class _Index(NamedTuple):
     n_classes: int
     by_distance: bool  # whether the neighbours are weighted
     result: str
+    host_eps: float  # of scikit-learn's products, or zero if it takes differences
 
 
 def _index(model: Any, dtypes: Dtypes) -> _Index:
     rows, tiny = getattr(model, TRAINING_X), tiny_norm(dtypes)
     if model.kind == "cosine":
         place = locate(rows)
+        if place is HOST:
+            require_range(float(np.abs(rows).max()), str(dtypes.in_numpy))
         rows = astype(rows, "float64" if place is HOST else dtypes.compute)
         rows = directions(place.xp, rows, tiny, is_query=False)
     result = str(dtypes.result or dtypes.compute)
@@ -279,12 +294,29 @@ def _index(model: Any, dtypes: Dtypes) -> _Index:
         model.n_classes,
         getattr(model, "weights", None) == "distance",
         result,
+        _host_eps(model, dtypes),
     )
+
+
+def _host_eps(model: Any, dtypes: Dtypes) -> float:
+    if model.kind == "cosine":
+        return float(np.finfo(str(dtypes.in_numpy)).eps)
+    is_brute = (
+        algorithm_for(model, tuple(getattr(model, TRAINING_X).shape), False) == "brute"
+    )
+    return EPS64 * (is_brute and model.kind == "euclidean")
+
+
+def _host_error(xp: Any, model: _Index, X: Array) -> Any:
+    """Return how far scikit-learn's distances from some queries may be off."""
+    if model.metric == "cosine" or not model.host_eps:
+        return 8 * model.host_eps  # whose rows have unit length
+    return host_error(xp, X, model.host_eps)
 
 
 INDEX = prepares(
     "_y",
-    "n_neighbors weights",
+    "algorithm n_neighbors weights",
     **{TRAINING_X: training_rows},
     kind=_metric,
     n_classes=lambda model: len(getattr(model, "classes_", ())),
@@ -297,7 +329,7 @@ def as_queries(xp: Any, model: _Index, X: Array) -> Array:
     return directions(xp, X, model.tiny, is_query=True) if is_cosine else X
 
 
-def _shared_search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
+def _shared_search(xp: Any, model: _Index, X: Array, k: int, error: Any) -> Nearest:
     """Find neighbours, once for all the ``n_neighbors`` and ``weights`` of a search."""
     points, manhattan, search = (
         model.points,
@@ -310,18 +342,25 @@ def _shared_search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
         most = max(int(n) for n in (k, *asked) if isinstance(n, Integral))
         most = min(most, points.exact.high.shape[0])
         found = search.reused(
-            (manhattan, most),
+            (manhattan, most, model.host_eps),
             [X, points.exact.high],
-            lambda X, _: nearest(xp, X, points, most, manhattan),
+            lambda X, _: nearest(xp, X, points, most, manhattan, error),
         )
         if found is not None:
             return Nearest(*(part[:, :k] for part in found))
-    return nearest(xp, X, points, k, manhattan)
+    return nearest(xp, X, points, k, manhattan, error)
 
 
-def _search(xp: Any, model: _Index, X: Array, k: int) -> Nearest:
+def _search(xp: Any, model: _Index, X: Array, k: int, measures: bool) -> Nearest:
+    """Find neighbours. ``measures`` says that their distances are used too."""
     X = as_queries(xp, model, X)
-    found = _shared_search(xp, model, X, int(k))
+    error = _host_error(xp, model, replicated(X))
+    found = _shared_search(xp, model, X, int(k), error)
+    if (
+        measures and model.host_eps
+    ):  # in float32, a cosine's rounding always shows a bit
+        unnoticed = 0.1 if model.host_eps > EPS64 else UNNOTICED
+        found = found._replace(ties=found.ties | (error > unnoticed * found.scale))
     if model.metric == "euclidean":
         return found._replace(distances=sqrt(xp, found.distances))
     if model.metric == "manhattan":
@@ -352,7 +391,8 @@ def _kneighbors(
     n_neighbors: int | None = None,
     return_distance: bool = True,
 ) -> Answer:
-    distances, indices, ties = _search(xp, model, X, n_neighbors or model.n_neighbors)
+    k = n_neighbors or model.n_neighbors
+    distances, indices, ties, _ = _search(xp, model, X, k, return_distance)
     result = (distances, indices) if return_distance else indices
     return Answer(result, tied=xp.any(ties, axis=1))
 
@@ -375,7 +415,9 @@ def _weights(xp: Any, model: _Index, distances: Array) -> Array:
     when=_can_predict,
 )
 def _vote(xp: Any, model: _Index, X: Array, method: str) -> Answer:
-    distances, indices, ties = _search(xp, model, X, model.n_neighbors)
+    distances, indices, ties, _ = _search(
+        xp, model, X, model.n_neighbors, model.by_distance
+    )
     classes = xp.arange(model.n_classes, device=locate(X).device)[None, :]
     has_many_classes = model.n_classes > model.n_neighbors
 
@@ -434,7 +476,9 @@ def _mean_dtype(model: Any, given: Any) -> Any:
     when=_can_predict,
 )
 def _average(xp: Any, model: _Index, X: Array) -> Answer:
-    distances, indices, ties = _search(xp, model, X, model.n_neighbors)
+    distances, indices, ties, _ = _search(
+        xp, model, X, model.n_neighbors, model.by_distance
+    )
     targets = take_rows(model.targets, indices)
     weights = _weights(xp, model, astype(distances, dtype_of(targets)))
     weights = weights if targets.ndim == 2 else weights[:, :, None]
@@ -458,8 +502,10 @@ def run_with_search(
     model = without_names(estimator, covered_class(type(estimator)))
     model._fit_X = _stand_in(estimator._fit_X, given)
     model._fit_method = "kd_tree"  # since brute force would skip its own kneighbors
-    serve_searches(model, estimator, X, given, method == "radius_neighbors")
-    with config_context(array_api_dispatch=False, assume_finite=True):
+    with (
+        _served(model, estimator, X, given, method == "radius_neighbors"),
+        config_context(array_api_dispatch=False, assume_finite=True),
+    ):
         queries = None if X is None else _stand_in(X, given)
         return getattr(model, method)(queries, **arguments)
 
@@ -468,9 +514,10 @@ def _stand_in(X: Array, dtype: str) -> Any:
     return np.broadcast_to(np.zeros((), dtype), tuple(X.shape))
 
 
-def serve_searches(
+@contextmanager
+def _served(
     model: Any, fitted: Any, X: Array | None, given: str, is_order_seen: bool = False
-) -> None:
+) -> Iterator[None]:
     """Make a model on the host get the neighbours of X in a fitted one."""
 
     def nearest(_: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -484,7 +531,11 @@ def serve_searches(
     def within(_: Any = None, *args: Any, **kwargs: Any) -> Any:
         return radius_neighbors(fitted, X, given, is_order_seen, *args, **kwargs)
 
-    model.kneighbors, model.radius_neighbors = nearest, within
+    with (
+        must_be_called("its search", nearest, within) as (by_count, by_radius),
+        with_attributes(model, kneighbors=by_count, radius_neighbors=by_radius),
+    ):
+        yield
 
 
 def _dtype_of_distances(estimator: Any, given: str) -> Any:
@@ -493,7 +544,7 @@ def _dtype_of_distances(estimator: Any, given: str) -> Any:
 
 
 def _queries(estimator: Any, X: Array | None, given: str) -> tuple[Array, Dtypes]:
-    X = getattr(estimator, TRAINING_X) if X is None else X
+    X = as_plain_array(getattr(estimator, TRAINING_X)) if X is None else X
     search = SPECS["NearestNeighbors"].methods["kneighbors"]
     return X, search.dtypes(estimator, given, locate(X))
 
@@ -538,7 +589,11 @@ def radius_graph(
     queries = as_queries(xp, index, cast_X(replicated(detach(X)), dtypes))
     is_cosine, manhattan = index.metric == "cosine", index.metric == "manhattan"
     limit = float(radius) * (2 if is_cosine else 1 if manhattan else float(radius))
-    margin = 8 * tie_tolerance(queries) * max(limit, is_cosine)
+    error = _host_error(xp, index, queries)
+    error = error if isinstance(error, float) else float(xp.max(error))
+    if error > (UNNOTICED if measures and not is_cosine else 1e-3) * limit > 0:
+        raise HostRoundingError
+    margin = 8 * tie_tolerance(queries) * max(limit, is_cosine) + error
     graph, unsure = pairs_within(
         xp, queries, index.points, limit, margin, manhattan, measures
     )
@@ -629,7 +684,9 @@ def _ragged(counts: Any, values: Any) -> Any:
     return np.fromiter(np.split(values, np.cumsum(counts)[:-1]), object, len(counts))
 
 
-def _register_searches(classes: str, methods: str, accepts: str = "") -> None:
+def _register_searches(
+    classes: str, methods: str, accepts: str = "", **options: Any
+) -> None:
     register(
         classes,
         methods,
@@ -638,6 +695,7 @@ def _register_searches(classes: str, methods: str, accepts: str = "") -> None:
         accepts.split(),
         when=lambda model, _: has_covered_search(model),
         ends_on_host=True,
+        **options,
     )(run_with_search)
 
 
@@ -652,7 +710,9 @@ _register_searches(
     "radius return_distance mode sort_results",
 )
 _register_searches("KNeighborsTransformer RadiusNeighborsTransformer", "transform")
-_register_searches("LocalOutlierFactor", "predict decision_function score_samples")
+_register_searches(
+    "LocalOutlierFactor", "predict decision_function score_samples", ignores_names=True
+)
 _register_searches("RadiusNeighborsClassifier", "predict predict_proba")
 _register_searches("RadiusNeighborsRegressor", "predict")
 
@@ -695,10 +755,11 @@ def fit_search(model: Any, rows: Array, given: str, y: Any = None) -> None:
     worker.algorithm = "brute"
     stand_in = np.zeros((rows.shape[0], 1), given)
     if sklearn_class(model).__name__ == "LocalOutlierFactor":  # whose fit searches
-        serve_searches(worker, search_like(model, rows, given), None, given)
-    worker.fit(stand_in, y)
-    for name in "algorithm", "kneighbors", "radius_neighbors":
-        vars(worker).pop(name, None)
+        with _served(worker, search_like(model, rows, given), None, given):
+            worker.fit(stand_in, y)
+    else:
+        worker.fit(stand_in, y)
+    del worker.algorithm
     vars(model).update(vars(worker))
     keep_rows(model, rows)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._arrays._dtypes import in_numpy
-from ...._arrays._operations import Array, astype
+from ...._arrays._operations import Array, astype, take
 from ...._follow.interface import FITS, Dtypes, any_float, as_given
 from .._batches import Batches
 from .._math import divide_by_norms, sqrt, squared_norms, tiny_norm
@@ -212,9 +212,9 @@ def _factors(model: Any, dtypes: Dtypes) -> tuple[Array, ...]:
 @register("PolynomialFeatures", "transform", _factors, any_float)
 def _polynomial(xp: Any, factors: tuple[Array, ...], X: Array) -> Array:
     X = xp.concat([X, xp.ones_like(X[:, :1])], axis=1)
-    product = xp.take(X, factors[0], axis=1)
+    product = take(X, factors[0], 1)
     for columns in factors[1:]:
-        product = product * xp.take(X, columns, axis=1)
+        product = product * take(X, columns, 1)
     return product
 
 

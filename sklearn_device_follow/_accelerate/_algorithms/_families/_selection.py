@@ -9,11 +9,12 @@ import numpy as np
 from scipy import special
 from sklearn.utils import get_tags
 
-from ...._arrays._operations import Array, example_shape
-from ...._arrays._utils._reversible import with_attributes
+from ...._arrays._operations import Array, example_shape, take
 from ...._follow.interface import Dtypes, PrecisionError, as_given, is_sklearns
 from .._batches import Batches
+from .._precision import require_stable_sums
 from .._prepared import positions
+from .._sklearn_fits import with_methods
 from .._solving import blank, check_y, fits, in_float64, rows_by_class, solve
 from .._specs import (
     Answer,
@@ -78,7 +79,7 @@ def _select(xp: Any, model: tuple[Array, int], X: Array) -> Answer:
         raise ValueError(f"X has {X.shape[1]} columns, not {width}.")
     if example_shape(columns) == (0,):
         return Answer(X[:, :0], warning=_NONE_SELECTED)
-    return Answer(xp.take(X, columns, axis=1))
+    return Answer(take(X, columns, 1))
 
 
 @prepares(_ARRAYS, support=_support)
@@ -94,7 +95,7 @@ def _sources(model: Any, dtypes: Dtypes) -> Array:
     width=lambda model: int(_support(model).sum()),
 )
 def _fill_with_zeros(xp: Any, sources: Array, X: Array) -> Array:
-    return xp.take(xp.concat([xp.zeros_like(X[:, :1]), X], axis=1), sources, axis=1)
+    return take(xp.concat([xp.zeros_like(X[:, :1]), X], axis=1), sources, 1)
 
 
 def _inner(model: Any) -> Any:
@@ -148,7 +149,8 @@ def _with_exact_ties(X: Batches, scores: Array) -> Array:
 
 def _f_classif(X: Batches, y: Array) -> tuple[Array, Array]:
     found = column_moments(X, groups=rows_by_class(y)[1])
-    mean = Moments.merge(found).mean
+    mean, variance = (whole := Moments.merge(found)).mean, whole.variance
+    require_stable_sums(mean**2, variance)  # scikit-learn does not centre X
     between = sum(each.weight * (each.mean - mean) ** 2 for each in found)
     within = sum(each.weight * each.variance for each in found)
     freedoms = len(found) - 1, len(y) - len(found)
@@ -164,6 +166,7 @@ def _f_regression(X: Batches, y: Array) -> tuple[Array, Array]:
     X, y = in_float64(X), y.astype(np.float64) - y[0]
     y -= y.mean()
     (moments,) = column_moments(X, y=y / (np.linalg.norm(y) or 1))
+    require_stable_sums(moments.mean**2, moments.variance)
     squares = moments.weight * moments.variance
     explained = np.minimum(moments.product**2 / np.where(squares == 0, 1, squares), 1)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -205,5 +208,5 @@ def _univariate(selector: Any, X: Batches, y: Any) -> None:
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:
         raise PrecisionError("y has several columns", "Use one.")
     result = _TESTS[name](X, check_y(selector, X, y, y_numeric=name == "f_regression"))
-    with with_attributes(selector, score_func=lambda X, y: result):
+    with with_methods(selector, score_func=lambda X, y: result):
         solve(selector, blank(X, 1), [0])

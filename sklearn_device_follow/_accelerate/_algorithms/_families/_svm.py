@@ -11,7 +11,6 @@ from ...._arrays._config import setting
 from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, dtype_of
 from ...._arrays._placement import HOST, locate, shares_host_memory
-from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import FITS, Dtypes, float64
 from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
@@ -26,6 +25,7 @@ from .._math import (
 )
 from .._prepared import positions
 from .._run import apply_method
+from .._sklearn_fits import with_methods
 from .._solving import WEIGHTS, fit_on_host, fits
 from .._specs import (
     Answer,
@@ -63,6 +63,8 @@ declare(
     SVR: C cache_size coef0 degree epsilon gamma kernel max_iter shrinking tol verbose
     """,
     work=_work,
+    host_memory=lambda model, size: 8 * size.n_rows**2,
+    fit_copies=3,
     asks_for_floats=always,
     needs_float64=unless_float32,
 )
@@ -91,7 +93,7 @@ def _fit(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
         kept = rows[weights > 0] if len(weights) else rows
         svm.support_vectors_ = kept[svm.support_]
 
-    with with_attributes(svm, _dense_fit=dense_fit):
+    with with_methods(svm, _dense_fit=dense_fit):
         fit_on_host(svm, X, y, sample_weight)
 
 
@@ -149,7 +151,9 @@ def _kernel_sums(model: Any, dtypes: Dtypes, by_class: bool = True) -> KernelSum
     vectors, dual = model.support_vectors_, model._dual_coef_
     function = KernelFunction.of(model, model._gamma, vectors.shape[1])
     ends = np.cumsum(model._n_support) if by_class else None
-    return kernel_sum(function, vectors, dual.T, dtypes, ends=ends, scale=1.0)
+    return kernel_sum(
+        function, vectors, dual.T, dtypes, ends=ends, scale=1.0, by_products=False
+    )
 
 
 class _Curved(NamedTuple):

@@ -17,10 +17,11 @@ from ...._arrays._placement import HOST, nearest_dtype
 from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import PrecisionError, pca_solver
 from .._batches import Batches
+from .._precision import require_stable_sums
 from .._solving import WEIGHTS, fits, is_single, narrow, solve
 from .._summaries._blocks import cached
 from .._summaries._columns import column_moments
-from .._summaries._pairs import all_pairs, too_many_pairs
+from .._summaries._pairs import all_pairs
 from ._decomposition import SPECTRUM, is_exact
 
 # The error that the rounding of the Gram matrix may cause in a model.
@@ -84,7 +85,7 @@ def _pca_obstacle(method: str, pca: Any, shape: tuple[int, ...]) -> str | None:
         return "svd_solver='covariance_eigh' needs the covariance of all columns"
     if method == "fit_transform" and pca.copy and is_exact(pca, shape):
         return "fit and transform do the same, and can pass batches on"
-    return too_many_pairs(pca, shape)
+    return None
 
 
 def _fit_pca(method: str, pca: Any, X: Batches, y: Any) -> Array:
@@ -96,8 +97,12 @@ def _fit_pca(method: str, pca: Any, X: Batches, y: Any) -> Array:
     # Beyond the rank, any direction will do. But whitening would divide by its zero.
     last = pca.n_components_ if pca.whiten or rank < n_rows - 1 else rank
     _require_digits(rotation, pca.singular_values_[:last].min(initial=np.inf) ** 2)
+    if pca.n_components_ < n_rows - 1:  # noise_variance_ is the mean of the others
+        _require_digits(rotation, pca.noise_variance_ * (n_rows - 1))
     axes = rotation.weights(X, pca.components_[:rank])
-    if rank < pca.n_components_:
+    if rank < pca.n_components_:  # an offset would give the last one its direction
+        moments = column_moments(X)[0]
+        require_stable_sums(moments.mean**2, moments.variance)
         other = np.random.default_rng(0).normal(size=X.shape[1])
         other -= (axes @ other) @ axes
         axes = np.vstack([axes, other / np.linalg.norm(other)])
@@ -125,7 +130,7 @@ def _ridge_obstacle(model: Any, shape: tuple[int, ...]) -> str | None:
         return f"solver={model.solver!r} visits the rows one by one"
     if getattr(model, "cv", None) is not None:
         return "its parameter cv has no device version"
-    return too_many_pairs(model, shape)
+    return None
 
 
 @fits(

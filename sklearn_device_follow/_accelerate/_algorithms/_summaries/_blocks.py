@@ -19,6 +19,7 @@ from ...._arrays._operations import (
     mean_row,
     row_shards,
     shape_of,
+    take,
 )
 from ...._arrays._placement import (
     HOST,
@@ -29,6 +30,7 @@ from ...._arrays._placement import (
 )
 from ...._follow.interface import CENTRE, PrecisionError
 from .._batches import Batches
+from .._memory import Cached, admit, host_bytes
 from .._precision import ROUNDING, TOLERANCE
 
 # The sorted positions of some rows of X, such as those of a class. None is all rows.
@@ -204,7 +206,7 @@ class Batch(NamedTuple):
 
     def reader(self, blocks: list[Block]) -> Callable[[], Iterator[Block]]:
         """Return a function that makes a pass over some blocks, one at a time."""
-        xp, start = locate(self.values).xp, self.start
+        start = self.start
         taken = [None if type(b.rows) is slice else b.rows - start for b in blocks]
         positions = self.uploader(taken, "y", "int32")
         shares = self.uploader([shares_of(b.weights) for b in blocks], "sample_weight")
@@ -216,7 +218,7 @@ class Batch(NamedTuple):
             if type(rows) is slice:
                 values = self.values[rows.start - start : rows.stop - start, :]
             else:
-                values = xp.take(self.values, positions(index), axis=0)
+                values = take(self.values, positions(index), 0)
             return blocks[index]._replace(
                 values=astype(values, self.dtype),
                 shares=functools.partial(shares, index),
@@ -354,10 +356,14 @@ def cached(summarise: Callable[_P, _T]) -> Callable[_P, _T]:
     @functools.wraps(summarise)
     def find(X: Batches, *args: Any, **kwargs: Any) -> Any:
         key = summarise.__name__, X.dtype, _key_of([args, *kwargs.items()])
-        if key not in X.cache:
-            with np.errstate(all="ignore"):  # some libraries compute with NumPy
-                X.cache[key] = summarise(X, *args, **kwargs)  # type: ignore[arg-type]
-        return X.cache[key]
+        kept = X.cache.setdefault(key, Cached())
+        if kept.value is not None:
+            return kept.value[0]
+        with np.errstate(all="ignore"):  # some libraries compute with NumPy
+            summary = summarise(X, *args, **kwargs)  # type: ignore[arg-type]
+        if not X.is_fold or admit(kept, host_bytes(summary)):
+            kept.value = [summary]
+        return summary
 
     return find  # type: ignore[return-value]
 
@@ -376,6 +382,13 @@ def require_finite(X: Batches) -> None:
     """Raise ``NotFiniteError`` if X has NaN or infinity."""
     if DTYPES[X.dtype].kind == "f":
         reduce_blocks(X, lambda block: block.xp.sum(block.values))
+
+
+@cached
+def largest_value(X: Batches) -> float:
+    """Return the largest absolute value in X, or raise if one is not finite."""
+    (found,) = reduce_blocks(X, lambda block: block.xp.max(block.xp.abs(block.values)))
+    return float(np.max(found))
 
 
 def some_rows(X: Batches, positions: Array) -> Array:

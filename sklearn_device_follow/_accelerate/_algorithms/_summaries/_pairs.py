@@ -1,5 +1,6 @@
 """Products, distances or kernel values of all pairs of rows, a block at a time."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -18,24 +19,17 @@ from .._kernel_functions import (
     MEASURES,
     KernelFunction,
     for_distances,
+    require_unblurred_rbf,
     with_norms,
 )
 from .._math import divide_by_norms, rows_per_product, squared_norms
-from .._memory import has_room_for
+from .._memory import NEGLIGIBLE, Cached, admit
 from .._prepared import Split
 from .._search_cache import current_search
 
 _FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
-# Up to here, adding up the columns in order costs little more than a product. It also
-# rounds each distance as SciPy and scikit-learn do, and so keeps their ties.
+# Up to here, adding up the columns in order costs little more than a product.
 FEW_COLUMNS = 16
-
-
-def too_many_pairs(estimator: Any, shape: tuple[int, ...]) -> str | None:
-    """Say so if the host has no room for a float64 for each pair of rows."""
-    if has_room_for(8 * shape[0] ** 2):
-        return None
-    return f"the host has too little free memory for all pairs of {shape[0]:,} rows"
 
 
 def middle_of(rows: Array) -> Array:
@@ -50,8 +44,21 @@ def in_order(xp: Any, A: Array, B: Array, manhattan: bool) -> Array:
     return sum(xp.abs(part) if manhattan else part * part for part in offsets)
 
 
+@functools.cache
+def host_adds_in_order() -> bool:
+    """Tell whether scikit-learn's trees round a distance as ``in_order`` does.
+
+    They do not if the compiler has fused each product with its sum, as it does on ARM.
+    """
+    from sklearn.metrics import DistanceMetric
+
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    ours = np.sqrt(in_order(np, rows[:, None], rows[None], manhattan=False))
+    return np.array_equal(ours, DistanceMetric.get_metric("euclidean").pairwise(rows))
+
+
 def blocks_of_pairs(
-    X: Batches, measure: str, origin: Array | None = None, keeps_ties: bool = False
+    X: Batches, measure: str, origin: Array | None = None
 ) -> Iterator[tuple[slice, slice, Array]]:
     """Yield rows, columns and their block on the device, to cover the upper triangle.
 
@@ -62,25 +69,21 @@ def blocks_of_pairs(
     shift = (
         None if origin is None else move(origin.astype(dtype), X.place, "the origin")
     )
-    is_ordered = keeps_ties and X.shape[1] <= FEW_COLUMNS
-    is_distance = measure in ("squared", "manhattan")
 
     def ready(rows: Array) -> Array:
         rows = astype(replicated(detach(rows)), dtype)
         if measure == "cosine":
             return divide_by_norms(xp, rows, xp.sqrt(squared_norms(xp, rows)), 1e-15)
-        return rows if shift is None or is_ordered else rows - shift
+        return rows if shift is None else rows - shift
 
     def between(A: Array, B: Array) -> Array:
-        if is_ordered and is_distance:
-            return in_order(xp, A[:, None, :], B[None, :, :], measure == "manhattan")
         if measure == "manhattan":
             return from_differences(xp, A, Split(B, None), manhattan=True)
         return (with_norms(xp, A) if measure == "squared" else A) @ B.T
 
     for columns, batch in X.batches():
         own, first, stop = ready(batch), columns.start, columns.stop
-        Y = for_distances(xp, own) if measure == "squared" and not is_ordered else own
+        Y = for_distances(xp, own) if measure == "squared" else own
         step = rows_per_product(own, 4 * (stop - first + X.shape[1]))
         step = min(step, math.ceil(X.shape[0] / _FEWEST_BLOCKS))
         for start in range(0, first, step):
@@ -118,14 +121,19 @@ def kernel_matrix(X: Batches, rows: Array, kernel: KernelFunction) -> Array:
     origin = middle_of(rows) if measure == "squared" else None
     if dtype == "float32":
         _require_range_of_float32(rows if origin is None else rows - origin, kernel)
-    key = "pairs", measure
-    is_reused = X.is_fold and current_search() is not None
-    if key not in X.cache and is_reused and has_room_for(32 * len(rows) ** 2):
-        X.cache[key] = all_pairs(X, measure, origin)
-    if key not in X.cache:
-        return all_pairs(X, measure, origin, kernel)
-    matrix = kernel(np, X.cache[key])
-    return matrix.copy() if matrix is X.cache[key] else matrix  # solvers write to it
+    if kernel.name == "rbf":
+        require_unblurred_rbf(kernel.gamma, rows)
+    kept, search = X.cache.setdefault(("pairs", measure), Cached()), current_search()
+    is_reused = X.is_fold and search is not None and search.n_candidates > 1
+    if (measured := kept.value) is None:
+        if not (is_reused and admit(kept, 8 * len(rows) ** 2)):
+            return all_pairs(X, measure, origin, kernel)
+        measured = kept.value = all_pairs(X, measure, origin)
+    matrix = np.empty_like(measured)  # solvers write to it
+    step = max(1, NEGLIGIBLE // measured[0].nbytes)
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] = kernel(np, measured[start : start + step])
+    return matrix
 
 
 def _require_range_of_float32(rows: Array, kernel: KernelFunction) -> None:

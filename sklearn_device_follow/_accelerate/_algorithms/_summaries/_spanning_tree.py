@@ -43,21 +43,20 @@ def spanning_tree(
     """
     n_rows = rows.shape[0]
     measured, indices = _neighbors(rows, manhattan, min_samples + _SPARE_NEIGHBORS)
-    distances = measured if manhattan else np.sqrt(measured)
-    cores = distances[:, min_samples - 1]
-    bounds = np.maximum(cores, distances[:, -1] / alpha * (1 - 1e-12))
-    lengths = np.maximum(np.maximum(cores[:, None], cores[indices]), distances / alpha)
-    own = np.repeat(np.arange(n_rows), indices.shape[1])
-    tails, others = np.append(own, indices), np.append(indices, own)
-    order = np.argsort(tails, kind="stable")
-    ends = np.cumsum(np.bincount(tails))[:-1]
-    heads, lengths = (
-        np.split(a[order], ends) for a in (others, np.append(lengths, lengths))
-    )
     shortest_edges = _edges_from(
-        rows, origin, manhattan, measured[:, min_samples - 1], alpha
+        rows, origin, manhattan, measured[:, min_samples - 1].copy(), alpha
     )
-
+    lengths = measured if manhattan else np.sqrt(measured, out=measured)
+    cores = lengths[:, min_samples - 1].copy()
+    lengths /= alpha
+    bounds = np.maximum(cores, lengths[:, -1] * (1 - 1e-12))
+    np.maximum(lengths, cores[:, None], out=lengths)
+    np.maximum(lengths, cores[indices], out=lengths)
+    # An edge also leads from each neighbour back to its row.
+    back = np.split(
+        np.argsort(indices, axis=None, kind="stable"),
+        np.cumsum(np.bincount(indices.ravel(), minlength=n_rows))[:-1],
+    )
     has_copies = np.bincount(first_copies)[first_copies] > 1
 
     # The shortest known edge to each row outside the tree, and the step of its source.
@@ -67,9 +66,11 @@ def spanning_tree(
     row, n_measured, bound = 0, 0, np.inf
     for step in range(n_rows - 1):
         is_outside[row], reach[row], bound = False, np.inf, min(bound, bounds[row])
-        is_shorter = (lengths[row] < reach[heads[row]]) & is_outside[heads[row]]
-        nearer = heads[row][is_shorter]
-        reach[nearer], steps[nearer] = lengths[row][is_shorter], step
+        heads = np.concatenate([indices[row], back[row] // indices.shape[1]])
+        known = np.concatenate([lengths[row], lengths.take(back[row])])
+        is_shorter = (known < reach[heads]) & is_outside[heads]
+        nearer = heads[is_shorter]
+        reach[nearer], steps[nearer] = known[is_shorter], step
         if has_copies[row]:  # there may be more of them than it has neighbours
             copies = (first_copies == first_copies[row]) & is_outside
             nearer = copies & (cores[row] < reach)
@@ -92,20 +93,25 @@ def spanning_tree(
 
 def _neighbors(rows: Array, manhattan: bool, k: int) -> tuple[Array, Array]:
     """Return the Manhattan or squared distances of each row's k nearest, and those."""
-    xp, k = locate(rows).xp, min(k, rows.shape[0])
-    points = prepare_points(rows, Dtypes("float64"))
-    distances, indices, _ = nearest(xp, rows, points, k, manhattan)
-    if rows.shape[1] <= FEW_COLUMNS:
+    (n_rows, n_columns), xp = rows.shape, locate(rows).xp
+    k, points = min(k, n_rows), prepare_points(rows, Dtypes("float64"))
+    all_distances, all_indices = np.empty((n_rows, k)), np.empty((n_rows, k), np.int32)
 
-        def measure(some: Array, chosen: Array) -> tuple[Array]:
-            return (in_order(xp, some[:, None, :], take_rows(rows, chosen), manhattan),)
+    def measure(some: Array, chosen: Array) -> tuple[Array]:
+        return (in_order(xp, some[:, None, :], take_rows(rows, chosen), manhattan),)
 
-        step = rows_that_fit(rows, k * (rows.shape[1] + 3))
-        (distances,) = in_chunks(measure, step, rows, indices)
-    distances, indices = (move(a, HOST, "neighbours") for a in (distances, indices))
-    order = np.argsort(distances, axis=1, kind="stable")
-    distances, indices = (np.take_along_axis(a, order, 1) for a in (distances, indices))
-    return distances, indices
+    step = rows_that_fit(rows, 32 * k)
+    for start in range(0, n_rows, step):
+        some = slice(start, min(start + step, n_rows))
+        distances, indices, *_ = nearest(xp, rows[some, :], points, k, manhattan)
+        if n_columns <= FEW_COLUMNS:
+            fewer = rows_that_fit(rows, k * (n_columns + 3))
+            (distances,) = in_chunks(measure, fewer, rows[some, :], indices)
+        distances, indices = (move(a, HOST, "neighbours") for a in (distances, indices))
+        order = np.argsort(distances, axis=1, kind="stable")
+        all_distances[some] = np.take_along_axis(distances, order, 1)
+        all_indices[some] = np.take_along_axis(indices, order, 1)
+    return all_distances, all_indices
 
 
 def _edges_from(
