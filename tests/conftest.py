@@ -18,6 +18,8 @@ if (_driver := Path(sys.prefix, "lib", "libintelocl.so")).exists():
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._execution import _executor
+from sklearn_device_follow._follow._hooks import TESTED_RELEASES
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import available_devices
 from tests.helpers import ACCELERATE, MAIN_DEVICES, need
 
@@ -78,6 +80,8 @@ def place(request):
 
 def _strictest(request):
     """Return "raise", unless the accelerator is off and the device lacks float64."""
+    if RELEASE not in TESTED_RELEASES:
+        return "warn"  # which is an error, but for the filter in `pytest_configure`
     given = getattr(request.node, "callspec", None)
     names = [v for v in (given.params.values() if given else ()) if isinstance(v, str)]
     is_narrow = any("no_float64" in name or name.startswith("jax") for name in names)
@@ -104,6 +108,14 @@ def follow(request):
     by_switch = request.param == "switch"
     with sdf.config_context(y_follows_X=by_switch, host_fallback=_strictest(request)):
         yield (lambda estimator: estimator) if by_switch else sdf.FollowXTransformer
+
+
+def pytest_configure(config):
+    if RELEASE not in TESTED_RELEASES:  # it has device code for fewer estimators
+        lacking = "has no device version|computes this in float64|assigns into arrays"
+        config.addinivalue_line(
+            "filterwarnings", f"ignore:.*({lacking}).*not been tested"
+        )
 
 
 def pytest_addoption(parser):

@@ -11,9 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn.datasets import make_classification
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._follow._hooks import TESTED_RELEASES
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import (
     DeviceUnavailableError,
     assert_close,
@@ -23,7 +26,9 @@ from sklearn_device_follow.testing import (
 
 ROOT = Path(__file__).parents[1]
 # With ACCELERATE=0, the tests of following run on scikit-learn's own code alone.
-ACCELERATE = os.environ.get("ACCELERATE") != "0"
+# So they do with a release that the accelerator declines.
+ACCELERATE = os.environ.get("ACCELERATE") != "0" and RELEASE in TESTED_RELEASES
+WHY_OFF = "accelerate=False" if RELEASE in TESTED_RELEASES else sklearn.__version__
 needs_accelerator = pytest.mark.skipif(not ACCELERATE, reason="the accelerator is off")
 HOST = sdf.Placement("numpy")
 GPUS = present_devices(["torch-cuda", "torch-mps", "cupy", "jax-gpu"])
@@ -43,6 +48,12 @@ def need(name):
         return get_device(name)
     except DeviceUnavailableError as error:
         pytest.skip(str(error))
+
+
+def since(release, what):
+    """Mark a test that needs something which older releases lack on a device."""
+    is_older = RELEASE < tuple(map(int, release.split(".")))
+    return pytest.mark.skipif(is_older, reason=f"{what} needs scikit-learn {release}")
 
 
 def host(array):

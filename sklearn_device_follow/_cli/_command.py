@@ -11,6 +11,8 @@ from .. import set_config
 from .._accelerate._script import run
 from .._arrays._config import setting
 from .._arrays._names import device_named
+from .._follow._hooks import why_no_accelerator
+from .._follow._sklearn_compat.runtime import NEWEST_KNOWN, RELEASE
 
 _NAMES = "such as cpu, cuda, mps, cupy, jax-gpu or torch/cuda:1"
 
@@ -113,5 +115,7 @@ def _offload(parser: argparse.ArgumentParser, options: argparse.Namespace) -> No
     for warning in caught:
         if warning.category is UserWarning:
             print(warning.message, file=sys.stderr)
+    if (why := why_no_accelerator()) and RELEASE <= NEWEST_KNOWN:  # or else said above
+        print(f"Nothing is offloaded, since {why[0]}. {why[1]}", file=sys.stderr)
     if options.profile and setting("offload_to") is None:
         set_config(y_follows_X=True)  # so that calls on the host are timed

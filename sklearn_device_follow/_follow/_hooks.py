@@ -15,9 +15,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import sklearn
+
 from .._arrays._config import setting
 from .._arrays._placement import HOST, Placement
 from .._arrays._utils._imports import imported
+from ._sklearn_compat.runtime import RELEASE
 
 if TYPE_CHECKING:
     from ._composition._plan import Step
@@ -137,10 +140,19 @@ SEARCH: ContextVar[Search | None] = ContextVar(
 # How many of joblib's worker processes share the machine's memory with this one.
 N_WORKERS: ContextVar[int] = ContextVar("sklearn_device_follow.n_workers", default=1)
 _NONE = Accelerator()
+# The accelerator relies on scikit-learn's private code, and gives wrong answers with
+# other minor releases.
+TESTED_RELEASES = (1, 9), (1, 10)
+_UNTESTED = (
+    f"our own code has not been tested with scikit-learn {sklearn.__version__}",
+    f"Use scikit-learn {' or '.join(f'{a}.{b}' for a, b in TESTED_RELEASES)}.",
+)
 
 
 def why_no_accelerator() -> tuple[str, str] | None:
     """Return the reason and the remedy, if the accelerator must not be used."""
+    if RELEASE not in TESTED_RELEASES:
+        return _UNTESTED
     if not setting("accelerate"):
         return "accelerate=False turns our own code off", "Set accelerate=True."
     return None

@@ -27,8 +27,10 @@ from .._arrays._placement import HOST, Placement
 from .._arrays._transfers._callers import warn_user
 from .._arrays._utils._reversible import assigned, undone_by
 from ._execution._context import CONTEXT, DISPATCH_ALLOWED
+from ._hooks import TESTED_RELEASES
 from ._patching._joblib import JOBLIB
 from ._patching._table import SKLEARN
+from ._sklearn_compat.runtime import RELEASE
 
 HostFallback = Literal["warn", "allow", "raise"]
 FittedAttributes = Literal["device", "host"]
@@ -292,6 +294,8 @@ def _offload_place(device: Any) -> Placement | None:
             f"'torch/cuda:1', a Placement or None, not {device!r:.60}."
         )
     if device == "auto":
+        if RELEASE not in TESTED_RELEASES:  # nothing will go, so no library is started
+            return device_named("cpu")
         return _best_device()
     try:
         place = device_named(device) if isinstance(device, str) else device

@@ -11,7 +11,15 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 import sklearn_device_follow as sdf
-from tests.helpers import HOST, assert_same, classification, need, run_python
+from tests.helpers import (
+    HOST,
+    WHY_OFF,
+    assert_same,
+    classification,
+    need,
+    run_python,
+    since,
+)
 
 X, y, _ = classification()
 
@@ -38,20 +46,18 @@ def test_sklearns_solver_gets_X_on_the_device(device1, monkeypatch):
 @pytest.mark.parametrize("cls", [Lasso, SVC, KNeighborsClassifier])
 def test_what_only_our_code_covers_falls_back_and_says_so(cls, device1):
     on_device = sdf.move_to(device1, X)
-    with pytest.warns(
-        sdf.HostFallbackWarning, match="accelerate=False.*accelerate=True"
-    ):
+    with pytest.warns(sdf.HostFallbackWarning, match=WHY_OFF):
         model = cls().fit(on_device, y)
     assert_same(model.predict(on_device), cls().fit(X, y).predict(X), device1)
     for method in "fit", "predict":
         (row,) = sdf.explain(model, on_device, y, method=method)
         assert row.placement is HOST
-        assert "accelerate=False" in row.reason
+        assert WHY_OFF in row.reason
 
 
 def test_a_function_says_so_too():
     narrow = sdf.move_to(need("strict-no_float64"), X)
-    with pytest.warns(sdf.HostFallbackWarning, match="accelerate=False"):
+    with pytest.warns(sdf.HostFallbackWarning, match=WHY_OFF):
         assert_same(rbf_kernel(narrow), rbf_kernel(X.astype("float32")))
 
 
@@ -65,10 +71,11 @@ def test_nothing_is_offloaded():
     with offloading, sdf.profile() as report:
         model = SVC().fit(X, y)
     assert [(row.placement, row.nbytes) for row in report] == [(HOST, 0)]
-    assert "accelerate=False" in report[0].reason
+    assert WHY_OFF in report[0].reason
     np.testing.assert_array_equal(model.dual_coef_, SVC().fit(X, y).dual_coef_)
 
 
+@since("1.9", "the accelerator")
 def test_a_model_that_only_our_code_can_run_comes_to_the_host(device1):
     on_device = sdf.move_to(device1, X)
     with sdf.config_context(accelerate=True):
@@ -117,7 +124,11 @@ MOVE = "first = [sdf.MoveTo('array_api_strict', 'device1')]"
             "0.0 0.0",
         ),
         ("sdf.set_config(True); first = []", "0.0 0.0"),
-        (f"sdf.set_config(True); {MOVE}", "1.0 1.0"),
+        pytest.param(
+            f"sdf.set_config(True); {MOVE}",
+            "1.0 1.0",
+            marks=since("1.9", "the accelerator"),
+        ),
     ],
     ids=["off", "host data", "on"],
 )

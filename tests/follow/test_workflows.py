@@ -51,6 +51,7 @@ from tests.helpers import (
     GPUS,
     HOST,
     MAIN_DEVICES,
+    WHY_OFF,
     assert_same,
     classification,
     has_dtype,
@@ -596,7 +597,7 @@ def test_workflow(name, device, layout, by_switch, caplog):
     if name == "numpy_function_as_a_step" and device == "torch-cpu":
         expected = set()  # NumPy can read it
     if place.namespace != "jax":  # which most of scikit-learn's fits cannot use
-        ours = (m for m in caplog.messages if "accelerate=False" in m)
+        ours = (m for m in caplog.messages if WHY_OFF in m)
         assert (
             expected <= fell_back <= expected | {re.match(r"\w+", m)[0] for m in ours}
         )

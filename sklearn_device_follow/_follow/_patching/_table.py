@@ -1,5 +1,6 @@
 """The table of patches. Each has a name, checks its target, and fails alone."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from .._composition import _meta as handlers
 from .._execution._context import DISPATCH_IN_CALLS
 from .._execution._functions import run_function_of_X, run_metric
 from .._sklearn_compat import patch_targets as targets
+from .._sklearn_compat.runtime import NEWEST_KNOWN, RELEASE
 from . import _function_patches, _methods
 
 Table = Mapping[str, Callable[[], AbstractContextManager[Any]]]
@@ -53,6 +55,11 @@ SKLEARN_PATCHES: Table = {
         for path in targets.FOLD_MAKERS
     },
     **{p: partial(_function_patches.input_check, p) for p in targets.INPUT_CHECKS},
+    **(
+        {targets.ARRAY_INDEXER: _function_patches.array_indexer}
+        if RELEASE < (1, 8)
+        else {}
+    ),
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
     targets.DISPATCH_CHECK: partial(DISPATCH_IN_CALLS.held, "the table"),
@@ -93,5 +100,21 @@ def applied(table: Table) -> Iterator[None]:
         yield
 
 
+def _sklearn_patched() -> AbstractContextManager[None]:
+    if RELEASE > NEWEST_KNOWN:
+        _warn_of_new_release()
+    return applied(SKLEARN_PATCHES)
+
+
+@functools.cache  # so that it warns once
+def _warn_of_new_release() -> None:
+    warn_user(
+        f"scikit-learn {sklearn.__version__} is newer than any that this release of "
+        "sklearn_device_follow was tested with. Its own code follows X as usual, but "
+        "our fits and offloading are off. Upgrade sklearn_device_follow to use them.",
+        UserWarning,
+    )
+
+
 # In force while the switch is on or a wrapper exists.
-SKLEARN = SharedPatch(partial(applied, SKLEARN_PATCHES))
+SKLEARN = SharedPatch(_sklearn_patched)

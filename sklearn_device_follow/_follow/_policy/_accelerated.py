@@ -53,8 +53,8 @@ def noting_accelerator(facts: Facts, decision: Decision) -> Decision:
     """Say so if a call is on the host, and the accelerator that covers it is off."""
     if decision.place is not HOST or facts.third_party or not why_no_accelerator():
         return decision
-    if facts.device is HOST and setting("offload_to") is None:
-        return decision
+    if facts.device is HOST:
+        return without_accelerator(decision) if setting("offload_to") else decision
     covered = FITTED if facts.method in FITS else APPLIED
     is_covered = sklearn_class(facts.estimator).__name__ in covered
     return without_accelerator(decision) if is_covered else decision

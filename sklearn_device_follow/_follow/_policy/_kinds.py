@@ -245,7 +245,7 @@ def owner_of(cls: type, method: str) -> type:
 def tags_of(estimator: Any) -> Any:
     """Return an estimator's tags, or the defaults if it has none."""
     try:
-        return get_tags(estimator)
+        return estimator.__sklearn_tags__()  # before 1.8, `get_tags` would warn
     except (AttributeError, TypeError):
         return get_tags(BaseEstimator())
 

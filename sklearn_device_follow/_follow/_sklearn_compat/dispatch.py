@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .classes import FITS
-from .runtime import IS_1_9
+from .runtime import RELEASE
 
 # A condition takes the estimator's parameters, and the shape of X.
 Condition = Callable[[Mapping[str, Any], tuple[int, ...]], object]
@@ -23,7 +23,7 @@ def _always(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
 
 
 def _since_1_10(parameters: Mapping[str, Any], shape: tuple[int, ...]) -> bool:
-    return not IS_1_9
+    return RELEASE >= (1, 10)
 
 
 class Limit(NamedTuple):

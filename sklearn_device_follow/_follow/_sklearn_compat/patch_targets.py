@@ -61,6 +61,9 @@ FOLD_MAKERS = (
     "model_selection._classification_threshold._safe_indexing",
     "utils.metaestimators._safe_indexing",
 )
+# `f(array, key, key_dtype, axis)` selects rows or columns. In 1.7 it fails for a device
+# array, unless the key is an array of integers on that device.
+ARRAY_INDEXER = "utils._indexing._array_indexing"
 # `f(candidates)` makes NumPy arrays of a search's candidates, for `cv_results_`.
 CANDIDATE_TABULATOR = "model_selection._search._yield_masked_array_for_each_param"
 # `f(estimator, X, **options)` is how predictions check X. The options below ask only

@@ -10,7 +10,9 @@ from sklearn.utils.validation import _check_sample_weight
 
 from .classes import is_learnt
 
-IS_1_9 = sklearn.__version__.startswith("1.9.")  # the oldest that we support
+RELEASE = tuple(map(int, sklearn.__version__.split(".")[:2]))
+NEWEST_KNOWN = (1, 10)
+IS_1_9 = RELEASE == (1, 9)
 
 _VALIDATION_MODULES = (
     "sklearn.utils._param_validation",

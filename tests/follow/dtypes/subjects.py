@@ -13,13 +13,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._accelerate import _algorithms
+from sklearn_device_follow._follow._hooks import accelerator
 from sklearn_device_follow._follow._policy._kinds import Kind, tags_of, traits_of
 from sklearn_device_follow._follow._sklearn_compat import dispatch
 from tests.follow import catalogue
 from tests.follow.dtypes.data import latent, values_of
-from tests.helpers import HOST, host
+from tests.helpers import HOST, host, need
 
+covers = accelerator(need("strict-device1")).covers  # nothing, if it is off
 METHODS = (
     "decision_function",
     "kneighbors",
@@ -130,7 +131,7 @@ class Estimator:
                 method in _ROUNDED and is_classifier(model)
             ):
                 continue
-            if self.fits or _algorithms.supports(model, method):
+            if self.fits or covers(model, method):
                 targets = [data["y"]] if method == "score" else []
                 results[method] = _dense(getattr(model, method)(first, *targets))
         if "kneighbors" in results:  # whose indices may tie
@@ -268,7 +269,7 @@ def _estimators():
         computes = traits_of(type(estimator)).kind is Kind.COMPUTES
         if name in _META or (computes and tags_of(estimator).array_api_support):
             yield Estimator(name, fits=True)
-        follows_X = any(_algorithms.supports(estimator, method) for method in METHODS)
+        follows_X = any(covers(estimator, method) for method in METHODS)
         if follows_X and name not in _VARIANTS:
             yield Estimator(name, fits=False)
 
