@@ -116,6 +116,10 @@ def pytest_configure(config):
         config.addinivalue_line(
             "filterwarnings", f"ignore:.*({lacking}).*not been tested"
         )
+    if RELEASE < (1, 8):  # which warns of estimators that later releases refuse
+        config.addinivalue_line(
+            "filterwarnings", "ignore:The following error was raised:DeprecationWarning"
+        )
 
 
 def pytest_addoption(parser):

@@ -52,7 +52,7 @@ def need(name):
 
 def since(release, what):
     """Mark a test that needs something which older releases lack on a device."""
-    is_older = RELEASE < tuple(map(int, release.split(".")))
+    is_older = tuple(map(int, release.split("."))) > RELEASE
     return pytest.mark.skipif(is_older, reason=f"{what} needs scikit-learn {release}")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._follow.interface import Accelerator, Call, Source, Step
 from . import _algorithms, _choice, _folds, _own_code, _streaming
 from ._algorithms._functions import OFFLOADED_FUNCTIONS
-from ._algorithms._search_cache import current_search
+from ._algorithms._resources._search_cache import current_search
 from ._batch_sizes import batching_of, decide_streaming
 from ._offloading import TOO_QUICK, may_gain, offloading_to
 

@@ -22,7 +22,7 @@ from .._follow.interface import (
 )
 from . import _algorithms
 from ._algorithms._batches import in_batches_of, staging_of
-from ._algorithms._memory import NEGLIGIBLE, room
+from ._algorithms._resources._memory import NEGLIGIBLE, room
 from ._algorithms._specs import spec_of
 
 # The share of the free memory that a call plans to use. The rest covers the model, the

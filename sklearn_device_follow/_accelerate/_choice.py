@@ -47,8 +47,8 @@ from .._follow.interface import (
 from . import _algorithms
 from ._algorithms._batches import Batches, in_batches_of, is_offloaded
 from ._algorithms._functions import OFFLOADED_FUNCTIONS, find_function, function_work
-from ._algorithms._memory import why_no_room
 from ._algorithms._precision import HostRoundingError
+from ._algorithms._resources._memory import why_no_room
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._batch_sizes import Batching, Code, batching_of, halved, plan_batches
 from ._folds import fit_digest

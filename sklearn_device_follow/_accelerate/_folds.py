@@ -24,7 +24,7 @@ from .._follow.interface import (
     traits_of,
 )
 from ._algorithms._batches import Batches, padded_rows_of
-from ._algorithms._search_cache import current_search
+from ._algorithms._resources._search_cache import current_search
 
 _MAX_FOLDS = 200  # whose summaries are kept. Leave-one-out has two for each row.
 _MAX_TRANSFORMS = 64  # of one fold, whose summaries are kept

@@ -33,7 +33,7 @@ from .._follow.interface import (
     widened,
 )
 from ._algorithms._batches import Staging, is_offloaded
-from ._algorithms._memory import reserved
+from ._algorithms._resources._memory import reserved
 from ._batch_sizes import BatchedOffer, Code
 from ._host_memory import bytes_for_fit, bytes_for_function, bytes_for_method
 from ._own_code import algorithm_modes, run_device_method, run_our_fit

@@ -46,7 +46,7 @@ from .._follow.interface import (
 )
 from . import _algorithms
 from ._algorithms._batches import Batches, Staging, is_offloaded, staging_of
-from ._algorithms._search_cache import current_search
+from ._algorithms._resources._search_cache import current_search
 from ._algorithms._sklearn_fits import n_threads
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._algorithms._work import Size, Work

@@ -16,7 +16,7 @@ from ._errors import Refusal, is_final, note_device_loss
 from ._move import move, refused
 from ._operations import is_dense_numeric
 from ._placement import HOST, Placement, dtypes_at, locate, placement_of
-from ._transfers._callers import argument_name
+from ._transfers._arguments import argument_name
 
 _CHUNK = 4096  # labels hashed at once, few enough to stay in the processor's cache
 _SAMPLED = 1000
@@ -64,7 +64,7 @@ def move_labels_to(X_ref: Any, y: Any, *, classes: Any = None) -> tuple[Any, Any
     [1]
     """
     target = placement_of(X_ref)
-    name = argument_name(1, y, default="y")
+    name = argument_name(1, default="y")
     known = None if classes is None else _checked_classes(classes)
     try:
         labels = stack(y)

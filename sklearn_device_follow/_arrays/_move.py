@@ -7,7 +7,6 @@ import numpy as np
 
 from ..exceptions import (
     DeviceTransferError,
-    DeviceTransferWarning,
     PrecisionLossWarning,
 )
 from . import _cudf
@@ -30,8 +29,10 @@ from ._placement import (
 )
 from ._routes import Crossing, dtype_in_transit, routes_between
 from ._sparse import move_as_dense, move_sparse
-from ._transfers._callers import argument_name, warn_user
+from ._transfers._arguments import argument_name
+from ._transfers._callers import warn_user
 from ._transfers._observers import OBSERVERS, Transfer, announced
+from ._transfers._warnings import warn_of_move
 from ._utils._reversible import assigned
 
 # An argument's name, or its position in the user's call. Finding the name there is
@@ -47,6 +48,7 @@ def move_to(
     dtype: Any = None,
     copy: bool | None = None,
     warn: bool | None = None,
+    **targets: Any,
 ) -> Any:
     """Move arrays to the library and device of a reference.
 
@@ -66,6 +68,9 @@ def move_to(
     warn : bool, default=None
         Whether each move gives a :class:`DeviceTransferWarning`. By default, the
         ``warn_on_move`` setting.
+    **targets : array-like or None
+        ``y`` and ``sample_weight`` may be given by name. Their results come last, in
+        the order of the call.
 
     Returns
     -------
@@ -93,7 +98,7 @@ def move_to(
     >>> y.device, y.dtype, sample_weight
     (array_api_strict.Device('device1'), array_api_strict.float64, None)
     """
-    if dtype is None and copy is None and warn is None and len(arrays) == 1:
+    if dtype is copy is warn is None and len(arrays) == 1 and not targets:
         (array,) = arrays
         cls = type(array)
         if cls is type(X_ref) and cls in HAS_PLAIN_DEVICE:  # noqa: SIM102
@@ -102,7 +107,12 @@ def move_to(
         return move(array, placement_of(X_ref), 0)
 
     target = placement_of(X_ref)
-    if not arrays:
+    for keyword in targets.keys() - {"y", "sample_weight"}:
+        raise TypeError(
+            f"move_to got the unexpected keyword {keyword!r}. It takes y, "
+            "sample_weight, dtype, copy and warn. Give any other array by position."
+        )
+    if not (arrays or targets):
         raise TypeError(
             "move_to was given a reference and nothing to move. Call it as "
             "move_to(X, y) or move_to(X, y, sample_weight)."
@@ -112,9 +122,9 @@ def move_to(
             raise TypeError(f"{keyword} must be True, False or None, not {flag!r}.")
     copy = None if copy is None else bool(copy)
     requested = requested_dtype(dtype, target)
+    named: list[tuple[Name, Any]] = [*enumerate(arrays), *targets.items()]
     moved = tuple(
-        move(array, target, position, requested, copy, warn)
-        for position, array in enumerate(arrays)
+        move(array, target, name, requested, copy, warn) for name, array in named
     )
     return moved[0] if len(moved) == 1 else moved
 
@@ -192,7 +202,7 @@ def move(
         raise
     if losses:
         warn_user(
-            f"Moving {_spell(name, value)} from {source} to {target}: {losses[0]}",
+            f"Moving {_spell(name)} from {source} to {target}: {losses[0]}",
             PrecisionLossWarning,
         )
     return result
@@ -212,14 +222,14 @@ def refused(
 ) -> DeviceTransferError:
     """Return the error that users see for a refusal."""
     return DeviceTransferError(
-        f"Cannot move {_spell(name, value)} from {locate(value)} to {target}: {refusal}"
+        f"Cannot move {_spell(name)} from {locate(value)} to {target}: {refusal}"
     )
 
 
-def _spell(name: Name, value: Any) -> str:
+def _spell(name: Name) -> str:
     if isinstance(name, str):
         return name
-    return argument_name(name + 1, value, default=f"arrays[{name}]")
+    return argument_name(name + 1, default=f"arrays[{name}]")
 
 
 def _gather(
@@ -239,7 +249,7 @@ def _gather(
     if copy is False:
         raise needs_copy("its columns must be converted")
     if target is HOST:
-        return _cudf.to_arrow(value, _spell(name, value), warn)
+        return _cudf.to_arrow(value, _spell(name), warn)
     return _cudf.to_array(value, target, dtype)
 
 
@@ -275,7 +285,7 @@ def _move_sparse(
     layout: Any,
 ) -> Any:
     def move_part(array: Array, place: Placement, dtype: str | None) -> Array:
-        return move(array, place, _spell(name, matrix), dtype, None, warn)
+        return move(array, place, _spell(name), dtype, None, warn)
 
     if densify:
         if copy is False:
@@ -318,7 +328,7 @@ def _cast_and_cross(
                 with announced(transfer):
                     result = route(crossing)
                 if warn:
-                    warn_user(f"Moved {transfer}.", DeviceTransferWarning)
+                    warn_of_move(transfer)
             else:
                 result = route(crossing)
         except Exception as error:
@@ -370,5 +380,5 @@ def _transfer(
         source._backend._shape(crossing.array),
         dtype,
         route,
-        _spell(name, value),
+        _spell(name),
     )

@@ -185,16 +185,31 @@ def placement_of(X: Any) -> Placement:
             return locate_items(X)
         except Refusal as refusal:
             raise DeviceTransferError(f"X is not an array: {refusal}") from None
-    if found is HOST and (
-        X is None
-        or isinstance(X, str)
-        or not (hasattr(X, "shape") or hasattr(X, "__len__") or hasattr(X, "real"))
-    ):
+    if found is HOST and not _is_host_data(X):
+        library = X.__name__ if isinstance(X, ModuleType) else "torch"
         raise TypeError(
             f"The reference X must be an array, a data frame or a Placement, not "
-            f"{X!r:.60}. To name a device, pass Placement('torch', 'cuda') or the like."
+            f"{X!r:.60}. To name a device, pass Placement({library!r}, 'auto') or the "
+            "like."
         )
     return found
+
+
+_SIGNS_OF_DATA = (
+    "shape",
+    "__len__",
+    "__iter__",
+    "real",
+    "__array__",
+    "__array_interface__",
+)
+
+
+def _is_host_data(X: Any) -> bool:
+    # A library, a class or a dtype may have such attributes too.
+    if isinstance(X, str | ModuleType | type | np.dtype):
+        return False
+    return any(hasattr(X, name) for name in _SIGNS_OF_DATA)
 
 
 __all__ = ["SHARING_DEVICES", "Backend"]

@@ -66,8 +66,13 @@ def get_device(name: str) -> Placement:
     name = full_name(name)
     found = find_device(name)
     if isinstance(found, str):
-        raise DeviceUnavailableError(f"{name} is missing: {found}")
+        raise DeviceUnavailableError(f"{name} is missing: {_in_short(found)}")
     return found
+
+
+def _in_short(why: str) -> str:
+    """Leave out the library's own error, which ``check`` prints."""
+    return why.partition(" (")[0]
 
 
 def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
@@ -98,7 +103,7 @@ def present_devices(names: Iterable[str] = DEVICES) -> list[str]:
         is_off = is_simulator_off(full)
         found = _NOT_ASKED_FOR if is_off else find_device(full)
         if isinstance(found, str):
-            ABSENT[full] = found
+            ABSENT[full] = _in_short(found)
         else:
             ABSENT.pop(full, None)
             present.append(name)

@@ -15,7 +15,10 @@ from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 from sklearn.svm import SVR
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._accelerate._algorithms import _memory, _memory_limits
+from sklearn_device_follow._accelerate._algorithms._resources import (
+    _memory,
+    _memory_limits,
+)
 from sklearn_device_follow._follow._hooks import N_WORKERS
 from tests.helpers import HOST, assert_same, offloaded, run_python
 

@@ -11,7 +11,7 @@ from sklearn.utils import all_estimators, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
-from sklearn_device_follow._follow._policy._kinds import Kind, traits_of
+from sklearn_device_follow._follow._policy._kinds import Kind, tags_of, traits_of
 from tests.helpers import classification, has_dtype, host, regression
 
 with warnings.catch_warnings(action="ignore"):  # some are stable in later versions
@@ -224,5 +224,5 @@ def computes(case):
 DEVICE_CASES = [
     case
     for case in CASES
-    if not computes(case) or get_tags(build(case)).array_api_support
+    if not computes(case) or tags_of(build(case)).array_api_support
 ]

@@ -12,6 +12,11 @@ from sklearn.neighbors import NearestCentroid
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_is_fitted,
+    validate_data,
+)
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import check_y_follows_X, present_devices
@@ -225,3 +230,37 @@ def test_floats_that_numpy_lacks_become_float32(name, torch):
     given = torch.asarray([[1.0, 2.0], [3.0, 4.0]]).to(getattr(torch, name))
     checked = sdf.validate_fit(Line(), given, [0.0, 1.0])[0]
     assert (checked.dtype, checked.tolist()) == (torch.float32, [[1, 2], [3, 4]])
+
+
+class MeanOfTargets(RegressorMixin, BaseEstimator):
+    """It uses nothing of ours but ``move_to``, and declares nothing."""
+
+    def fit(self, X, y, sample_weight=None):
+        y, sample_weight = sdf.move_to(X, y, sample_weight)
+        X, y = validate_data(self, X, y, y_numeric=True)
+        weights = _check_sample_weight(sample_weight, X)
+        self.mean_ = y @ weights / weights.sum()
+        return self
+
+    def predict(self, X):
+        check_is_fitted(self)
+        return np.full(validate_data(self, X, reset=False).shape[0], self.mean_)
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True
+        return tags
+
+
+def test_move_to_first_in_a_fit_passes_sklearns_checks():
+    results = check_estimator(MeanOfTargets(), on_skip=None)
+    passed = {r["check_name"] for r in results if r["status"] == "passed"}
+    assert "check_regressor_data_not_an_array" in passed
+
+
+def test_an_author_who_calls_move_to_is_told_to_declare_support(device1):
+    X = sdf.move_to(device1, [[0.0], [1.0]])
+    with sdf.config_context(y_follows_X=True):
+        with pytest.warns(sdf.HostFallbackWarning, match="array_api_support") as caught:
+            MeanOfTargets().fit(X, [1.0, 2.0])
+    assert "register_estimator" not in str(caught[0].message)

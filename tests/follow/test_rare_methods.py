@@ -1,6 +1,7 @@
 """Public methods whose arrays are not called X, or that take no data at all."""
 
 import inspect
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ def test_every_method_that_could_take_an_array_is_followed(switch):
         for _, cls in all_estimators()
         for name in dir(cls)
         if name[0] != "_" and not name.startswith("set_")
-        if inspect.isfunction(method := function_in(inspect.getattr_static(cls, name)))
+        if type(method := function_in(inspect.getattr_static(cls, name)))
+        is FunctionType
         if len(inspect.signature(method).parameters) > 1
     }
     assert unfollowed == {  # these take text, a flag or a single number

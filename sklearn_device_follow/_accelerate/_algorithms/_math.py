@@ -26,9 +26,9 @@ from ..._arrays._placement import (
     shares_host_memory,
 )
 from ..._follow.interface import Dtypes, thread_config
-from ._memory import room_for_temporaries
 from ._precision import TOLERANCE, require_finite_model
 from ._prepared import Split
+from ._resources._memory import room_for_temporaries
 from ._specs import Answer
 
 _CACHED = 4 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.

@@ -9,6 +9,7 @@ keep and compare a weighted sum of each row, which shows any edit beyond its rou
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +28,12 @@ from ..._arrays._placement import (
 )
 from ..._arrays._utils._by_id import ById, keep_for
 from ..._follow.interface import TRAINING_X, Dtypes, PrecisionError
-from ._memory import NEGLIGIBLE, admit, discharge, host_bytes
 from ._precision import leaves_float32
+from ._resources._memory import NEGLIGIBLE, admit, discharge, host_bytes
 from ._specs import Preparation, covered_class
 
 _SMALL = 1 << 14  # bytes. Up to here, copying an array is quicker than viewing it.
+_SAMPLE = 64  # values, which are enough to tell a model's arrays apart
 
 
 class Copies:
@@ -181,7 +183,7 @@ def prepared(preparation: Preparation, estimator: Any, X: Array, dtypes: Dtypes)
         model: Any = object.__new__(covered_class(type(estimator)) or object)
         given = {k: v for k, v in state.items() if v is not _ABSENT}
         vars(model).update({k: as_plain_array(v) for k, v in given.items()})
-        label = f"{type(estimator).__name__}.{next(iter(state), '')}"
+        label = partial(_name_of, type(estimator).__name__, given)
         sent: list[Array] = []
         # A tensor made in torch's inference mode could never serve a gradient.
         ordinary = getattr(place.xp, "inference_mode", nullcontext)(False)
@@ -194,6 +196,18 @@ def prepared(preparation: Preparation, estimator: Any, X: Array, dtypes: Dtypes)
             copies.values[key] = found
             copies.nbytes += sum(getattr(array, "nbytes", 0) for array in sent)
         return found
+
+
+def _name_of(owner: str, attributes: Mapping[str, Any], array: Array) -> str:
+    """Name the attribute whose values an array has, if it is not made of several."""
+    for name, value in attributes.items():
+        is_numeric = isinstance(value, np.ndarray | np.number | float)
+        if is_numeric and np.size(value) == array.size:
+            orders = array.flat, array.T.flat
+            start = np.asarray(value).flat[:_SAMPLE]
+            if any(np.array_equal(start, order[:_SAMPLE]) for order in orders):
+                return f"{owner}.{name}"
+    return "the model"
 
 
 def _may_keep(copies: Copies, place: Placement, n_bytes: int) -> bool:
@@ -210,7 +224,7 @@ def upload(
     value: Any,
     place: Placement,
     dtype: str,
-    label: str,
+    label: Callable[[Array], str],
     sent: list[Any],
     copy: bool = True,
 ) -> Any:
@@ -222,8 +236,9 @@ def upload(
         return getattr(value, "_make", tuple)(parts)
     if not isinstance(value, np.ndarray):
         return value
+    name = label(value)
     if dtype == "float32" != value.dtype.name and leaves_float32(value):
-        raise PrecisionError(f"the values of {label} are out of the range of {dtype}")
+        raise PrecisionError(f"the values of {name} are out of the range of {dtype}")
     # `move` would warn of rounding, which is judged for data and not for weights.
-    sent.append(move(np.asarray(value, dtype), place, label, copy=copy or None))
+    sent.append(move(np.asarray(value, dtype), place, name, copy=copy or None))
     return sent[-1]

@@ -1,22 +1,20 @@
 """Find the user's line behind a call, and point warnings at it."""
 
-import ast
 import functools
-import itertools
-import linecache
+import re
 import sys
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 # fmt: off
-_PLUMBING = frozenset({
-    "array_api_compat", "array_api_strict", "contextlib", "cupy", "dask", "dpctl",
-    "dpnp", "functools", "imblearn", "jax", "jaxlib", "joblib", "numpy", "pandas",
-    "scipy", "sklearn", "sklearn_device_follow", "skorch", "torch",
-})
+_PLUMBING = sys.stdlib_module_names | {
+    "array_api_compat", "array_api_strict", "cupy", "dask", "dpctl", "dpnp", "imblearn",
+    "jax", "jaxlib", "joblib", "numpy", "pandas", "scipy", "sklearn",
+    "sklearn_device_follow", "skorch", "torch",
+}
 # fmt: on
 
 
@@ -54,7 +52,7 @@ def _users_frame() -> FrameType | None:
 
 
 def find_caller() -> Caller:
-    """Return the innermost line that is neither ours nor a numerical library's."""
+    """Return the innermost line that is not ours, Python's or a numerical library's."""
     if frame := _users_frame():
         return Caller(frame.f_code.co_filename, frame.f_lineno)
     submitter = SUBMITTER.get()
@@ -80,38 +78,11 @@ def warn_user(
         warnings.warn_explicit(message, category, *caller, module=module)
 
 
-def argument_name(position: int, value: Any, default: str) -> str:
-    """Return the user's spelling of a positional argument of the call to us."""
-    frame = _users_frame()
-    if frame is None:
-        return default
-    arguments = _call_arguments(frame)
-    if position < len(arguments):
-        text = ast.unparse(arguments[position])
-        return text if len(text) <= 40 else default
-    # No source, as at a prompt. A function's f_locals is left alone, since reading it
-    # takes a snapshot that keeps deleted arrays alive before Python 3.13.
-    if frame.f_code.co_name == "<module>":
-        for name, candidate in list(frame.f_globals.items()):
-            if candidate is value and not name.startswith("_"):
-                return name
-    return default
-
-
-def _call_arguments(frame: FrameType) -> list[ast.expr]:
-    positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
-    first, last, start, end = next(positions)
-    if first is None or last is None:
-        return []
-    lines = linecache.getlines(frame.f_code.co_filename, frame.f_globals)
-    source = [line.encode() for line in lines[first - 1 : last]]  # columns count bytes
-    if not source:
-        return []
-    source[-1] = source[-1][:end]
-    try:
-        call = ast.parse(b"(" + b"".join(source)[start:] + b")", mode="eval").body
-    except (SyntaxError, ValueError):
-        return []
-    if not isinstance(call, ast.Call) or "move_" not in ast.unparse(call.func):
-        return []
-    return list(itertools.takewhile(lambda a: type(a) is not ast.Starred, call.args))
+def would_raise(message: str, warning: type[Warning]) -> bool:
+    """Tell whether the user's filters make an error of a warning."""
+    for action, pattern, category, module, line in warnings.filters:
+        matches = pattern is None or re.match(pattern, message)
+        decides = action == "error" or not (module or line)
+        if matches and decides and issubclass(warning, category):
+            return action == "error"
+    return False

@@ -78,7 +78,9 @@ class Transfer:
     def subject(self) -> str:
         """The argument and its estimator, as far as they are known."""
         name = self.name or "an array"
-        return f"{name} in {self.estimator}" if self.estimator else name
+        if self.estimator is None or name.startswith(f"{self.estimator}."):
+            return name
+        return f"{name} in {self.estimator}"
 
     def __str__(self) -> str:
         return (

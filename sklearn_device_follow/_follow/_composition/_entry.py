@@ -20,6 +20,7 @@ from .._hooks import accelerator
 from .._policy._facts import Decision, overwrites
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
+from .._policy._moving_steps import MOVES_TO, raise_if_device_is_missing, record_move
 from .._policy._routing import ON_HOST
 from .._sklearn_compat.classes import PREDICTIONS
 from ._meta import run_meta
@@ -115,9 +116,16 @@ def _follow(
         return run(run_pipeline, call, kind)
     token = ESTIMATOR.set(type(estimator).__name__)
     try:
-        return run(_HANDLERS[kind], call, kind)
+        result = run(_HANDLERS[kind], call, kind)
+    except Exception as error:
+        if not call.fits:
+            raise_if_device_is_missing(estimator, call.step_name, error)
+        raise
     finally:
         ESTIMATOR.reset(token)
+    if method.name == "fit_transform":
+        record_move(estimator, call.origin, result)
+    return result
 
 
 def run(handler: Callable[[Call], Any], call: Call, kind: Kind | None = None) -> Any:
@@ -154,7 +162,7 @@ def host_decision(
     ):
         return None
     state = getattr(estimator, "__dict__", {})
-    if FIT_INFO in state or not all_on_host(state.values()):
+    if FIT_INFO in state or MOVES_TO in state or not all_on_host(state.values()):
         return None
     if setting("offload_to") is None:
         return ON_HOST
@@ -182,7 +190,11 @@ def run_untouched(
         result = method.function(estimator, *args, **kwargs)
     finally:
         CONTEXT.reset(token)
-    if type(result) is np.ndarray or method.name not in PREDICTIONS:
+    if type(result) is np.ndarray:
+        return result
+    if method.name == "fit_transform":
+        record_move(estimator, HOST, result)
+    if method.name not in PREDICTIONS:
         return result
     unchanged = parent is not None and parent.output == "unchanged"
     return result if unchanged else move_output(result, HOST, "predictions")

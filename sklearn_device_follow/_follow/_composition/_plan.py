@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sklearn.base import clone
 
-from ..._arrays._placement import HOST
+from ..._arrays._placement import HOST, Placement
 from ..._arrays._utils._reversible import assigned
 from .._hooks import SEARCH, Search, accelerator
 from .._policy._decision import decide, decide_move
@@ -27,6 +27,7 @@ from .._policy._kinds import (
     step_calls,
     traits_of,
 )
+from .._policy._moving_steps import destination, may_move_X
 from .._policy._support import unfitted
 from .._sklearn_compat import classes
 from .._sklearn_compat.outputs import (
@@ -62,6 +63,8 @@ class Surroundings(NamedTuple):
     in_folds: bool = False  # the step is fitted again for each fold of a search
     preprocessed: bool = False  # and so is an earlier step, so folds share no upload
     depth: int = 0
+    # Where a step of the user's is taken to move a host X, unless its fit has told.
+    assumed_move: Placement | None = None
 
 
 Plan = Generator[Step, None, Data]
@@ -132,6 +135,12 @@ def _computing(estimator: Any, method: str, X: Data, around: Surroundings) -> Pl
         arrived=False,  # so the next step counts its memory, as for an upload
         unknown=X.unknown or (None if width else Unknown.WIDTH),
     )
+    if output.place is HOST and not (sparse or frame) and may_move_X(estimator):
+        is_known = method not in classes.FITS and "n_features_in_" in state_of(
+            estimator
+        )
+        if place := destination(estimator) if is_known else around.assumed_move:
+            return output._replace(place=place, on_host=False, arrived=True)
     return _given_by(decision, output)
 
 

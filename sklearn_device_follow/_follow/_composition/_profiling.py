@@ -141,8 +141,6 @@ def _as_planned(call: Call, rows: list[Row]) -> list[Row]:
 
 
 def _name(call: Call, kind: Kind | None) -> str:
-    estimator = call.estimator
     if kind is None:
         return call.method.function.__qualname__.partition(".")[0]
-    calls = call.pipeline.calls_from(estimator) if call.pipeline else []
-    return calls[0][0] if calls else type(estimator).__name__
+    return call.step_name or type(call.estimator).__name__

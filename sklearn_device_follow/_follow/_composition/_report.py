@@ -15,7 +15,7 @@ class Row:
 
     step: str
     method: str
-    placement: Placement
+    placement: Placement | None
     reason: str
     remedy: str = ""
     seconds: float | None = None
@@ -39,7 +39,8 @@ class Report(Sequence[Row]):
     ``method``
         The method, such as ``"fit"``.
     ``placement``
-        The :class:`Placement` where it computes.
+        The :class:`Placement` where it computes, or ``None`` if :func:`explain` cannot
+        know.
     ``reason``, ``remedy``
         Why there, and what to change. The remedy is empty if there is nothing to do.
     ``seconds``, ``nbytes``
@@ -109,7 +110,8 @@ class Report(Sequence[Row]):
     def _table(self) -> tuple[list[list[str]], str, list[str]]:
         groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
         for row in self:
-            groups[row.step, row.method, str(row.placement), row.reason].append(row)
+            place = str(row.placement or "unknown")
+            groups[row.step, row.method, place, row.reason].append(row)
         notes = [*dict.fromkeys(f"{r.step}: {r.remedy}" for r in self if r.remedy)]
         is_profile = self[0].seconds is not None
         columns = dict(_PROFILED if is_profile else {})

@@ -1,14 +1,19 @@
 """Say where each step of a fit would run, before it does."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from ..._arrays._config import setting
 from ..._arrays._labels import some_labels
+from ..._arrays._names import device_named
 from ..._arrays._nesting import first_leaf
 from ..._arrays._placement import HOST, placement_of
 from .._composition._plan import Step, Surroundings, plan
 from .._composition._report import Report, Row
 from .._policy._facts import describe
 from .._policy._kinds import is_estimator
+from .._policy._moving_steps import may_move_X
 
 
 def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Report:
@@ -42,9 +47,10 @@ def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Re
     Notes
     -----
     Code that is not scikit-learn's and declares nothing is reported where it will be
-    tried first. What a ``FunctionTransformer`` returns is taken to stay where its input
-    was. Where only a fit can tell the width or the sparsity of a step's output, the
-    reasons of the later steps say that it depends on the data.
+    tried first. Such a transformer, or your function in a ``FunctionTransformer``, may
+    move a host X to a device. The place of the later steps is then unknown, and their
+    reasons say what runs if it does. Where only a fit can tell the width or the
+    sparsity of a step's output, the later reasons say that it depends on the data.
 
     Examples
     --------
@@ -74,8 +80,33 @@ def explain(estimator: Any, X: Any, y: Any = None, *, method: str = "fit") -> Re
         data = describe(X, placement_of(X))
     is_readable = data.place is HOST and data.shape and not data.sparse
     around = Surroundings(some_labels(y), values=X if is_readable else None)
-    rows = map(_row, plan(estimator, method, data, around))
+    steps = list(plan(estimator, method, data, around))
+    rows = list(map(_row, steps))
+    if setting("offload_to") is None and any(may_move_X(s.estimator) for s in steps):
+        # The CPU stands for any device that has all of the array API.
+        around = around._replace(assumed_move=device_named("cpu"))
+        rows = list(_either(steps, plan(estimator, method, data, around)))
     return Report(list(dict.fromkeys(rows)))
+
+
+def _either(if_kept: Iterable[Step], if_moved: Iterable[Step]) -> Iterator[Row]:
+    """Yield the rows of two plans, in one of which the user's own steps move X."""
+    mover = None
+    for kept, moved in zip(if_kept, if_moved, strict=True):
+        row, other = _row(kept), moved.decision
+        if row.placement is not HOST or other.reason == row.reason:
+            yield row
+        elif other.place is HOST:
+            reason = f"{mover} may move X, but {other.reason}"
+            yield replace(row, reason=reason, remedy=other.remedy)
+        else:
+            reason = (
+                f"the place is unknown after {mover}, which may move X. If X arrives "
+                f"on a device, it runs there: {other.reason}"
+            )
+            yield replace(row, placement=None, reason=reason, remedy=other.remedy)
+        if may_move_X(kept.estimator):
+            mover = kept.name
 
 
 def _row(step: Step) -> Row:

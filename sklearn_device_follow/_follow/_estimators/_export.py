@@ -20,6 +20,7 @@ from .._execution._context import SUSPENDED, CallContext
 from .._execution._fitted import relocated
 from .._policy._fit_info import FIT_INFO
 from .._policy._kinds import Kind, is_estimator, state_of, sub_estimators, traits_of
+from .._policy._moving_steps import describe_move, recorded_move
 from .._sklearn_compat.classes import GRID_PARAMETERS
 from .._sklearn_compat.runtime import BEST_PARAMETERS, COLUMN_PREFIX, RESULTS
 from .._walk import Walk
@@ -158,9 +159,14 @@ class _Export(Walk):
                 "labels, which only this package turns back into labels. Fit it with "
                 "integer labels or on the host, or pickle it in a FollowXTransformer."
             )
+        is_pipeline = traits.kind is Kind.PIPELINE
+        for label, step in estimator.steps if is_pipeline else [(None, estimator)]:
+            if recorded_move(step):
+                problem = describe_move(step, label)
+                raise ValueError(f"{name} cannot be exported. {problem}")
         if traits.is_search:
             _rename_parameters(estimator)
-        if traits.kind is Kind.PIPELINE:
+        if is_pipeline:
             steps = list(sub_estimators(estimator))
             for step, following in itertools.pairwise(steps):
                 # A step that outputs a data frame was given the one before the MoveTo.

@@ -17,7 +17,14 @@ from ..._arrays._dtypes import DTYPES, dtype_name, in_numpy
 from ..._arrays._labels import fits_exactly, labels_on_host, move_labels_to
 from ..._arrays._move import move
 from ..._arrays._operations import dtype_of, is_sparse
-from ..._arrays._placement import HOST, Placement, locate, locate_items, placement_of
+from ..._arrays._placement import (
+    HOST,
+    Placement,
+    locate,
+    locate_items,
+    nearest_dtype,
+    placement_of,
+)
 from .._execution._context import CONTEXT, DISPATCH_IN_CALLS, CallContext
 from .._execution._labels import labels_at
 from .._execution._validation import refuse_complex, validate_X, without_names
@@ -346,14 +353,20 @@ def _checked_weights(weights: Any, X: Any) -> Any:
     place, dtype = locate(X), _dtype_of(X)
     dtype = dtype if _is_float(dtype) else "float64"
     weights = _as_array(weights, "sample_weight")
-    rows, checked_at = X, place
-    if locate(weights) is not HOST:
+    if isinstance(weights, numbers.Number | None):  # they are made where X is
+        with _checks_at(HOST):
+            (weight,) = checked_weights(weights, range(1))
+        dtype = getattr(place.xp, nearest_dtype(place, dtype))
+        return place.xp.full(
+            X.shape[0], float(weight), dtype=dtype, device=place.device
+        )
+    if locate(weights) is HOST:  # and are checked there, so as not to wait for a device
+        with _checks_at(HOST):
+            weights = checked_weights(weights, range(X.shape[0]))
+    else:
         weights = move(weights, place, "sample_weight", dtype)
-    elif not isinstance(weights, numbers.Number | None):
-        rows, checked_at = range(X.shape[0]), HOST  # to avoid waiting for the device
-    with _checks_at(checked_at):
-        own = X.dtype if rows is X and dtype == _dtype_of(X) else None
-        weights = checked_weights(weights, rows, own)
+        with _checks_at(place):
+            weights = checked_weights(weights, X, weights.dtype)
     return move(weights, place, "sample_weight", dtype)
 
 

@@ -121,6 +121,12 @@ class Call:
         return asked or self.origin
 
     @property
+    def step_name(self) -> str | None:
+        """The estimator's name in its pipeline, if it is a step of one."""
+        calls = self.pipeline.calls_from(self.estimator) if self.pipeline else []
+        return calls[0][0] if calls else None
+
+    @property
     def has_targets(self) -> bool:
         """Whether the argument after X, if there is one, is ``y`` by any name."""
         is_named = self.y_key in ("y", "y_true") and self.y_key in self.values

@@ -4,7 +4,6 @@ import functools
 import logging
 import re
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
@@ -19,8 +18,10 @@ from ..._arrays._transfers._callers import (
     find_caller,
     left_for_submitter,
     warn_user,
+    would_raise,
 )
 from ..._arrays._transfers._observers import is_violation, withdraw
+from ..._arrays._transfers._warnings import moves_counted
 from ...exceptions import (
     DeviceTransferError,
     ForbiddenTransferError,
@@ -82,6 +83,13 @@ class _Failure(NamedTuple):
 
 def execute(task: Task) -> tuple[Any, Decision]:
     """Return a task's result, and the decision that gave it."""
+    if setting("warn_on_move"):
+        with moves_counted():
+            return _execute(task)
+    return _execute(task)
+
+
+def _execute(task: Task) -> tuple[Any, Decision]:
     decision, cause = task.decision, None
     while decision.place is not HOST:
         result = _attempt(task, decision, setting("host_fallback") != "raise")
@@ -279,19 +287,9 @@ def warn(subject: Any, place: Placement, decision: Decision) -> None:
 def _warn_once(key: tuple[str, str], message: str, caller: Caller) -> None:
     if left_for_submitter(functools.partial(_warn_once, key, message, caller)):
         return
-    if key not in WARNED or _would_raise(message):
+    if key not in WARNED or would_raise(message, HostFallbackWarning):
         warn_user(message, HostFallbackWarning, caller)
         WARNED.add(key)
-
-
-def _would_raise(message: str) -> bool:
-    """Tell whether the user's filters make an error of this warning."""
-    for action, pattern, category, module, line in warnings.filters:
-        matches = pattern is None or re.match(pattern, message)
-        decides = action == "error" or not (module or line)
-        if matches and decides and issubclass(HostFallbackWarning, category):
-            return action == "error"
-    return False
 
 
 def refuse(

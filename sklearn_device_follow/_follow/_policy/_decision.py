@@ -36,7 +36,13 @@ from ._routing import (
     SUPPORTED,
     choose_route,
 )
-from ._support import NO_SUPPORT, function_obstacle, lack_of_memory, unfitted
+from ._support import (
+    NO_SUPPORT,
+    advice_for_third_party,
+    function_obstacle,
+    lack_of_memory,
+    unfitted,
+)
 
 FORKED = fallback(
     "this process is a fork of one that has used the device",
@@ -116,10 +122,7 @@ def after_failure(facts: Facts, reason: str, remedy: str = "") -> Decision:
     if traits_of(type(facts.estimator)).kind is Kind.FUNCTION:
         remedy = remedy or "Write the function with the array API."
     elif facts.third_party and not remedy:
-        remedy = (
-            f"If it needs NumPy, register_estimator({facts.owner.__name__}, "
-            'runs_on="host") spares the trial.'
-        )
+        remedy = advice_for_third_party(facts.estimator, facts.owner, facts.method)
     return _on_host(facts, fallback(reason, remedy))
 
 

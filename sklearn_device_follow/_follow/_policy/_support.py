@@ -1,5 +1,6 @@
 """Whether a method has a device version, and if not, why, in words for its user."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -154,3 +155,21 @@ def lack_of_memory(needed: int | None, free: int | None) -> tuple[str, str]:
     if free is not None:
         reason += f"{':' if needed is None else ', and'} {free:,} bytes are free"
     return reason, "Free some of the device's memory, or use a device that has more."
+
+
+def advice_for_third_party(estimator: Any, owner: type, method: str) -> str:
+    """Return the remedy for a third party's method that has failed on a device."""
+    on_host = (
+        f'If it needs NumPy, register_estimator({owner.__name__}, runs_on="host") '
+        "spares the trial."
+    )
+    if declares_support(estimator) or declaration_for(type(estimator), owner):
+        return on_host
+    declare = (
+        "declare support with the tag array_api_support, so that validate_data leaves "
+        "X on its device."
+    )
+    code = getattr(inspect.unwrap(getattr(owner, method, len)), "__code__", None)
+    if {"move_to", "move_labels_to"}.isdisjoint(getattr(code, "co_names", ())):
+        return f"If it is written for device arrays, {declare} {on_host}"
+    return f"Since it moves its own arrays, {declare}"

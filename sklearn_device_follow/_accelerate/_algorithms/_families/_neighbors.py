@@ -64,9 +64,9 @@ from .._math import (
 )
 from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._prepared import Typed, positions, prepared
+from .._resources._search_cache import current_search
 from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
-from .._search_cache import current_search
 from .._sklearn_fits import must_be_called, validate_parameters
 from .._specs import (
     SPECS,

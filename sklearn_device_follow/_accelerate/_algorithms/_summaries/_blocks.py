@@ -30,8 +30,8 @@ from ...._arrays._placement import (
 )
 from ...._follow.interface import CENTRE, PrecisionError
 from .._batches import Batches
-from .._memory import Cached, admit, host_bytes
 from .._precision import ROUNDING, TOLERANCE
+from .._resources._memory import Cached, admit, host_bytes
 
 # The sorted positions of some rows of X, such as those of a class. None is all rows.
 Group: TypeAlias = Any

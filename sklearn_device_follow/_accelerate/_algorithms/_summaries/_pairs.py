@@ -23,9 +23,9 @@ from .._kernel_functions import (
     with_norms,
 )
 from .._math import divide_by_norms, rows_per_product, squared_norms
-from .._memory import NEGLIGIBLE, Cached, admit
 from .._prepared import Split
-from .._search_cache import current_search
+from .._resources._memory import NEGLIGIBLE, Cached, admit
+from .._resources._search_cache import current_search
 
 _FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
 # Up to here, adding up the columns in order costs little more than a product.

@@ -16,8 +16,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ..._arrays._utils._reversible import assigned, undone_by
-from ..._follow.interface import PrecisionError, thread_config
+from ...._arrays._utils._reversible import assigned, undone_by
+from ...._follow.interface import PrecisionError, thread_config
 from ._memory_limits import memory_left
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from ..._arrays._operations import Array, copy_of, dtype_of
-from ..._arrays._placement import free_memory, locate, shares_host_memory
-from ..._follow.interface import SEARCH
+from ...._arrays._operations import Array, copy_of, dtype_of
+from ...._arrays._placement import free_memory, locate, shares_host_memory
+from ...._follow.interface import SEARCH
 from ._memory import Cached, admit
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._follow.interface import N_WORKERS
+from ...._follow.interface import N_WORKERS
 
 GROUPS, OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # For each version of control groups: the files of the limit and of the use, and the

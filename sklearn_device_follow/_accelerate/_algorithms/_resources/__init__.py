@@ -1,0 +1,1 @@
+"""The host's memory and cores, and what a search caches."""
