@@ -96,6 +96,11 @@ def main():
     if options.task in ("test", "upstream"):  # they run in parallel, on small arrays
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if options.task == "demo":
+        print("\n== y follows X\n", flush=True)
+        if status := python("examples/main_job.py"):
+            sys.exit(status)
+        print("== The accelerator, on a script that is left as it is\n", flush=True)
     sys.exit(python(*command, *options.arguments))
 
 

@@ -4,6 +4,7 @@ With ``--check``, fail if the page is not current. Run it from the repository's 
 ``python -m doc.support_table``.
 """
 
+import collections
 import difflib
 import os
 import sys
@@ -56,28 +57,47 @@ def cell(places):
     return f"{usual}, except {' and '.join(others)}" if others else usual
 
 
-def table(rows):
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rule = " ".join("=" * width for width in widths)
-    header, *body = (" ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([rule, header, rule, *body, rule])
+def table(title, found):
+    """Write a row for each outcome, with all the estimators that have it."""
+    groups = collections.defaultdict(list)
+    for case, outcome in found.items():
+        groups[outcome].append(case)
+    lines = [f".. list-table:: {title}", "   :header-rows: 1", "   :widths: 1 1 4", ""]
+    rows = [(*outcome, ", ".join(cases)) for outcome, cases in sorted(groups.items())]
+    for row in ("Fit", "Predict", "Estimators"), *rows:
+        for start, text in zip(["   * - ", "     - ", "     - "], row, strict=True):
+            lines += textwrap.wrap(
+                text,
+                100,
+                initial_indent=start,
+                subsequent_indent=" " * 7,
+                break_on_hyphens=False,
+            )
+    return "\n".join(lines)
+
+
+def outcomes(accelerate):
+    """Return the cells of each estimator that does anything on a device."""
+    first, *others = map(get_device, DEVICES.values())
+    found = {}
+    with sdf.config_context(accelerate=accelerate):
+        for case in sorted(CASES):
+            if "device" in (usual := cells(case, first)):  # no device does more
+                rest = (cells(case, place) for place in others)
+                found[case] = tuple(map(cell, zip(usual, *rest, strict=True)))
+    return found
 
 
 def generated():
-    places = list(map(get_device, DEVICES.values()))
-    rows, on_host = [["Estimator", "Fit", "Predict"]], []
-    for case in sorted(CASES):
-        if "device" not in (usual := cells(case, places[0])):
-            on_host.append(case)  # the other devices can do no more than torch
-            continue
-        others = (cells(case, place) for place in places[1:])
-        rows.append([case, *map(cell, zip(usual, *others, strict=True))])
+    plain, accelerated = outcomes(False), outcomes(True)
+    gains = {k: v for k, v in accelerated.items() if v != plain.get(k)}
+    on_host = sorted({*CASES} - {*accelerated})
     version = ".".join(sklearn.__version__.split(".")[:2])
     parts = [
-        f"This is for scikit-learn {version}.",
-        table(rows),
+        table(f"With the code of scikit-learn {version} alone", plain),
+        table("With the accelerator", gains),
         textwrap.fill(
-            f"These {len(on_host)} run on the host: {', '.join(on_host)}.", 88
+            f"These {len(on_host)} run on the host: {', '.join(on_host)}.", 100
         ),
     ]
     return "\n" + "\n\n".join(parts) + "\n"

@@ -2,9 +2,9 @@
 The main job
 ============
 
-A data frame goes through a ``ColumnTransformer``, moves to the best torch device, and
-meets a ``Ridge``. ``y`` and the weights start on the host. We fit it in each of the
-three ways, and compare the score with NumPy's.
+A data frame goes through a ``ColumnTransformer``, moves to a device, and meets a
+``Ridge``. ``y`` and the weights start on the host. The pipeline fails with scikit-learn
+alone. We then fit it in each of the three ways, and compare the score with NumPy's.
 """
 
 import math
@@ -15,7 +15,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import sklearn_device_follow as sdf
 
@@ -37,23 +37,44 @@ def score(model):
     return model.score(X_test, y_test)
 
 
-device = "auto"  # or "cuda", "mps", "cpu"
-to_device = sdf.MoveTo("torch", device)
-scores = {"NumPy": score(pipeline("passthrough", Ridge(solver="svd")))}
+# Without a GPU, array-api-strict's device stands in. It is just as strict.
+device = sdf.Placement("torch", "auto")
+if device == sdf.Placement("torch", "cpu"):
+    device = sdf.Placement("array_api_strict", "device1")
+expected = score(pipeline("passthrough", Ridge(solver="svd")))
+print(f"On NumPy: R2 = {expected:.6f}\n")
 
 # %%
-# The wrapper turns the rule on for one pipeline. ``host_fallback="raise"`` makes sure
-# that the ridge really runs on the device.
+# With its default settings, scikit-learn cannot fit the pipeline once X has moved.
 
-with sdf.config_context(host_fallback="raise"), sdf.record_transfers() as log:
-    model = sdf.FollowXTransformer(pipeline(to_device, Ridge(solver="svd")))
-    scores["FollowXTransformer"] = score(model)
+to_device = FunctionTransformer(lambda X: sdf.move_to(device, X))
+try:
+    score(pipeline(to_device, Ridge(solver="svd")))
+except (RuntimeError, TypeError) as error:
+    print(f"On {device}, with scikit-learn alone:\n{type(error).__name__}: {error}\n")
+else:
+    raise SystemExit("The pipeline was expected to fail.")
+
+
+def show(way, model):
+    # "raise" makes sure that the ridge really runs on the device.
+    with sdf.config_context(host_fallback="raise"), sdf.record_transfers() as log:
+        found = score(model)
+    assert math.isclose(found, expected, rel_tol=1e-4)
+    print(f"{way}: R2 = {found:.6f}\n{log}\n")
+
 
 # %%
-# The switch turns it on for all, so the pipeline is scikit-learn's own.
+# The wrapper makes ``y`` follow X in one pipeline.
 
-with sdf.config_context(y_follows_X=True, host_fallback="raise"):
-    scores["y_follows_X=True"] = score(pipeline(to_device, Ridge(solver="svd")))
+model = pipeline(sdf.MoveTo(device), Ridge(solver="svd"))
+show("1. FollowXTransformer", sdf.FollowXTransformer(model))
+
+# %%
+# The switch does that for all of scikit-learn, so the pipeline is left as it is.
+
+with sdf.config_context(y_follows_X=True):
+    show("2. y_follows_X=True", model)
 
 # %%
 # ``move_to`` does the same by hand, inside an estimator of your own. One that builds on
@@ -72,12 +93,4 @@ class FollowingRidge(Ridge):
             return super().score(X, y, sample_weight)
 
 
-scores["move_to in fit"] = score(pipeline(to_device, FollowingRidge(solver="svd")))
-
-# %%
-
-print(f"Device: {sdf.Placement('torch', device)}\n")
-for way, value in scores.items():
-    print(f"{way:<20} R2 = {value:.6f}")
-    assert math.isclose(value, scores["NumPy"], rel_tol=1e-4)
-print(f"\nMoves made by the wrapper's fit and score:\n{log}")
+show("3. move_to in fit", pipeline(to_device, FollowingRidge(solver="svd")))

@@ -116,6 +116,8 @@ def pytest_configure(config):
         config.addinivalue_line(
             "filterwarnings", f"ignore:.*({lacking}).*not been tested"
         )
+    if RELEASE < (1, 9):  # whose parametrize_with_checks gives pytest a generator
+        config.addinivalue_line("filterwarnings", "ignore:Passing a non-Collection")
     if RELEASE < (1, 8):  # which warns of estimators that later releases refuse
         config.addinivalue_line(
             "filterwarnings", "ignore:The following error was raised:DeprecationWarning"

@@ -32,6 +32,26 @@ jobs:
           init-shell: none
       - run: .ci/run
 
+  other-systems:
+    if: github.event_name != 'schedule'
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - if: runner.os == 'macOS'
+        run: brew install libomp # for LightGBM and XGBoost
+      - run: python dev.py demo
+      - run: python dev.py test
+
   nightly:
     name: scikit-learn's nightly build
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
