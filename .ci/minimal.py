@@ -3,6 +3,7 @@
 import importlib.util
 
 import numpy as np
+import sklearn
 import stranger
 from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
@@ -27,9 +28,11 @@ with sdf.config_context(host_fallback="allow"):
     scores = cross_val_score(sdf.FollowXTransformer(model), X, y, n_jobs=2)
 np.testing.assert_array_equal(scores, cross_val_score(KNeighborsClassifier(), X, y))
 
-# Offloading on the CPU needs no array library.
+# Offloading on the CPU needs no array library, but a newer scikit-learn.
 with sdf.config_context(offload_to="cpu", offload_min_bytes=0), sdf.profile() as report:
     predictions = SVC().fit(X, y).predict(X)
-assert {str(row.placement) for row in report} == {"offload/cpu"}
+assert {str(row.placement) for row in report} == {
+    "numpy/cpu" if sklearn.__version__.startswith("1.7.") else "offload/cpu"
+}
 np.testing.assert_array_equal(predictions, SVC().fit(X, y).predict(X))
 assert "numpy" in sklearn_device_follow.testing.available_devices()

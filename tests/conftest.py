@@ -118,6 +118,10 @@ def pytest_configure(config):
         )
     if RELEASE < (1, 9):  # whose parametrize_with_checks gives pytest a generator
         config.addinivalue_line("filterwarnings", "ignore:Passing a non-Collection")
+        # Its own code does this, and gets the answer that it wants.
+        config.addinivalue_line(
+            "filterwarnings", "ignore:You are comparing a array_api"
+        )
     if RELEASE < (1, 8):  # which warns of estimators that later releases refuse
         config.addinivalue_line(
             "filterwarnings", "ignore:The following error was raised:DeprecationWarning"
@@ -129,6 +133,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full", action="store_true", help="run every combination of parameters"
     )
+
+
+def pytest_itemcollected(item):
+    names = {*item.function.__code__.co_names, *item.fixturenames}
+    if names & {"run_python", "pytester", "workers"}:  # it starts a process
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -150,8 +160,7 @@ def pytest_collection_finish(session):
 
 def _quick_case(cases):
     """Return the first case of a test, unless the test is slow."""
-    is_slow = cases[0].get_closest_marker("slow") or _starts_a_process(cases[0])
-    return [] if is_slow else cases[:1]
+    return [] if cases[0].get_closest_marker("slow") else cases[:1]
 
 
 def _covering_cases(cases):
@@ -173,8 +182,3 @@ def _covering_cases(cases):
             seen |= values
             kept.append(item)
     return kept
-
-
-def _starts_a_process(item):
-    names = {*item.function.__code__.co_names, *item.fixturenames}
-    return bool(names & {"run_python", "pytester", "workers"})

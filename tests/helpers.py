@@ -16,6 +16,7 @@ from sklearn.datasets import make_classification
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._hooks import TESTED_RELEASES
+from sklearn_device_follow._follow._sklearn_compat.classes import sklearn_class
 from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import (
     DeviceUnavailableError,
@@ -30,6 +31,11 @@ ROOT = Path(__file__).parents[1]
 ACCELERATE = os.environ.get("ACCELERATE") != "0" and RELEASE in TESTED_RELEASES
 WHY_OFF = "accelerate=False" if RELEASE in TESTED_RELEASES else sklearn.__version__
 needs_accelerator = pytest.mark.skipif(not ACCELERATE, reason="the accelerator is off")
+_FIRST_ON_DEVICE = {
+    (1, 8): "GaussianMixture GaussianNB PolynomialFeatures RidgeCV RidgeClassifierCV "
+    "StandardScaler",
+    (1, 9): "LogisticRegression Nystroem PoissonRegressor",
+}
 HOST = sdf.Placement("numpy")
 GPUS = present_devices(["torch-cuda", "torch-mps", "cupy", "jax-gpu"])
 if not GPUS:  # the simulated accelerator would take the place of torch's real one
@@ -54,6 +60,16 @@ def since(release, what):
     """Mark a test that needs something which older releases lack on a device."""
     is_older = tuple(map(int, release.split("."))) > RELEASE
     return pytest.mark.skipif(is_older, reason=f"{what} needs scikit-learn {release}")
+
+
+def need_device_code(*estimators):
+    """Skip a test if this release has no device code for a part of some estimators."""
+    for estimator in estimators:
+        for part in estimator, *estimator.get_params().values():
+            name = sklearn_class(part).__name__
+            for release, names in _FIRST_ON_DEVICE.items():
+                if name in names.split() and release > RELEASE:
+                    pytest.skip(f"{name} on a device needs scikit-learn 1.{release[1]}")
 
 
 def host(array):

@@ -1,6 +1,5 @@
 """The README, the demo and the benchmarks run."""
 
-import doctest
 import itertools
 import re
 
@@ -9,12 +8,6 @@ from tests.helpers import ROOT, need, run_python
 RUN = (
     "import runpy, sys; del sys.argv[0]; runpy.run_{}(sys.argv[0], run_name='__main__')"
 )
-CHECKS = """
-from sklearn.utils.estimator_checks import check_estimator
-for cls in Slopes, Centroids:
-    check_estimator(cls(), on_skip=None)
-    print(cls.__name__)
-"""
 
 
 def test_readme(torch):
@@ -25,13 +18,6 @@ def test_readme(torch):
 def test_the_main_example(torch):
     """The build of the manual runs every example."""
     assert "R2" in run_python(RUN.format("path"), ROOT / "examples" / "main_job.py")
-
-
-def test_the_manuals_estimators_pass_sklearns_checks():
-    need("strict-device1")
-    page = (ROOT / "doc" / "authors.rst").read_text().partition("Checking it")[0]
-    script = doctest.script_from_examples(page) + CHECKS
-    assert run_python(script).split() == ["Slopes", "Centroids"]
 
 
 def test_benchmarks_run_off_the_host(tmp_path):

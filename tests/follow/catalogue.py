@@ -12,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._policy._kinds import Kind, tags_of, traits_of
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from tests.helpers import classification, has_dtype, host, regression
 
 with warnings.catch_warnings(action="ignore"):  # some are stable in later versions
@@ -55,7 +56,7 @@ _PARAMETERS = {
     "GaussianRandomProjection": {"n_components": 3},
     "SparseRandomProjection": {"n_components": 3},
     "Nystroem": {"n_components": 8},
-    "KBinsDiscretizer": {"encode": "ordinal"},
+    "KBinsDiscretizer": {"encode": "ordinal", "quantile_method": "inverted_cdf"},
     "OneHotEncoder": {"sparse_output": False},
     "SelectKBest": {"k": 2},
     "TSNE": {"max_iter": 250, "perplexity": 5},
@@ -80,6 +81,8 @@ _VARIANTS = {
     ),
     "StackingClassifier-passthrough": ("StackingClassifier", {"passthrough": True}),
 }
+if RELEASE < (1, 8):
+    del _VARIANTS["CalibratedClassifierCV-temperature"]
 CASES = [name for name in CLASSES if name not in TEXT] + list(_VARIANTS)
 
 
@@ -90,7 +93,10 @@ def build(case):
     inner = _CLASSIFIER if "Classifier" in name else _REGRESSOR
     small = {"random_state": 0, "n_estimators": 3, "n_iter": 2, "n_init": 1}
     options = {key: value for key, value in small.items() if key in signature}
-    if "estimator" in signature and signature["estimator"].default is inspect._empty:
+    is_required = "estimator" in signature and (
+        signature["estimator"].default is inspect._empty or name.endswith("Chain")
+    )
+    if is_required:
         options["estimator"] = inner
     if "estimators" in signature:
         options["estimators"] = [("a", inner), ("b", clone(inner).set_params(tol=1e-7))]
@@ -165,9 +171,8 @@ def exercise(make, X, y, keywords, to_device=lambda array: array):
         warnings.simplefilter("default", sdf.HostFallbackWarning)
         model = make().fit(*data, **keywords)
         for name in sorted(n for n in dir(plain) if n[0] != "_" and n != "fit"):
-            if name == "path" or not inspect.isfunction(
-                getattr(type(plain), name, None)
-            ):
+            is_method = inspect.isfunction(getattr(type(plain), name, None))
+            if name == "path" or not (is_method and hasattr(plain, name)):
                 continue  # path is a static function
             parameters = inspect.signature(getattr(plain, name)).parameters
             if name.startswith("fit_"):

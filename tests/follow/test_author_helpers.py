@@ -20,7 +20,16 @@ from sklearn.utils.validation import (
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import check_y_follows_X, present_devices
-from tests.helpers import HOST, ROOT, assert_same, classification, dtype_of, host, need
+from tests.helpers import (
+    HOST,
+    ROOT,
+    assert_same,
+    classification,
+    dtype_of,
+    host,
+    need,
+    need_device_code,
+)
 
 X, CODES, WEIGHTS = classification()
 NAMES = np.array(["owl", "cat", "elk"])[CODES]
@@ -38,7 +47,7 @@ def _from_the_manual(*wanted):
             return map(names.get, wanted)
 
 
-Centroids, Mean = _from_the_manual("Centroids", "Mean")
+Centroids, Slopes = _from_the_manual("Centroids", "Slopes")
 
 
 class Line(RegressorMixin, BaseEstimator):
@@ -57,11 +66,17 @@ class Line(RegressorMixin, BaseEstimator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", [Centroids(), Line(), Mean()], ids=repr)
+@pytest.mark.parametrize("estimator", [Centroids(), Line()], ids=repr)
 def test_scikit_learns_checks_and_ours(estimator):
     check_estimator(estimator, on_skip=None)
     devices = present_devices(["strict-no_float64", "sim-0"])
     check_y_follows_X(estimator, devices=devices, strict=True)
+
+
+@pytest.mark.slow
+def test_the_manuals_estimator_that_uses_only_move_to():
+    check_estimator(Slopes(), on_skip=None)
+    check_y_follows_X(Slopes(), devices=present_devices(["strict-device1", "sim-0"]))
 
 
 @pytest.mark.slow
@@ -208,6 +223,7 @@ def test_only_the_strict_check_fails(cls, message):
 @pytest.mark.parametrize("estimator", [GaussianNB(), StandardScaler()], ids=repr)
 @pytest.mark.slow
 def test_a_wrapper_passes_the_strict_check(estimator):
+    need_device_code(estimator)
     wrapper = sdf.FollowXTransformer(estimator)
     check_y_follows_X(wrapper, devices=["strict-device1"], strict=True)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from tests.helpers import need, run_python
+from tests.helpers import need, run_python, since
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +69,7 @@ def test_a_script_sends_its_own_classes_to_workers_and_back(tmp_path):
     assert run_script(tmp_path, source, "--device", "strict-device1") == "True True"
 
 
+@since("1.9", "offloading")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="os.fork is missing")
 @pytest.mark.parametrize("device", ["torch-cpu", "jax-cpu0"])
 def test_a_forked_child_runs_on_the_host(device):

@@ -5,9 +5,10 @@ import pytest
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._sklearn_compat import dispatch
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import SimulatedAccelerator
 from tests.follow.catalogue import build, data_for
-from tests.helpers import need
+from tests.helpers import need, need_device_code
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -42,6 +43,9 @@ def run(estimator, methods, place):
 
 @pytest.mark.parametrize(("name", "limit"), CASES)
 def test_scikit_learn_fails_without_what_it_needs(name, limit):
+    need_device_code(build(name))
+    if RELEASE < (1, 9) and name.endswith("CV") and limit.need == "eigh":
+        pytest.skip("scikit-learn 1.9 is the first to use eigh on a tall X")
     shape = np.shape(data_for(build(name))[0])
     for changes in VARIANTS:
         estimator = build(name)

@@ -26,6 +26,7 @@ from tests.helpers import (
     assert_same,
     has_dtype,
     need,
+    need_device_code,
     tolerance,
 )
 
@@ -197,6 +198,7 @@ def test_moved_estimator_answers_the_same(case):
     "device", [*present_devices(["strict-no_float64", "torch-cpu"]), *WRITABLE_GPUS]
 )
 def test_stays_on_the_device(case, device, wrap, switch):
+    need_device_code(build(case))
     if device == "strict-no_float64" and not ACCELERATE:
         pytest.skip("scikit-learn's own scalers need float64")
     place = need(device)

@@ -30,10 +30,13 @@ from tests.helpers import (
     ACCELERATE,
     HOST,
     MAIN_DEVICES,
+    WHY_OFF,
     assert_same,
     need,
+    need_device_code,
     needs_accelerator,
     regression,
+    since,
 )
 
 X, y, _ = regression()
@@ -83,6 +86,7 @@ def test_agrees_with_the_fit(case, device, following, request):
     ],
 )
 def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
+    need_device_code(estimator)
     X_device, labels = sdf.move_to(device1, X), y > 8
     (row,) = sdf.explain(estimator, X_device, labels)
     assert (row.placement, remedy in row.remedy) == (HOST, True)
@@ -112,7 +116,8 @@ def test_the_remedy_is_named_and_works(estimator, remedy, device1, switch):
 def test_no_remedy_changes_the_model(estimator, device1):
     (row,) = sdf.explain(estimator, sdf.move_to(device1, X), y > 8)
     assert row.placement is HOST
-    assert row.remedy in ("", *["Set accelerate=True."] * (not ACCELERATE))
+    assert row.remedy == "" or (not ACCELERATE and WHY_OFF in row.reason)
+    assert '="' not in row.remedy
 
 
 def test_a_column_transformer_that_may_give_sparse_output_is_said_to(device1):
@@ -128,6 +133,7 @@ def test_a_column_transformer_that_may_give_sparse_output_is_said_to(device1):
         assert (last.placement, "sparse" in last.reason) == (device1, False)
 
 
+@since("1.8", "RidgeCV on a device")
 def test_a_missing_operator_is_foreseen(switch):
     X_device = sdf.move_to(need("sim-0"), X)
     model = RidgeCV(store_cv_results=True)  # which scikit-learn's own code fits
@@ -239,6 +245,7 @@ def test_a_report_shows_names_as_text():
     assert type(report[1:]) is sdf.Report
 
 
+@since("1.8", "StandardScaler on a device")
 @pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_profile_accounts_for_every_byte(n_jobs, device1, following):
     model = make_pipeline(StandardScaler(), PowerTransformer(), Ridge(solver="svd"))
@@ -279,6 +286,7 @@ def test_a_profile_waits_for_the_device(following):
     assert model.coef_.is_ready()
 
 
+@since("1.8", "StandardScaler on a device")
 @pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_decisions_are_logged(n_jobs, device1, following, caplog):
     model = make_pipeline(StandardScaler(), HuberRegressor())
@@ -306,5 +314,6 @@ def test_a_warning_comes_once_for_each_reason_and_always_as_an_error(
                 Ridge(solver="saga").fit(X_device, y)
         assert len(caught) == 3
         for _ in range(2):
+            warnings.simplefilter("error", sdf.HostFallbackWarning)
             with pytest.raises(sdf.HostFallbackWarning):
                 Ridge(solver="sag").fit(X_device, y)

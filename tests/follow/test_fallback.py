@@ -15,7 +15,15 @@ from sklearn.preprocessing import PowerTransformer, StandardScaler
 from sklearn.tree import ExtraTreeRegressor
 
 import sklearn_device_follow as sdf
-from tests.helpers import HOST, assert_same, host, need, regression
+from tests.helpers import (
+    HOST,
+    assert_same,
+    host,
+    need,
+    need_device_code,
+    regression,
+    since,
+)
 
 X, y, WEIGHTS = regression()
 
@@ -133,6 +141,7 @@ def test_a_failed_attempt_leaves_no_trace(device, method, rng, X_device):
     assert_same(train(need(device)), train(HOST), HOST)
 
 
+@since("1.8", "StandardScaler on a device")
 def test_an_in_place_step_is_not_applied_twice(X_device):
     class Fussy(StandardScaler):
         def transform(self, X):
@@ -241,6 +250,7 @@ def test_targets_cross_once_for_all_steps(X_device):
 
 @pytest.mark.parametrize("model", [Ridge(solver="svd"), StandardScaler()])
 def test_a_guard_that_stops_a_summary_gets_scikit_learns_own_fit(model, X_device):
+    need_device_code(model)
     y_device, use = (
         sdf.move_to(X_device, y),
         "predict" if hasattr(model, "predict") else "transform",

@@ -13,9 +13,19 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import present_devices
 from tests.compatibility.models import Nearest
-from tests.helpers import HOST, assert_same, classification, host, need, tolerance
+from tests.helpers import (
+    HOST,
+    assert_same,
+    classification,
+    has_dtype,
+    host,
+    need,
+    since,
+    tolerance,
+)
 
 X, CODES, WEIGHTS = classification()
 NAMES = np.array(["owl", "cat", "elk"])[CODES]
@@ -53,7 +63,18 @@ def place(request):
 
 @pytest.mark.parametrize("kind", LABELS)
 @pytest.mark.parametrize("estimator", CLASSIFIERS, ids=lambda e: type(e).__name__)
-def test_fits_on_the_device_and_answers_in_labels(estimator, kind, place, follow):
+def test_fits_on_the_device_and_answers_in_labels(
+    estimator, kind, place, follow, request
+):
+    is_ridge = isinstance(estimator, RidgeClassifierCV)
+    if (
+        RELEASE == (1, 8)
+        and kind == "unsigned"
+        and is_ridge
+        and has_dtype(place, "float64")
+    ):
+        reason = "on NumPy, scikit-learn 1.8 casts the target -1 to an unsigned integer"
+        request.applymarker(pytest.mark.xfail(reason=reason))
     y, X_device = LABELS[kind], sdf.move_to(place, X)
     with sdf.config_context(y_follows_X=False):
         expected = clone(estimator).fit(X, y)
@@ -132,6 +153,7 @@ def test_partial_fit_with_batches_that_lack_classes(kind, place, follow):
     assert_same(model.theta_, expected.theta_)
 
 
+@since("1.8", "GaussianNB on a device")
 def test_partial_fit_with_a_new_label_fails_and_changes_nothing(device1):
     X_device = sdf.move_to(device1, X)
     with sdf.config_context(y_follows_X=True):

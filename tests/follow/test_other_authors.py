@@ -18,6 +18,7 @@ from tests.helpers import (
     classification,
     need,
     regression,
+    since,
 )
 
 
@@ -132,6 +133,7 @@ def test_imbalanced_learn(name, strings, device, follow):
     assert_same(scores, cross_val_score(model, X, y, scoring="roc_auc"), tol=1e-3)
 
 
+@since("1.8", "StandardScaler on a device")
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "device",

@@ -19,7 +19,7 @@ import sklearn_device_follow as sdf
 from sklearn_device_follow import FollowXTransformer as Follow
 from sklearn_device_follow.testing import present_devices
 from tests.compatibility.models import Nearest
-from tests.helpers import HOST, assert_same, classification, need, run_python
+from tests.helpers import HOST, assert_same, classification, need, run_python, since
 
 X, CODES, _ = classification()
 NAMES = np.array(["owl", "cat", "elk"])[CODES]
@@ -104,6 +104,7 @@ def test_copies_make_no_trip_through_the_host(duplicate, device1):
         assert_same(twin.predict(X), model.predict(X))
 
 
+@since("1.8", "StandardScaler on a device")
 @pytest.mark.parametrize("last", [LDA, Coded])
 def test_without_the_device_and_then_with_it_again(last, device1):
     model = fitted(device1, StandardScaler(), last())

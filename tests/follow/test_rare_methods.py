@@ -19,7 +19,7 @@ from sklearn.utils import all_estimators
 import sklearn_device_follow as sdf
 from sklearn_device_follow._follow._sklearn_compat.patch_targets import function_in
 from tests.follow.catalogue import as_seen_on
-from tests.helpers import HOST, assert_same, classification, tolerance
+from tests.helpers import HOST, assert_same, classification, since, tolerance
 
 X, CODES, _ = classification()
 NAMES = np.array(["b", "a", "c"])[CODES]
@@ -96,6 +96,7 @@ def test_sparsify_takes_the_model_to_the_host(place, follow):
     assert_same(model.densify().predict(X), expected[0], HOST)
 
 
+@since("1.9", "LogisticRegression on a device")
 def test_sparsify_is_a_fallback(device1, follow):
     X_device = sdf.move_to(device1, X)
     model = follow(LogisticRegression()).fit(X_device, NAMES)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, present_devices
-from tests.helpers import HOST, assert_same, need, regression
+from tests.helpers import HOST, assert_same, need, need_device_code, regression
 
 X, y, _ = regression()
 BIG = np.random.default_rng(0).random((2000, 50))
@@ -50,6 +50,7 @@ class ShiftedScaler(StandardScaler):
     "make", [Shift, ShiftedScaler, lambda: FunctionTransformer(Shift().transform)]
 )
 def test_a_write_to_X_is_never_made_twice(make, device):
+    need_device_code(make())
     model = make().fit(sdf.move_to(device, X, copy=True))
     there = sdf.move_to(device, X, copy=True)
     with pytest.raises(sdf.DeviceTransferError, match=r"register_estimator\("):

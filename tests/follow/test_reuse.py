@@ -27,7 +27,7 @@ from sklearn.svm import LinearSVR
 import sklearn_device_follow as sdf
 from benchmarks import crossings
 from sklearn_device_follow.testing import SimulatedAccelerator
-from tests.helpers import ACCELERATE, HOST, assert_same, need, regression
+from tests.helpers import ACCELERATE, HOST, assert_same, need, regression, since
 
 X, y, _ = regression()
 BIG = crossings.setting(None, rows=1000, columns=50)
@@ -118,6 +118,7 @@ def test_a_search_of_host_models_keeps_them_on_the_host(device1, following):
     assert not log
 
 
+@since("1.8", "StandardScaler on a device")
 def test_copies_die_with_the_call_and_give_way_to_it(following):
     model = make_pipeline(sdf.MoveTo(need("sim-0")), StandardScaler(), GaussianNB())
     expected = cross_val_score(model[1:], BIG.X, BIG.labels)

@@ -45,6 +45,7 @@ from tests.helpers import (
     host,
     need,
     regression,
+    since,
 )
 
 X, y, _ = regression()
@@ -222,6 +223,7 @@ COMBINED = {
 }
 
 
+@since("1.9", "LogisticRegression on a device")
 @pytest.mark.parametrize("name", COMBINED)
 def test_gradients_pass_through_meta_estimators(name, torch):
     if name in ("log target", "voting", "nested", "stacking") and not ACCELERATE:
@@ -310,6 +312,7 @@ def test_an_interrupt_at_any_moment_leaves_later_calls_working(device1, follow):
     assert_same(model.predict(X), expected, HOST)
 
 
+@since("1.9", "LogisticRegression on a device")
 def test_a_slow_scorer_is_the_hosts_time(device1, following):
     def slow(y_true, y_pred):
         time.sleep(0.01)

@@ -155,7 +155,8 @@ def test_functions_obey_host_fallback(device1, switch):
     X = sdf.move_to(device1, classification()[0])
     assert sdf.placement_of(preprocessing.normalize(X)) == device1
     with pytest.raises(sdf.DeviceTransferError, match="robust_scale cannot run"):
-        preprocessing.robust_scale(X)
+        with sdf.config_context(host_fallback="raise"):
+            preprocessing.robust_scale(X)
 
 
 def test_a_score_moves_one_vector_at_most(device1, switch):

@@ -25,6 +25,7 @@ from sklearn_device_follow._follow._sklearn_compat import (
     runtime,
 )
 from tests.follow.catalogue import CLASSES, build, data_for
+from tests.helpers import since
 
 
 def test_one_function_checks_the_environment_for_dispatch(monkeypatch):
@@ -119,6 +120,7 @@ def test_selectors_read_weights_through_one_function(path):
     assert read(StandardScaler(), lambda estimator: "weights") == "weights"
 
 
+@since("1.9", "PoissonRegressor on a device")
 def test_a_glm_on_a_device_holds_a_module(device1):
     with sdf.config_context(array_api_dispatch=True):
         model = PoissonRegressor().fit(

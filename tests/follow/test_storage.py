@@ -24,6 +24,7 @@ from tests.helpers import (
     classification,
     need,
     run_python,
+    since,
 )
 
 X, CODES, _ = classification()
@@ -110,6 +111,7 @@ def test_served_from_the_host_without_torch(device, torch, switch, tmp_path):
     assert run_python(source, tmp_path / "model") == str(expected)
 
 
+@since("1.8", "StandardScaler on a device")
 def test_from_the_host_to_a_device(device1):
     frame = pd.DataFrame(X, columns=list("abcde"))
     steps = StandardScaler(), sdf.MoveTo("numpy"), StandardScaler(), Ridge(solver="svd")

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._arrays._config import is_switched_on, setting
-from tests.helpers import ACCELERATE, regression, run_python
+from tests.helpers import ACCELERATE, regression, run_python, since
 
 X, y, _ = regression()
 
@@ -86,6 +86,7 @@ def test_offloading_is_kept_until_it_is_turned_off(device1, name):
     assert not is_switched_on()
 
 
+@since("1.9", "offloading")
 def test_auto_says_once_that_there_is_no_accelerator():
     run_python("""
         import sys, warnings, numpy as np, sklearn_device_follow as sdf
@@ -153,11 +154,15 @@ def test_a_host_step_runs_under_the_users_dispatch_setting(device1, switch):
     assert "SCIPY_ARRAY_API" not in os.environ
 
 
-def test_with_the_users_own_dispatch_on(device1):
+@pytest.mark.parametrize(
+    "container",
+    [np.asarray, pytest.param(list, marks=since("1.9", "a list under dispatch"))],
+)
+def test_with_the_users_own_dispatch_on(container, device1):
     with sdf.config_context(y_follows_X=True, array_api_dispatch=True):
         model = make_pipeline(StandardScaler(), Ridge(solver="svd"))
         scores = sklearn.model_selection.cross_val_score(
-            model, sdf.move_to(device1, X), list(y)
+            model, sdf.move_to(device1, X), container(y)
         )
     np.testing.assert_allclose(
         scores, sklearn.model_selection.cross_val_score(model, X, y)

@@ -14,7 +14,16 @@ from sklearn.utils.validation import validate_data
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
-from tests.helpers import HOST, assert_same, classification, host, need, regression
+from tests.helpers import (
+    HOST,
+    assert_same,
+    classification,
+    host,
+    need,
+    need_device_code,
+    regression,
+    since,
+)
 
 X, CODES, _ = classification()
 NAMES = np.array(["ham", "rare", "spam"])[CODES]
@@ -104,6 +113,7 @@ class Incremental(GaussianNB):
     "cls", [WeightsRare, IsSpam, FavoursSpam, NamesTheBase, Incremental]
 )
 def test_an_override_sees_labels_and_stays_on_the_device(cls, device, follow):
+    need_device_code(cls())
     expected = plain(lambda: cls().fit(X, NAMES))
     X_device = sdf.move_to(device, X)
     model = follow(cls()).fit(X_device, NAMES)
@@ -121,6 +131,7 @@ class PrefersSpam(GaussianNB):
         return super()._joint_log_likelihood(X) + 5.0 * (self.classes_ == "spam")
 
 
+@since("1.8", "GaussianNB on a device")
 def test_a_private_override_is_not_shown_codes(device, following):
     X_device = sdf.move_to(device, X)
     expected = PrefersSpam().fit(X, NAMES).predict(X)

@@ -45,6 +45,7 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
 from sklearn_device_follow.testing import present_devices
 from tests.follow.catalogue import as_seen_on
 from tests.helpers import (
@@ -285,7 +286,9 @@ def metric_displays(w):
     folds = ms.cross_validate(
         w.model(LDA()), w.X, w.binary, cv=2, return_estimator=True, return_indices=True
     )
-    found.append(drawn(metrics.RocCurveDisplay.from_cv_results(folds, w.X, w.binary)))
+    options = {"pos_label": "yes"} if RELEASE < (1, 8) else {}
+    curves = metrics.RocCurveDisplay.from_cv_results(folds, w.X, w.binary, **options)
+    found.append(drawn(curves))
     regressor = w.model(ridge()).fit(w.X, w.y)
     return found, drawn(
         metrics.PredictionErrorDisplay.from_estimator(regressor, w.X, w.y)
@@ -382,7 +385,7 @@ def calibrated(w):
         for method, together in [
             ("sigmoid", True),
             ("isotonic", False),
-            ("temperature", True),
+            *[("temperature", True)] * (RELEASE >= (1, 8)),
         ]
     ]
 
@@ -505,7 +508,8 @@ def metadata_routing(w):
         search = ms.GridSearchCV(w.model(scaler, last), GRID, cv=ms.GroupKFold(2))
         return [
             answers(w.model(scaler, last), w, w.y, **params),
-            searched(search, w, w.y, groups=w.groups, **params),
+            # In 1.7, a search cannot route weights to a pipeline's score.
+            RELEASE >= (1, 8) and searched(search, w, w.y, groups=w.groups, **params),
             ms.cross_val_score(w.follow(last), w.X, w.y, params=params, cv=2),
         ]
 

@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from joblib.hashing import NumpyHasher
 from sklearn.pipeline import Pipeline
 
 from ..._arrays._move import move
-from ..._arrays._operations import copy_of, is_array, take
+from ..._arrays._operations import copy_of, is_array
 from ..._arrays._placement import HOST, locate
 from ..._arrays._utils._reversible import replaced, undone_by
 from .._composition import _meta as handlers
@@ -237,23 +236,6 @@ def fold_maker(path: str) -> Patch:
         return fold
 
     return replaced(*targets.find(path), FunctionPatch(select, following, is_following))
-
-
-def array_indexer() -> Patch:
-    """Patch the selection of a device array's rows or columns, for any kind of key."""
-    select = targets.resolve(targets.ARRAY_INDEXER)
-
-    def following(array: Any, key: Any, key_dtype: Any, axis: int) -> Any:
-        if not is_array(array) or (place := locate(array)) is HOST:
-            return select(array, key, key_dtype, axis)
-        if isinstance(key, Integral | slice):
-            return array[key, ...] if axis == 0 else array[:, key]
-        key = np.asarray(on_host(key, "indices"), bool if key_dtype == "bool" else int)
-        indices = np.arange(array.shape[axis])[key]
-        return take(array, move(indices, place, "indices"), axis)
-
-    patch = FunctionPatch(select, following, is_following)
-    return replaced(*targets.find(targets.ARRAY_INDEXER), patch)
 
 
 def candidate_tabulator() -> Patch:

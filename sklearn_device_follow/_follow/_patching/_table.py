@@ -16,7 +16,7 @@ from .._execution._context import DISPATCH_IN_CALLS
 from .._execution._functions import run_function_of_X, run_metric
 from .._sklearn_compat import patch_targets as targets
 from .._sklearn_compat.runtime import NEWEST_KNOWN, RELEASE
-from . import _function_patches, _methods
+from . import _function_patches, _methods, _sklearn_1_7
 
 Table = Mapping[str, Callable[[], AbstractContextManager[Any]]]
 
@@ -55,11 +55,7 @@ SKLEARN_PATCHES: Table = {
         for path in targets.FOLD_MAKERS
     },
     **{p: partial(_function_patches.input_check, p) for p in targets.INPUT_CHECKS},
-    **(
-        {targets.ARRAY_INDEXER: _function_patches.array_indexer}
-        if RELEASE < (1, 8)
-        else {}
-    ),
+    **(_sklearn_1_7.PATCHES if RELEASE < (1, 8) else {}),
     targets.FRAME_MAKER: _function_patches.frame_maker,
     targets.CANDIDATE_TABULATOR: _function_patches.candidate_tabulator,
     targets.DISPATCH_CHECK: partial(DISPATCH_IN_CALLS.held, "the table"),

@@ -171,8 +171,9 @@ def sklearns_own_route(facts: Facts) -> Decision:
             "Use integer labels.",
         )
     name = getattr(traits.sklearn_base, "__name__", "")
-    if X and X.dtype == "bool" and (name, method) in dispatch.NO_BOOLEANS:
-        return fallback("scikit-learn has no device code for booleans", "Use integers.")
+    if X and str(X.dtype).startswith(dispatch.BAD_DTYPES.get((name, method), ())):
+        remedy = "Use integers." if X.dtype == "bool" else "Cast X to float32."
+        return fallback(f"it has no device version for {X.dtype}", remedy)
     # A mixin's fit and transform may each compute in a dtype of their own.
     is_mixins = (
         method == "fit_transform" and facts.owner.__name__ in classes.MIXIN_PARTS

@@ -113,14 +113,17 @@ LIMITS: Mapping[str, tuple[Limit, ...]] = {
 # These choose how a model is computed, and not which model it is.
 _SOLVER_PARAMETERS = ("gcv_mode", "order", "solver", "svd_solver")
 
-# These methods look labels up in a way that fails for booleans.
-NO_BOOLEANS = frozenset(
-    {
-        ("LabelBinarizer", "fit_transform"),
-        ("LabelBinarizer", "transform"),
-        ("LabelEncoder", "transform"),
-    }
-)
+# The dtypes of X, by their first letters, for which a method's device code is wrong.
+BAD_DTYPES: dict[tuple[str, str], tuple[str, ...]] = {
+    ("LabelBinarizer", "fit_transform"): ("bool",),
+    ("LabelBinarizer", "transform"): ("bool",),
+    ("LabelEncoder", "transform"): ("bool",),
+}
+if RELEASE == (1, 8):
+    for _fit in FITS:
+        BAD_DTYPES["StandardScaler", _fit] = ("float16",)
+        for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
+            BAD_DTYPES[_name, _fit] = "bool", "int", "uint", "float16"
 
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(
@@ -152,6 +155,13 @@ FUNCTIONS_ON_DEVICE = frozenset(
         "sigmoid_kernel",
     }
 )
+if RELEASE < (1, 8):
+    FUNCTIONS_ON_DEVICE -= {
+        "laplacian_kernel",
+        "manhattan_distances",
+        "pairwise_distances",
+        "pairwise_kernels",
+    }
 _DISTANCES = {
     "cityblock": "manhattan_distances",
     "cosine": "cosine_distances",

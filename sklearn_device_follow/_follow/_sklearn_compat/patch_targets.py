@@ -64,6 +64,9 @@ FOLD_MAKERS = (
 # `f(array, key, key_dtype, axis)` selects rows or columns. In 1.7 it fails for a device
 # array, unless the key is an array of integers on that device.
 ARRAY_INDEXER = "utils._indexing._array_indexing"
+# In a fit, it returns each branch's output and transformer. If an output is sparse, 1.7
+# then reads the others' `size`, which is a method in torch.
+BRANCH_RUNNER = "compose.ColumnTransformer._call_func_on_transformers"
 # `f(candidates)` makes NumPy arrays of a search's candidates, for `cv_results_`.
 CANDIDATE_TABULATOR = "model_selection._search._yield_masked_array_for_each_param"
 # `f(estimator, X, **options)` is how predictions check X. The options below ask only

@@ -23,7 +23,9 @@ from tests.helpers import (
     has_dtype,
     host,
     need,
+    need_device_code,
     needs_accelerator,
+    since,
 )
 
 torch = pytest.importorskip("torch")
@@ -76,6 +78,7 @@ def on_numpy(model, method):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_fit_detaches_and_a_later_call_passes_gradients(case, leaf):
+    need_device_code(build(case))
     model = build(case).fit(leaf * 1, LABELS)
     assert not [k for k, v in vars(model).items() if getattr(v, "requires_grad", False)]
     output = getattr(copy.deepcopy(model), CASES[case])(leaf)
@@ -100,6 +103,7 @@ def test_fit_detaches_and_a_later_call_passes_gradients(case, leaf):
     ids=lambda model: type(model).__name__,
 )
 def test_fit_transform_passes_gradients(model, leaf):
+    need_device_code(model)
     model = clone(model)
     with sdf.config_context(host_fallback="allow"):
         output = model.fit_transform(leaf)
@@ -122,6 +126,7 @@ def test_functions_pass_gradients(function, leaf):
     assert_gradient(function(leaf), leaf, function)
 
 
+@since("1.8", "StandardScaler on a device")
 def test_partial_fit_keeps_no_batch_alive(leaf):
     scaler = StandardScaler()
     for batch in (leaf * 2).split(30):
