@@ -14,6 +14,7 @@ from pathlib import Path
 os.environ["SCIPY_ARRAY_API"] = "1"  # which scikit-learn's own dispatch insists on
 os.environ["MPLBACKEND"] = "Agg"
 
+import pytest
 import sklearn
 
 import sklearn_device_follow as sdf
@@ -30,7 +31,7 @@ def count(settings):
     for name in WORKFLOWS:
         expected = run(name, lambda model: model, place)
         for layout in LAYOUTS:
-            with suppress(Exception), settings():
+            with suppress(Exception, pytest.fail.Exception), settings():
                 found = run(name, lambda model: model, place, layout)
                 assert_same(found, expected, tol=1e-5)
                 n_right += 1
