@@ -9,7 +9,8 @@ from . import _algorithms, _choice, _folds, _own_code, _streaming
 from ._algorithms._functions import OFFLOADED_FUNCTIONS
 from ._algorithms._resources._search_cache import current_search
 from ._batch_sizes import batching_of, decide_streaming
-from ._offloading import TOO_QUICK, may_gain, offloading_to
+from ._offloading import offloading_to
+from ._quick_calls import find_offloaded, may_gain
 
 _NEGLIGIBLE = 1 << 16  # bytes, far less than the blocks in which a GPU allocates
 
@@ -22,13 +23,10 @@ class _Accelerator(Accelerator):
     offer_retry = staticmethod(_choice.offer_retry)
     joins_on_device = staticmethod(_streaming.joins_on_device)
     defer_move = staticmethod(_streaming.defer_move)
+    may_offload = staticmethod(may_gain)
+    find_offloaded = staticmethod(find_offloaded)
     recompute = staticmethod(_own_code.recompute)
     match_cached_fold = staticmethod(_folds.match_cached_fold)
-
-    def why_not_asked(self, estimator: Any, method: str, X: Any) -> str | None:
-        return (
-            None if may_gain(estimator, method, getattr(X, "shape", ())) else TOO_QUICK
-        )
 
     def offloads_function(self, name: str) -> bool:
         return name in OFFLOADED_FUNCTIONS

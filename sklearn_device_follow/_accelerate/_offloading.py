@@ -54,11 +54,12 @@ from ._algorithms._work import Size, Work
 # Nanoseconds. The first two compare a machine that has a GPU with the core of `Work`.
 _HOST_SPEED, _DEVICE_SPEED = 4, 100
 _UPLOAD, _DOWNLOAD = 1 / 8, 1 / 3  # for each byte
-_FIXED, _COMPILATION = 2e6, 1.3e8
+FIXED, _COMPILATION = 2e6, 1.3e8
 # The threads of NumPy's BLAS spin for this long after a product. Meanwhile, they take
 # the cores that another library's threads need.
 _SPINNING = 1.3e8
 _MOST_SHARE = 0.8
+FEW_ROWS = 4  # on which no call gains, whatever its model
 
 TOO_SMALL = "X is smaller than offload_min_bytes"
 TOO_QUICK = "it is too quick to gain from a device"
@@ -126,17 +127,7 @@ def offloading_to(place: Placement) -> AbstractContextManager[None]:
     return assigned(OVERRIDES, {**OVERRIDES.get(), **forced})
 
 
-def may_gain(estimator: Any, method: str, shape: Any) -> bool:
-    """Tell quickly whether a call on an X of this shape is worth deciding on."""
-    if not isinstance(shape, tuple):
-        return True
-    if (least := setting("offload_min_bytes")) is not None:
-        return bool(8 * math.prod(shape) >= least)
-    work = _work(estimator, method, Size(*shape)) if len(shape) == 2 else None
-    return work is not None and work.theirs > _FIXED
-
-
-def _work(estimator: Any, method: str, size: Size) -> Work | None:
+def work_of(estimator: Any, method: str, size: Size) -> Work | None:
     with suppress(AttributeError, TypeError, ValueError, ZeroDivisionError):
         return spec_of(estimator).work(estimator, method, size)
     return None  # a bad parameter, which scikit-learn will report
@@ -184,8 +175,8 @@ def _why_not_worth_it(facts: Facts) -> str | None:
     # The later steps of a pipeline can use the same upload, and so may pay for it.
     steps: list[tuple[Work, int]] = []
     for step, method in (facts.estimator, facts.method), *facts.later_steps:
-        is_covered = not steps or _runs_on_device(step, method, size[:2])
-        if not is_covered or (work := _work(step, method, size)) is None:
+        can_go = not steps or _runs_on_device(step, method, size[:2])
+        if not can_go or (work := work_of(step, method, size)) is None:
             break
         used = "fit_transform" if method in FITS else method  # for the next step
         width = output_width(step, used, size.n_columns) or size.n_columns
@@ -223,9 +214,10 @@ def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
         return None
     if least is not None and X.nbytes < least:
         return TOO_SMALL
-    if least is None and not (is_there or (steps and steps[0][0].theirs > _FIXED)):
+    is_slow = steps and steps[0][0].theirs > FIXED and X.shape[0] > FEW_ROWS
+    if least is None and not (is_there or is_slow):
         return TOO_QUICK  # as `may_gain` has it
-    fixed = _FIXED if least is None else 0  # for which the user's own threshold stands
+    fixed = FIXED if least is None else 0  # for which the user's own threshold stands
     is_cpu = least is None and shares_host_memory(X.place)
     item_size = DTYPES[str(X.dtype)].size
     # An X that is on the device already would have to come back.

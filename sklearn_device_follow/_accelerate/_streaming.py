@@ -41,6 +41,7 @@ from .._follow.interface import (
     traits_of,
 )
 from ._algorithms._batches import Batches, in_batches_of, is_offloaded, padded_rows_of
+from ._algorithms._specs import is_covered
 from ._batch_sizes import Batching, batching_of, padded_rows
 from ._folds import summaries, summaries_after
 from ._offloading import as_caller_sees, as_offloaded
@@ -289,6 +290,9 @@ def joins_on_device(call: Call) -> bool:
     """Tell whether offloaded branches should leave their output for the next step."""
     union, shape = call.estimator, getattr(call.X, "shape", ())
     if call.origin is not HOST or not call.transforms:
+        return False
+    later = call.pipeline and call.pipeline.calls_after(union)
+    if not (later and is_covered(later[0][1])):
         return False
     if outputs_frames(union) or state_of(union).get("transformer_weights"):
         return False

@@ -75,9 +75,13 @@ class Accelerator:
         """Decide on another attempt on the device, such as one with less memory."""
         return None
 
-    def why_not_asked(self, estimator: Any, method: str, X: Any) -> str | None:
-        """Say quickly why a call on host data is not worth a decision, if so."""
-        return "X is on the host"
+    def may_offload(self, estimator: Any, method: str, X: Any) -> bool:
+        """Tell quickly whether a call on host data is worth a decision."""
+        return False
+
+    def find_offloaded(self, whole: Any, method: str, X: Any) -> Callable[[Any], bool]:
+        """Return a test for the parts of an estimator that may gain in its call."""
+        return lambda part: False
 
     def offloads_function(self, name: str) -> bool:
         """Tell whether a function's calls on host data are worth a decision."""

@@ -55,6 +55,7 @@ from ._policy._facts import (
 )
 from ._policy._fit_info import FIT_INFO
 from ._policy._kinds import (
+    PLAIN_CLASSES,
     Kind,
     is_sklearns_own,
     learnt_state,
@@ -164,6 +165,7 @@ __all__ = [
     "N_WORKERS",
     "ON_HOST",
     "PCA_DTYPE",
+    "PLAIN_CLASSES",
     "PREDICTIONS",
     "PROJECTION_DTYPE",
     "RESCALE",

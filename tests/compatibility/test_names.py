@@ -37,7 +37,8 @@ def test_a_released_call_still_binds(line):
         if was.kind <= was.VAR_POSITIONAL:
             assert list(new).index(key) == position
     for key in new.keys() - old.keys():
-        assert new[key].default is not new[key].empty, f"{key} is new and required"
+        is_optional = new[key].default is not new[key].empty
+        assert is_optional or new[key].kind is new[key].VAR_KEYWORD, f"{key} is needed"
 
 
 def test_warnings_and_errors_keep_their_bases():

@@ -93,7 +93,9 @@ def test_each_move_warns_once_at_the_users_line(by_switch, device1):
         log = stack.enter_context(sdf.record_transfers())
         line = inspect.currentframe().f_lineno + 1
         model.fit(X, y, ridge__sample_weight=WEIGHTS)
-    moves = [t for t in log if t.name]
+    moves = {
+        (t.subject, t.origin, t.target) for t in log if t.name
+    }  # repeats count once
     assert [(w.filename, w.lineno) for w in caught] == [(__file__, line)] * len(moves)
     shape = (442, 1) if ACCELERATE else (442,)
     assert str(caught[1].message) == (

@@ -242,6 +242,11 @@ def spec_of(estimator: Any) -> EstimatorSpec:
     return SPECS.get(sklearn_class(estimator).__name__, _UNKNOWN)
 
 
+def is_covered(estimator: Any) -> bool:
+    """Tell whether we have code for any method of an estimator's class."""
+    return spec_of(estimator) is not _UNKNOWN
+
+
 def prepares(
     arrays: str = "", constants: str = "", **derived: Callable[[Any], Any]
 ) -> Callable[[Prepare], Preparation]:

@@ -1,31 +1,30 @@
 """The way in from a patch: whether to follow a call, and by which handler."""
 
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ..._arrays._config import is_switched_on, setting
+from ..._arrays._config import is_switched_on
 from ..._arrays._placement import HOST
 from ..._arrays._transfers._observers import ESTIMATOR, OBSERVERS
 from ..._arrays._utils._by_id import ById
+from ..._arrays._utils._reversible import assigned
 from .._execution._call import Call, Method
 from .._execution._compute import compute
 from .._execution._context import CONTEXT, SUSPENDED, CallContext, interruptible
-from .._execution._nested import all_on_host
 from .._execution._outputs import move_output
-from .._hooks import accelerator
-from .._policy._facts import Decision, overwrites
-from .._policy._fit_info import FIT_INFO
+from .._policy._facts import overwrites
 from .._policy._kinds import PLAIN_CLASSES, Kind, kind_of, sub_estimators, traits_of
-from .._policy._moving_steps import MOVES_TO, raise_if_device_is_missing, record_move
-from .._policy._routing import ON_HOST
+from .._policy._moving_steps import raise_if_device_is_missing, record_move
 from .._sklearn_compat.classes import PREDICTIONS
+from ._host_calls import has_idle_parts, has_only_host_data, stays_on_host
 from ._meta import run_meta
 from ._pipelines import relay, run_mover, run_pipeline
-from ._profiling import is_profiling, profiled
+from ._profiling import decision_for_host_call, is_profiling, profiled
 from ._unions import run_union
 
 _HANDLERS: Mapping[Kind, Callable[[Call], Any]] = {
@@ -68,6 +67,8 @@ def is_wrapped(estimator: Any, _outer: tuple[int, ...] = ()) -> bool:
 def applies(third_party: bool, estimator: Any) -> bool:
     """Tell whether to follow a call of an estimator's method. None is any estimator."""
     context = CONTEXT.get()
+    if context is SUSPENDED:  # as for each tree of a forest
+        return False
     if context is None:
         if estimator is None and third_party:
             return False  # a tool such as autoreload must get the class's own function
@@ -85,31 +86,47 @@ def follow(
     method: Method, estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Any:
     """Run an estimator's method where it should run."""
-    if CONTEXT.get() is None:
-        return interruptible(_follow, method, estimator, args, kwargs)
-    return _follow(method, estimator, args, kwargs)
-
-
-def _follow(
-    method: Method, estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Any:
     parent = CONTEXT.get()
     if method.third_party and parent and estimator is parent.estimator:
         # scikit-learn's prediction may run on a copy that has codes for its labels.
         is_copy = parent.call is not None and not parent.call.fits
         estimator = parent.call.estimator if is_copy else estimator
-    decision = host_decision(estimator, method.name, args, kwargs, parent)
-    if decision is not None:
-        if not (OBSERVERS.get() and is_profiling()):
-            return run_untouched(method, estimator, args, kwargs, parent)
-        call = Call(method, estimator, args, kwargs, parent)
-        call.decision = decision
-        return profiled(
-            lambda call: run_untouched(method, estimator, args, kwargs, parent, call),
-            call,
-            Kind.COMPUTES,
-        )
+    call = method, estimator, args, kwargs, parent
+    if not has_only_host_data(args, kwargs, parent):
+        return _follow(*call) if parent else interruptible(_follow, *call)
 
+    traits, X = traits_of(type(estimator)), args[0] if args else kwargs.get("X")
+    is_profiled = bool(OBSERVERS.get()) and is_profiling()
+    computes = traits.kind is Kind.COMPUTES
+    # A profile wants a row for each step of a pipeline or a search.
+    stays = stays_on_host(estimator, method.name, X) if computes else not is_profiled
+    is_shared = parent is not None and bool(parent.shared)
+    is_idle = stays and (
+        traits.is_plain or has_idle_parts(estimator, method.name, X, is_shared)
+    )
+    if is_shared and (not is_idle or overwrites(estimator, kwargs)):
+        stays = is_idle = False  # a search must hear of a call that could change its X
+    if is_idle and not is_profiled:
+        # The copy of the variables is dropped afterwards, even after Ctrl-C.
+        return copy_context().run(_run_suspended, method, estimator, args, kwargs)
+    handler = partial(_run_on_host, is_idle) if stays and computes else _follow
+    return handler(*call) if parent else interruptible(handler, *call)
+
+
+def _run_suspended(
+    method: Method, estimator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
+    CONTEXT.set(SUSPENDED)
+    return method.function(estimator, *args, **kwargs)
+
+
+def _follow(
+    method: Method,
+    estimator: Any,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    parent: CallContext | None,
+) -> Any:
     kind = kind_of(estimator, method.owner, method.name, method.third_party)
     call = Call(method, estimator, args, kwargs, parent)
     if kind is Kind.PIPELINE:  # its steps say who moves what
@@ -137,59 +154,29 @@ def run(handler: Callable[[Call], Any], call: Call, kind: Kind | None = None) ->
     return handler(call)
 
 
-_HOST_OUTPUTS = frozenset({None, HOST, "unchanged"})
-
-
-def host_decision(
-    estimator: Any,
-    method: str,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    parent: CallContext | None,
-) -> Decision | None:
-    """Return the decision for a call that needs nothing of us, and else None."""
-    traits = traits_of(type(estimator))
-    if not (traits.is_plain or traits.kind is Kind.COMPUTES) or not all_on_host(args):
-        return None
-    if kwargs and not all_on_host(kwargs.values()):
-        return None
-    if parent is not None and (
-        # A search must hear of a call that could change the X that it shares.
-        (parent.shared and (not traits.is_plain or overwrites(estimator, kwargs)))
-        or parent.users_dispatch is not None
-        or parent.output not in _HOST_OUTPUTS
-        or (parent.pipeline is not None and parent.pipeline.sources)
-    ):
-        return None
-    state = getattr(estimator, "__dict__", {})
-    if FIT_INFO in state or MOVES_TO in state or not all_on_host(state.values()):
-        return None
-    if setting("offload_to") is None:
-        return ON_HOST
-    if OBSERVERS.get() and is_profiling():  # which wants the real reason
-        return None
-    X = args[0] if args else kwargs.get("X")
-    reason = accelerator(HOST).why_not_asked(estimator, method, X)
-    return None if reason is None else Decision(HOST, reason)
-
-
-def run_untouched(
+def _run_on_host(
+    is_idle: bool,
     method: Method,
     estimator: Any,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     parent: CallContext | None,
-    call: Call | None = None,
 ) -> Any:
     """Run the method on its own arguments. Only its sub-estimators are followed."""
-    context = SUSPENDED
-    if not traits_of(type(estimator)).is_plain:
-        context = CallContext(parent, call, estimator, method.third_party)
-    token = CONTEXT.set(context)
-    try:
-        result = method.function(estimator, *args, **kwargs)
-    finally:
-        CONTEXT.reset(token)
+
+    def run_untouched(call: Call | None) -> Any:
+        context = SUSPENDED
+        if not is_idle:
+            context = CallContext(parent, call, estimator, method.third_party)
+        with assigned(CONTEXT, context):
+            return method.function(estimator, *args, **kwargs)
+
+    if OBSERVERS.get() and is_profiling():
+        call = Call(method, estimator, args, kwargs, parent)
+        call.decision = decision_for_host_call(call)
+        result = profiled(run_untouched, call, Kind.COMPUTES)
+    else:
+        result = run_untouched(None)
     if type(result) is np.ndarray:
         return result
     if method.name == "fit_transform":

@@ -131,7 +131,8 @@ def hand_on_rows(
     from ``foresee`` needs the host too, X goes there once, as one fallback.
     """
     call.stack_lists()
-    place, data = call.origin or HOST, call.data()
+    place = call.origin or HOST
+    data = None if place is HOST else call.data()
     values = hosted(call.values, but=call.X_key)
 
     def run(X: Any) -> Any:
@@ -146,9 +147,10 @@ def hand_on_rows(
             if shared is not None and on_device and as_rows and is_array(X):
                 X = shared  # a frame selects its own rows
             with refusals_raised(context.job):
-                return call.run({**values, call.X_key: X} if data else values, context)
+                given = {**values, call.X_key: X} if call.origin else values
+                return call.run(given, context)
 
-    if place is HOST or data is None:
+    if data is None:
         return run(call.X_at(HOST))
     step = host_throughout(foresee(data)) if foresee else None
     if decision := step.decision if step else call.rounding_fallback(data):

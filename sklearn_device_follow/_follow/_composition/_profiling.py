@@ -2,16 +2,17 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..._arrays._placement import HOST, Placement, wait_for
+from ..._arrays._config import setting
+from ..._arrays._placement import HOST, wait_for
 from ..._arrays._transfers._observers import OBSERVERS, Observer, open_observers
-from ..._arrays._utils._reversible import assigned
 from .._execution._call import Call
+from .._execution._compute import MethodTask
 from .._policy._facts import Decision
-from .._policy._kinds import Kind, is_estimator, learnt_state
+from .._policy._kinds import Kind, is_estimator, learnt_state, state_of
 from .._policy._routing import ON_HOST
 from ._plan import Step, Surroundings, plan, plan_candidates
 from ._report import Row
@@ -32,20 +33,24 @@ def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> A
         _pass_decision_up(call, outer)
         return result
 
-    observers = open_observers()
+    before, observers = OBSERVERS.get(), open_observers()
     profiles = [o for o in observers if o.rows is not None]
     inner: list[Row] = []
     own = Observer(rows=inner)
-    result = None
-    _wait(call.origin, call.X)  # so that earlier work is not put down to this call
+    if call.origin is not None and call.origin is not HOST:
+        wait_for(
+            call.origin, call.X
+        )  # so that earlier work is not put down to this call
     start = time.perf_counter()
     try:
-        with assigned(OBSERVERS, (*(o for o in observers if o.rows is None), own)):
-            result = handler(call)
-            place = call.decision.place if call.decision else call.origin
-            _wait(place, [result, *learnt_state(call.estimator).values()])
+        OBSERVERS.set([*(o for o in observers if o.rows is None), own])
+        result = handler(call)
+        place = call.decision.place if call.decision else call.origin
+        if place is not None and place is not HOST:
+            wait_for(place, [result, *learnt_state(call.estimator).values()])
         return result
     finally:
+        OBSERVERS.set(before)
         seconds = time.perf_counter() - start
         rows = _rows(call, kind, inner, seconds, sum(t.nbytes for t in own.transfers))
         if own.host_seconds > 0 and rows and rows[-1].placement is not HOST:
@@ -53,11 +58,6 @@ def profiled(handler: Callable[[Call], Any], call: Call, kind: Kind | None) -> A
         for profile in profiles:
             assert profile.rows is not None
             profile.rows.extend(rows)
-
-
-def _wait(place: Placement | None, result: Any) -> None:
-    if place is not None and place is not HOST:
-        wait_for(place, result)
 
 
 def _pass_decision_up(call: Call, parent: Call) -> None:
@@ -144,3 +144,38 @@ def _name(call: Call, kind: Kind | None) -> str:
     if kind is None:
         return call.method.function.__qualname__.partition(".")[0]
     return call.step_name or type(call.estimator).__name__
+
+
+_SCALARS = frozenset({bool, float, int, str})
+_DECISIONS: dict[Hashable, Decision] = {}
+_MOST_DECISIONS = 1000
+
+
+def decision_for_host_call(call: Call) -> Decision:
+    """Return the decision that ``explain`` has, for a call that was not worth one.
+
+    Deciding takes as long as such a call, so calls that are alike share a decision.
+    """
+    if setting("offload_to") is None:
+        return ON_HOST
+    X, shape = call.X, tuple(getattr(call.X, "shape", None) or (0,))
+    data = type(X), int(shape[0]).bit_length(), shape[1:], getattr(X, "dtype", None)
+    parameters = [
+        value if type(value) in _SCALARS else type(value)
+        for name, value in state_of(call.estimator).items()
+        if name[-1] != "_"
+    ]
+    limits = tuple(map(setting, ("offload_to", "offload_min_bytes", "accelerate")))
+    key: Any = (
+        type(call.estimator),
+        call.method.name,
+        data,
+        limits,
+        *call.values,
+        *parameters,
+    )
+    if (decision := _DECISIONS.get(key)) is None:
+        if len(_DECISIONS) > _MOST_DECISIONS:
+            _DECISIONS.clear()
+        decision = _DECISIONS[key] = MethodTask(call).decision
+    return decision

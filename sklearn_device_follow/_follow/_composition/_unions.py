@@ -38,8 +38,8 @@ from ._plan import Surroundings, plan
 def run_union(call: Call) -> Any:
     """Run a union. Each branch takes X from where it is. See also ``join_blocks``."""
     call.stack_lists()
-    union, place, data = call.estimator, call.origin or HOST, call.data()
-    if data is None or place is HOST:
+    union, place = call.estimator, call.origin or HOST
+    if place is HOST or (data := call.data()) is None:
         return _run_branches(call, call.X)
     if call.is_waiting and data.frame and outputs_frames(union):
         call.decision = WANTS_FRAME

@@ -14,15 +14,15 @@ from ._source import Source
 _MAX_DEPTH = 5
 _MAX_ITEMS = 64  # of a longer container, the first item speaks for the rest
 _CONTAINERS = (list, tuple, dict)
-_ON_HOST = frozenset(
-    {bool, float, int, str, type(None), np.ndarray, *np.sctypeDict.values()}
+HOST_TYPES = frozenset(
+    {bool, float, int, slice, str, type(None), np.ndarray, *np.sctypeDict.values()}
 )
 
 
 def device_arrays(values: Iterable[Any], depth: int = _MAX_DEPTH) -> Iterator[Any]:
     """Yield the device arrays among some values, looking a little way inside them."""
     for value in values:
-        if type(value) in _ON_HOST:
+        if type(value) in HOST_TYPES:
             continue
         if isinstance(value, _CONTAINERS):
             items = value.values() if isinstance(value, dict) else value
@@ -36,7 +36,7 @@ def device_arrays(values: Iterable[Any], depth: int = _MAX_DEPTH) -> Iterator[An
 
 def all_on_host(values: Any) -> bool:
     """Tell quickly that a collection holds no device array."""
-    if _ON_HOST.issuperset(map(type, values)):
+    if HOST_TYPES.issuperset(map(type, values)):
         return True
     return next(device_arrays(values), None) is None
 

@@ -378,6 +378,8 @@ def _tasks(
 
 def _has_state(parallel: Any) -> bool:
     """Tell whether workers would behave differently without the caller's state."""
+    if parallel.n_jobs == 1 and parallel._effective_n_jobs() == 1:  # there are none
+        return False
     if open_observers() or CONTEXT.get() is not None or settings() != DEFAULTS:
         return True
     return DISPATCH_ALLOWED.is_in_force and bool(thread_config()["array_api_dispatch"])

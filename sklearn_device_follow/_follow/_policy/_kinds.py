@@ -141,6 +141,7 @@ class Traits(NamedTuple):
     sklearn_base: type | None
     has_sub_estimators: bool  # or may have, as far as the class tells
     is_search: bool
+    is_ensemble: bool  # of trees, unless it is given another estimator
     optional_y: bool
     is_plain: bool  # scikit-learn's own, and without sub-estimators
 
@@ -193,7 +194,8 @@ def _find_traits(cls: type) -> Traits:
     y = _parameters(getattr(base, "fit", None)).get("y")
     optional_y = y is not None and y.default is None
     own, is_search = is_sklearns(cls), classes.SEARCH in names
-    return Traits(kind, own, base, nests, is_search, optional_y, own and not nests)
+    is_ensemble, is_plain = classes.ENSEMBLE in names, own and not nests
+    return Traits(kind, own, base, nests, is_search, is_ensemble, optional_y, is_plain)
 
 
 def is_sklearns_own(step: Any) -> bool:

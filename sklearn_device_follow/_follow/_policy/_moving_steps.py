@@ -5,9 +5,8 @@ Only running such a step tells where X goes. So its fit leaves the attribute
 """
 
 import functools
+from inspect import isroutine
 from typing import Any
-
-import numpy as np
 
 from ..._arrays._placement import HOST, Placement, locate, portable
 from ...exceptions import DeviceTransferError
@@ -15,6 +14,13 @@ from ._kinds import Kind, declaration_for, state_of, traits_of
 
 MOVES_TO = "_device_follow_moves_to"
 _HOST_LIBRARIES = "numpy", "pandas", "polars", "scipy", "sklearn"
+
+
+def is_host_code(value: Any) -> bool:
+    """Tell whether a function, a class or an object is from a library for the host."""
+    named = value if isinstance(value, type) or isroutine(value) else type(value)
+    library = str(named.__module__).partition(".")[0]
+    return library in _HOST_LIBRARIES or named in (float, range)
 
 
 def may_move_X(step: Any) -> bool:
@@ -25,12 +31,7 @@ def may_move_X(step: Any) -> bool:
         function = state_of(step).get("func")
         while isinstance(function, functools.partial):
             function = function.func
-        library = str(getattr(function, "__module__", "")).partition(".")[0]
-        return not (
-            function is None
-            or isinstance(function, np.ufunc)
-            or library in _HOST_LIBRARIES
-        )
+        return not (function is None or is_host_code(function))
     is_users = not traits.is_sklearns and traits.kind in (Kind.COMPUTES, Kind.FUNCTION)
     return is_users and hasattr(cls, "transform") and not declaration_for(cls, cls)
 

@@ -67,6 +67,7 @@ CALLS = {
 
 PIPELINE = "Pipeline"
 SEARCH = "BaseSearchCV"
+ENSEMBLE = "BaseEnsemble"
 FROZEN = "FrozenEstimator"
 FUNCTION_TRANSFORMER = "FunctionTransformer"
 UNIONS = ("FeatureUnion", "ColumnTransformer")
@@ -133,7 +134,10 @@ BOOKKEEPING = ("_get_param_names", "_more_tags", "_validate_params")
 
 def sklearn_class(estimator: Any) -> type:
     """Return the nearest of an estimator's classes that is scikit-learn's."""
-    return next(filter(is_sklearns, type(estimator).__mro__), object)
+    for cls in type(estimator).__mro__:
+        if is_sklearns(cls):
+            return cls
+    return object
 
 
 def is_sklearns(thing: Any) -> bool:
