@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
-# Each goal is a multiple of intelex's time, or of scikit-learn's if intelex lacks the job.
+# Each goal is a multiple of intelex's time, or of scikit-learn's where it has none.
 GOALS = {
     "SVC.fit, 6,000 rows": 0.55,
     "SVC.fit, 30,000 rows": 1.0,

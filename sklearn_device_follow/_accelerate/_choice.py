@@ -49,6 +49,7 @@ from ._algorithms._batches import Batches, in_batches_of, is_offloaded
 from ._algorithms._functions import OFFLOADED_FUNCTIONS, find_function, function_work
 from ._algorithms._precision import HostRoundingError
 from ._algorithms._resources._memory import why_no_room
+from ._algorithms._resources._trial import HostIsFasterError
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._batch_sizes import Batching, Code, batching_of, halved, plan_batches
 from ._folds import fit_digest
@@ -303,7 +304,7 @@ def offer_retry(
     if (
         offer.code is not Code.OUR_FIT
         or not may_work
-        or type(error) is HostRoundingError
+        or type(error) in (HostRoundingError, HostIsFasterError)
     ):
         return None
     own = _by_sklearn(offer.facts)

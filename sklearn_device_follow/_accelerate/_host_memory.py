@@ -11,6 +11,7 @@ from .._arrays._placement import shares_host_memory
 from .._follow.interface import Data, Facts
 from ._algorithms._specs import spec_of
 from ._algorithms._work import Size
+from ._offloading import n_targets
 
 _COPIES_OF_GRAM = 8  # a wide fit holds the matrix, its factor, and the solver's copies
 
@@ -21,7 +22,7 @@ def bytes_for_fit(facts: Facts) -> float:
     spec, (n_rows, n_columns) = spec_of(facts.estimator), facts.X.shape
     if n_columns > n_rows and spec.wide_fits:
         return _COPIES_OF_GRAM * 8 * n_rows**2
-    size = Size(n_rows, n_columns, facts.X.dtype == "float32")
+    size = Size(n_rows, n_columns, facts.X.dtype == "float32", n_targets(facts))
     copies = spec.fit_copies * shares_host_memory(facts.device)
     with suppress(TypeError):  # a bad parameter, which scikit-learn will report
         return spec.host_memory(facts.estimator, size) + copies * 8 * size.values

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays._config import setting
 from .._arrays._operations import dtype_of, is_dense_numeric
 from .._arrays._placement import (
     HOST,
@@ -34,6 +35,8 @@ from .._follow.interface import (
 )
 from ._algorithms._batches import Staging, is_offloaded
 from ._algorithms._resources._memory import reserved
+from ._algorithms._resources._threads import n_threads
+from ._algorithms._resources._trial import if_faster
 from ._batch_sizes import BatchedOffer, Code
 from ._host_memory import bytes_for_fit, bytes_for_function, bytes_for_method
 from ._own_code import algorithm_modes, run_device_method, run_our_fit
@@ -52,7 +55,7 @@ class MethodOffer(BatchedOffer):
         facts, place = self.facts, decision.place
         if facts.X is not None:
             call.require_harmless_rounding(facts.X, place, is_offloaded(facts.X))
-        with self._reserved(decision), made_current(place):
+        with self._reserved(decision), made_current(place), _if_faster(facts.X):
             if self.code is Code.OUR_FIT:
                 X = batches_of(call, facts, place, self.batching)
                 return run_our_fit(call, decision, backup, X, facts, self.leaves_arrays)
@@ -67,10 +70,10 @@ class MethodOffer(BatchedOffer):
             is_fit = self.code is Code.OUR_FIT
             n_bytes = (bytes_for_fit if is_fit else bytes_for_method)(self.facts)
         if not shares_host_memory(decision.place):
-            return reserved(n_bytes, None)
+            return reserved(n_bytes, None, n_threads())
         # An X that comes from the host is counted in the peak, but is not copied.
         shared = X.nbytes if X and not (X.arrived or self.batching.streams) else 0
-        return reserved(n_bytes, (decision.peak_memory or 0) - shared)
+        return reserved(n_bytes, (decision.peak_memory or 0) - shared, n_threads())
 
     def _run_whole(self, call: Call, decision: Decision) -> Any:
         if self.code is Code.OUR_METHOD and decision.place is not HOST:
@@ -111,6 +114,10 @@ class MethodOffer(BatchedOffer):
         return output._replace(place=HOST, arrived=True, staging=staging)
 
 
+def _if_faster(X: Data | None) -> AbstractContextManager[None]:
+    return if_faster(is_offloaded(X) and setting("offload_min_bytes") is None)
+
+
 def with_numpys_integers(result: Any, estimator: Any) -> Any:
     """Give the indices or clusters in a result the dtype that they have on NumPy."""
     if type(result) is tuple:
@@ -133,7 +140,8 @@ class FunctionOffer(Offer):
         place, offloaded = decision.place, is_offloaded(self.X)
         n_bytes = bytes_for_function(self.X, call.values) if offloaded else 0
         with (
-            reserved(n_bytes, 0 if shares_host_memory(place) else None),
+            reserved(n_bytes, 0 if shares_host_memory(place) else None, n_threads()),
+            _if_faster(self.X),
             algorithm_modes(place),
             np.errstate(all="ignore"),
         ):

@@ -1,12 +1,13 @@
 """Whether a call on host data gains by going to a device.
 
-Each model estimates its time with scikit-learn's code and with ours. We add what the
-device costs: a fixed time for each call, the transfers, and any compiling. A call goes
-if all that saves a fifth of scikit-learn's time, which leaves room for the estimate's
-error. On the CPU, only our algorithms can gain, and the transfers are free.
+Each model estimates its time with scikit-learn's code and with ours. For a GPU, we scale
+both by measured speeds, and add the launches, the waits, the transfers and any compiling.
+A call goes if all that saves a fifth of scikit-learn's time. On the CPU, only our
+algorithms can gain, and the transfers are free.
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -47,18 +48,16 @@ from .._follow.interface import (
 from . import _algorithms
 from ._algorithms._batches import Batches, Staging, is_offloaded, staging_of
 from ._algorithms._resources._search_cache import current_search
-from ._algorithms._sklearn_fits import n_threads
+from ._algorithms._resources._trial import MOST_SHARE
 from ._algorithms._specs import Fit, find_fit, spec_of
 from ._algorithms._work import Size, Work
+from ._speeds import speeds_of
 
-# Nanoseconds. The first two compare a machine that has a GPU with the core of `Work`.
-_HOST_SPEED, _DEVICE_SPEED = 4, 100
-_UPLOAD, _DOWNLOAD = 1 / 8, 1 / 3  # for each byte
+# Nanoseconds: our own time for a call, and JAX's for an operator.
 FIXED, _COMPILATION = 2e6, 1.3e8
 # The threads of NumPy's BLAS spin for this long after a product. Meanwhile, they take
 # the cores that another library's threads need.
 _SPINNING = 1.3e8
-_MOST_SHARE = 0.8
 FEW_ROWS = 4  # on which no call gains, whatever its model
 
 TOO_SMALL = "X is smaller than offload_min_bytes"
@@ -171,7 +170,7 @@ def _why_not_worth_it(facts: Facts) -> str | None:
     X, search = facts.X, current_search()
     assert X is not None
     repeats = search.n_candidates if search and facts.method in FITS else 1
-    size = Size(*X.shape, X.dtype == "float32", _n_targets(facts), repeats)  # type: ignore[call-arg, arg-type]
+    size = Size(*X.shape, X.dtype == "float32", n_targets(facts), repeats)  # type: ignore[call-arg, arg-type]
     # The later steps of a pipeline can use the same upload, and so may pay for it.
     steps: list[tuple[Work, int]] = []
     for step, method in (facts.estimator, facts.method), *facts.later_steps:
@@ -186,7 +185,7 @@ def _why_not_worth_it(facts: Facts) -> str | None:
     return why_not_sent(X, steps)
 
 
-def _n_targets(facts: Facts) -> int:
+def n_targets(facts: Facts) -> int:
     """Count the columns of y, or the classes in a sample of a classifier's labels."""
     y = facts.arguments.get("y")
     last = facts.later_steps[-1][0] if facts.later_steps else facts.estimator
@@ -217,33 +216,56 @@ def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
     is_slow = steps and steps[0][0].theirs > FIXED and X.shape[0] > FEW_ROWS
     if least is None and not (is_there or is_slow):
         return TOO_QUICK  # as `may_gain` has it
-    fixed = FIXED if least is None else 0  # for which the user's own threshold stands
-    is_cpu = least is None and shares_host_memory(X.place)
-    item_size = DTYPES[str(X.dtype)].size
-    # An X that is on the device already would have to come back.
-    theirs = 0.0 if is_cpu or not X.arrived else X.nbytes * _DOWNLOAD * 0.5
-    ours = 0.0 if is_cpu or is_there else X.nbytes * _UPLOAD
-    compiling = 0.0
-    for work, n_output in steps[:1] if is_cpu else steps:
-        if is_cpu:
-            theirs, ours, output = work.theirs, work.ours + work.solver + fixed, 0.0
-            if uses_numpys_threads(X.place):
-                ours += work.on_one_thread * (n_threads() - 1)
-            else:
-                ours += _SPINNING
-        else:
-            theirs += work.theirs / _HOST_SPEED
-            ours += work.ours / _DEVICE_SPEED + work.solver / _HOST_SPEED + fixed
-            ours += work.downloads * _DOWNLOAD
-            output = n_output * item_size * _DOWNLOAD
-        if compiles_shapes(X.place) and least is None:
-            compiling += work.compilations * _COMPILATION
-        if ours + output + compiling < _MOST_SHARE * theirs:
-            return None
-    if not steps or theirs < 2 * fixed:
+    if not steps:
         return TOO_QUICK
-    if compiling and ours + output < _MOST_SHARE * theirs:
+    if least is None and shares_host_memory(X.place):
+        theirs, ours, compiling = _on_cpu(X.place, steps[0][0])
+        if ours + compiling < MOST_SHARE * theirs:
+            return None
+        reason = "scikit-learn's own code is as fast on a CPU"
+    else:
+        for theirs, ours, compiling in _on_gpu(X, steps, bool(is_there), least is None):
+            if ours + compiling < MOST_SHARE * theirs:
+                return None
+        reason = "moving X and the results would take as long as the device saves"
+    if least is None and theirs < 2 * FIXED:
+        return TOO_QUICK
+    if compiling and ours < MOST_SHARE * theirs:
         return "compiling its operators would take longer than they save"
-    if is_cpu:
-        return "scikit-learn's own code is as fast on a CPU"
-    return "moving X and the results would take as long as the device saves"
+    return reason
+
+
+def _compiling(place: Placement, work: Work) -> float:
+    return work.compilations * _COMPILATION * compiles_shapes(place)
+
+
+def _on_cpu(place: Placement, work: Work) -> tuple[float, float, float]:
+    """Return the time of scikit-learn's code, of ours, and of compiling that."""
+    spinning = 0 if uses_numpys_threads(place) else _SPINNING
+    ours = work.ours + work.solver + FIXED + spinning
+    return work.theirs, ours, _compiling(place, work)
+
+
+def _on_gpu(
+    X: Data, steps: list[tuple[Work, int]], is_there: bool, counts_fixed: bool
+) -> Iterator[tuple[float, float, float]]:
+    """Yield those three times for the first step, then for the first two, and so on.
+
+    A threshold of the user's stands for the costs that do not grow with X.
+    """
+    host, device = speeds_of(HOST), speeds_of(X.place)
+    # An X that is on the device already would have to come back.
+    theirs = X.nbytes * device.download * 0.5 if X.arrived else 0.0
+    ours, compiling = 0.0 if is_there else X.nbytes * device.upload, 0.0
+    for work, n_output in steps:
+        # In doubt, the host is taken to be as fast, and the device as slow, as it can be.
+        on_host = max(host.speed_ups(work.is_single))
+        theirs += work.theirs / on_host
+        ours += work.ours / min(device.speed_ups(work.is_single))
+        ours += work.solver / on_host + work.downloads * device.download
+        if counts_fixed:
+            each_round = work.compilations * device.launch + device.wait
+            ours += FIXED + work.rounds * each_round
+            compiling += _compiling(X.place, work)
+        output = n_output * DTYPES[str(X.dtype)].size * device.download
+        yield theirs, ours + output, compiling

@@ -135,6 +135,7 @@ class Search:
 
     grids: list[Mapping[str, Any]]
     n_iter: Any = None
+    is_halving: bool = False
     cache: Any = None
 
 

@@ -40,7 +40,7 @@ from ._execution._validation import (
     validate_X,
     without_names,
 )
-from ._hooks import N_WORKERS, SEARCH, Accelerator, Offer
+from ._hooks import N_WORKERS, SEARCH, Accelerator, Offer, Search
 from ._patching._descriptors import is_replaced
 from ._policy._arithmetic import calls_kernel, output_dtype
 from ._policy._decision import FORKED, completed, decide
@@ -193,6 +193,7 @@ __all__ = [
     "OutputDevice",
     "PrecisionError",
     "Route",
+    "Search",
     "Selection",
     "SharedSource",
     "Source",

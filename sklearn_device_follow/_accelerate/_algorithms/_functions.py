@@ -19,7 +19,7 @@ from ..._arrays._operations import (
     sum_by_label,
     take_rows,
 )
-from ..._arrays._placement import HOST, Placement, locate, nearest_dtype
+from ..._arrays._placement import HOST, Placement, has_float64, locate, nearest_dtype
 from ..._follow.interface import Dtypes, cast_X, dtypes_on, validate_X
 from ._distances import (
     from_differences,
@@ -35,12 +35,13 @@ from ._math import (
     in_chunks,
     rows_per_product,
     rows_that_fit,
+    slices_of,
     sqrt,
-    squared_norms,
     tiny_norm,
 )
 from ._precision import UNNOTICED
 from ._prepared import Split
+from ._resources._threads import map_on_threads
 from ._summaries._pairs import middle_of
 from ._work import Size, Work
 
@@ -157,9 +158,8 @@ def _pairwise(
 
     others = upload(Y)
     factors = (others if is_cosine else for_distances(xp, others)).T
-    step = rows_per_product(others, 3 * len(Y))
-    for start in range(0, len(X), step):
-        some = slice(start, min(start + step, len(X)))
+
+    def fill(some: slice) -> None:
         rows = others[some, :] if is_same else upload(X[some])
         block = (rows if is_cosine else with_norms(xp, rows)) @ factors
         if measure == "cosine_distances":
@@ -173,6 +173,8 @@ def _pairwise(
         result[some] = move(
             astype(block, nearest_dtype(place, X.dtype.name)), HOST, "the result"
         )
+
+    map_on_threads(fill, slices_of(len(X), rows_per_product(others, 3 * len(Y))), place)
     if is_same and measure != "cosine":
         np.fill_diagonal(result, measure == "rbf")
     return result
@@ -227,45 +229,56 @@ def _silhouettes(X: Array, labels: Any, metric: str = "euclidean") -> Any:
     if not 1 < len(sizes) < len(codes):
         raise ValueError(f"{len(codes)} rows cannot be in {len(sizes)} clusters.")
     there = move(codes, place, "labels")
+    # In float32, the product's error is small beside each mean only as seen from that
+    # row's own cluster. In float64, one origin serves all rows.
+    groups = 0 * codes if has_float64(place) else codes
+    if kind == "euclidean":
+        X = astype(X, nearest_dtype(place, "float64"))
     # Cosine distances are half the squared distances between the directions.
     queries, points = (
-        directions(xp, X, tiny_norm(dtypes), is_query) if kind == "cosine" else X
+        astype(
+            directions(xp, X, tiny_norm(dtypes), is_query),
+            nearest_dtype(place, "float64"),
+        )
+        if kind == "cosine"
+        else X
         for is_query in (True, False)
     )
-    counts = move(sizes.astype(dtypes.compute), place, "labels")[:, None]
+    counts = move(sizes.astype(str(dtype_of(points))), place, "labels")[:, None]
     clusters = xp.arange(len(sizes), device=place.device)[:, None]
     positions = xp.arange(len(codes), device=place.device)[:, None]
 
-    def mean_distances(cluster: int) -> Array:
-        members = Selection(there == cluster)
-        # As seen from the cluster, the product's error is small beside each mean.
-        origin = xp.mean(members.take(points), axis=0)
+    def mean_distances(members: Selection) -> Array:
+        origin = xp.mean(members.take(points), axis=0) * (kind != "manhattan")
         shifted = points - origin
-        norms = squared_norms(xp, shifted)[:, None]
+        factors = shifted if kind == "manhattan" else for_distances(xp, shifted)
 
         def measure(rows: Array) -> tuple[Array]:
             own = take_rows(queries, rows) - origin
             if kind == "manhattan":
                 found = from_differences(xp, shifted, Split(own, None), manhattan=True)
             else:
-                found = shifted @ (-2 * own).T
-                found += norms
-                found += squared_norms(xp, own)
+                found = factors @ with_norms(xp, own).T
                 found = found / 2 if kind == "cosine" else xp.sqrt(xp.abs(found))
             found = xp.where(positions == rows, 0.0, found)
             sums = sum_by_label(
                 found, there, len(sizes), rows_that_fit(X, 4 * len(codes))
             )
-            others = xp.where(clusters == cluster, xp.inf, sums / counts)
-            return (xp.stack([sums[cluster, :], xp.min(others, axis=0)], axis=1),)
+            is_own = clusters == take_rows(there, rows)
+            within = xp.sum(xp.where(is_own, sums, 0.0), axis=0)
+            between = xp.min(xp.where(is_own, xp.inf, sums / counts), axis=0)
+            return (xp.stack([within, between], axis=1),)
 
-        step = rows_that_fit(X, 5 * len(codes))
+        step = rows_per_product(points, 5 * len(codes))
         return in_chunks(measure, step, members.rows)[0][: members.count, :]
 
-    means = xp.concat([mean_distances(cluster) for cluster in range(len(sizes))])
+    masks = (
+        [there >= 0] if has_float64(place) else (there == c for c in range(len(sizes)))
+    )
+    means = xp.concat([mean_distances(Selection(mask)) for mask in masks])
     dtype = "float64" if kind == "manhattan" else dtypes.in_numpy
     means = move(means, HOST, "mean distances").astype(dtype)
-    within, between = means[np.argsort(np.argsort(codes, kind="stable"))].T
+    within, between = means[np.argsort(np.argsort(groups, kind="stable"))].T
     with np.errstate(all="ignore"):  # a row that is alone in its cluster gets zero
         within /= sizes[codes] - 1
         silhouettes = (between - within) / np.maximum(within, between)

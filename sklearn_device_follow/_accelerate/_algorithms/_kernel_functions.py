@@ -64,7 +64,15 @@ class KernelFunction(NamedTuple):
         if self.name in ("cosine", "linear"):
             return measured
         scaled = self.gamma * measured + self.coef0
-        return xp.tanh(scaled) if self.name == "sigmoid" else scaled**self.degree
+        return xp.tanh(scaled) if self.name == "sigmoid" else power(scaled, self.degree)
+
+
+def power(values: Array, degree: float) -> Array:
+    """Raise to a power. A whole one takes products, which are far quicker than pow."""
+    if degree < 2 or degree % 1:
+        return values if degree == 1 else values**degree
+    root = power(values, degree // 2)
+    return root * root * values if degree % 2 else root * root
 
 
 def with_norms(xp: Any, X: Array) -> Array:

@@ -29,6 +29,7 @@ from ..._follow.interface import Dtypes, thread_config
 from ._precision import TOLERANCE, require_finite_model
 from ._prepared import Split
 from ._resources._memory import room_for_temporaries
+from ._resources._threads import map_on_threads
 from ._specs import Answer
 
 _CACHED = 4 << 20  # bytes. On a CPU, larger temporaries only outgrow the caches.
@@ -102,19 +103,25 @@ def rows_per_product(X: Array, width: float) -> int:
     return min(rows_that_fit(X, width), max(cached, fast))
 
 
+def slices_of(n_rows: int, step: int) -> list[slice]:
+    """Return slices that cover some rows, ``step`` at a time."""
+    return [slice(i, min(i + step, n_rows)) for i in range(0, n_rows, step)]
+
+
 def in_chunks(
     function: Callable[..., tuple[Array, ...]], step: int, *arrays: Array
 ) -> tuple[Array, ...]:
-    """Apply a function to ``step`` rows of some arrays at a time."""
+    """Apply a function to ``step`` rows of some arrays at a time, on all cores."""
     n_rows = arrays[0].shape[0]
     # A trace may stand for any number of rows, and its compiler plans the memory.
     if not has_values(arrays[0]) or step >= n_rows:
         return function(*arrays)
     arrays = tuple(map(replicated, arrays))
-    parts = [
-        function(*(array[i : min(i + step, n_rows), ...] for array in arrays))
-        for i in range(0, n_rows, step)
-    ]
+    parts = map_on_threads(
+        lambda rows: function(*(array[rows, ...] for array in arrays)),
+        slices_of(n_rows, step),
+        locate(arrays[0]),
+    )
     xp = locate(parts[0][0]).xp
     return tuple(xp.concat(pieces) for pieces in zip(*parts, strict=True))
 

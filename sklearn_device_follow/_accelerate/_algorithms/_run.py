@@ -3,7 +3,7 @@
 import functools
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,19 +20,22 @@ from ..._arrays._operations import (
     has_values,
     is_sharded,
 )
-from ..._arrays._placement import is_immutable, locate
+from ..._arrays._placement import is_immutable, locate, wait_for
 from ..._follow.interface import (
     CENTRE,
     RESCALE,
     Dtypes,
     PrecisionError,
     cast_X,
+    parameters_of,
     thread_config,
     validate_X,
 )
 from ._prepared import prepared
-from ._specs import Answer, DeviceMethod
-from ._ties import settle_ties
+from ._resources._search_cache import SHARED_PARAMETERS
+from ._resources._trial import is_optional, require_gain
+from ._specs import Answer, DeviceMethod, spec_of
+from ._ties import MANY_TIES, as_given, host_model, settle_ties
 
 
 @np.errstate(all="ignore")  # some libraries compute with NumPy
@@ -58,10 +61,14 @@ def apply_method(
     )
     model = prepared(device_method.preparation, estimator, X, dtypes)
     options = {k: v for k, v in arguments.items() if k not in ("y", "copy")}
-    answer = device_method.apply(locate(X).xp, model, cast, **options)
-    if not isinstance(answer, Answer):
-        answer = Answer(answer)
 
+    def apply(rows: Array) -> Answer:
+        answer = device_method.apply(locate(X).xp, model, rows, **options)
+        return answer if isinstance(answer, Answer) else Answer(answer)
+
+    if is_optional() and (share := spec_of(estimator).trial_share(estimator)):
+        _try_out(apply, estimator, method, cast, options, dtypes, share)
+    answer = apply(cast)
     is_pair = isinstance(answer.result, tuple)
     results = list(answer.result) if is_pair else [answer.result]
     if has_values(results[0]) and _review(answer, results[0], method, dtypes, finite):
@@ -81,6 +88,41 @@ def apply_method(
     if device_method.in_place and _overwrite(estimator, X, results[0], arguments):
         return X
     return tuple(results) if is_pair else results[0]
+
+
+def _try_out(
+    apply: Callable[[Array], Answer],
+    estimator: Any,
+    method: str,
+    X: Array,
+    options: Mapping[str, Any],
+    dtypes: Dtypes,
+    share: float,
+) -> None:
+    """Raise if scikit-learn's own method would be as fast."""
+
+    def theirs(rows: Any) -> None:
+        model = host_model(estimator)
+        getattr(model, method)(as_given(model, rows, dtypes), **options)
+
+    def ours(rows: Array) -> float:
+        answer = apply(rows)
+        wait_for(locate(X), answer.result)
+        if answer.tied is None:
+            return 0
+        tied = int(locate(X).xp.count_nonzero(answer.tied)) / rows.shape[0]
+        return 1 if tied > MANY_TIES else tied
+
+    def key() -> Any:
+        parameters = parameters_of(estimator).items()
+        shared = SHARED_PARAMETERS if share < 1 else ()
+        return (
+            method,
+            type(estimator),
+            repr([p for p in parameters if p[0] not in shared]),
+        )
+
+    require_gain(X, key, theirs, ours, share)
 
 
 def _is_float(array: Array) -> bool:

@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..._arrays._move import move
 from ..._arrays._operations import (
@@ -19,7 +20,13 @@ from ..._arrays._operations import (
     take_in_rows,
     take_rows,
 )
-from ..._arrays._placement import HOST, has_float64, locate, shares_host_memory
+from ..._arrays._placement import (
+    HOST,
+    compiles_shapes,
+    has_float64,
+    locate,
+    shares_host_memory,
+)
 from ..._follow.interface import PrecisionError, is_finite
 from ._distances import (
     Points,
@@ -29,11 +36,19 @@ from ._distances import (
     product_error,
     to_chosen,
 )
-from ._math import Selection, in_chunks, rows_per_product, rows_that_fit, tie_tolerance
+from ._math import (
+    Selection,
+    in_chunks,
+    rows_per_product,
+    rows_that_fit,
+    slices_of,
+    tie_tolerance,
+)
+from ._resources._threads import map_on_threads
 from ._specs import Answer
 
 _SPARE_CANDIDATES = 8
-_POINTS_AT_ONCE = 6000
+_POINTS_AT_ONCE = 8000
 # The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
 # library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
 _SELECTION = 44
@@ -153,7 +168,7 @@ def _by_bounds(
 
     selection = _SELECTION * math.sqrt(ends[1] * n_candidates)
     width = (4 if manhattan else 2) * ends[1] + selection
-    step = rows_per_product(X, width + 5 * n_candidates * n_features)
+    step = rows_per_product(X, width + 8 * n_candidates + 2 * n_features)
     distances, indices, unsure = in_chunks(search, step, X)
     if n_candidates == n_points or not xp.any(unsure):
         return distances, indices
@@ -199,18 +214,24 @@ def pairs_within(
     margin: float,
     manhattan: bool,
     measures: bool,
+    is_self: bool = False,
 ) -> tuple[Graph, Any]:
     """Find the pairs of a row and a point that are at most a limit and a margin apart.
 
     Return them, with their distances if ``measures``, and the positions of those that
-    are within the margin of the limit. Euclidean distances are squared.
+    are within the margin of the limit. Euclidean distances are squared. ``is_self`` says
+    that the rows are the points, so that half of the pairs mirror the others.
     """
     bound = lower_bounds(xp, points, manhattan)
     n_points, n_features = points.exact.high.shape
     measures_all = measures or (manhattan and points.exact.low is not None)
 
-    def search(X: Array) -> tuple[Graph, Any]:
-        bounds, row_terms = bound(X, slice(0, n_points))
+    is_half = is_self and not measures and not compiles_shapes(locate(X))
+
+    def search(some: slice) -> tuple[Graph, Any]:
+        rows, first = X[some, :], some.start if is_half else 0
+        bounds, row_terms = bound(rows, slice(first, n_points))
+        width = n_points - first
         bounds += row_terms
         is_candidate = in_doubt = bounds <= limit + 2 * margin
         if not measures_all:  # a distance exceeds its bound by this much at the most
@@ -219,7 +240,10 @@ def pairs_within(
         del bounds
 
         def measure(pairs: Array) -> tuple[Array]:
-            own, others = take_rows(X, pairs // n_points), (pairs % n_points)[:, None]
+            own, others = (
+                take_rows(rows, pairs // width),
+                pairs[:, None] % width + first,
+            )
             return (to_chosen(xp, own, points.exact, others, manhattan)[:, 0],)
 
         (pairs,) = xp.nonzero(xp.reshape(in_doubt, (-1,)))
@@ -228,29 +252,41 @@ def pairs_within(
         found = doubtful = move(astype(pairs, "int32"), HOST, "neighbours")
         if not measures_all:
             found = _true_positions(xp, is_candidate)
-        row_starts = np.arange(X.shape[0] + 1) * n_points
+        row_starts = np.arange(rows.shape[0] + 1) * width
         counts = np.diff(np.searchsorted(found, row_starts))
-        columns = found - np.repeat(row_starts[:-1], counts)
+        columns = found - np.repeat((row_starts[:-1] - first).astype(np.int32), counts)
         positions, is_out = np.searchsorted(found, doubtful), exact > limit + margin
         unsure = (positions - np.cumsum(is_out))[~is_out & (exact >= limit - margin)]
         graph = Graph(counts, columns, exact if measures else None)
         return graph.without(positions[is_out]), unsure
 
-    n_rows = X.shape[0]
     step = min(
         rows_per_product(X, 6 * n_points), max(1, 2**30 // n_points)
     )  # for int32
-    chunks = [search(X[i : min(i + step, n_rows), :]) for i in range(0, n_rows, step)]
-    graphs, unsure = zip(*chunks, strict=True)
+    chunks = map_on_threads(search, slices_of(X.shape[0], step), locate(X))
+    graphs, own = zip(*chunks, strict=True)
     counts, columns, distances = zip(*graphs, strict=True)
     starts = np.cumsum([0, *map(len, columns[:-1])])
-    joined = np.concatenate(distances) if measures else None
-    return (
-        Graph(np.concatenate(counts), np.concatenate(columns), joined),
-        np.concatenate(
-            [start + own for start, own in zip(starts, unsure, strict=True)]
-        ),
+    unsure = np.concatenate([a + b for a, b in zip(starts, own, strict=True)])
+    graph = Graph(
+        np.concatenate(counts),
+        np.concatenate(columns, dtype=np.int32 if is_half else np.intp),
+        np.concatenate(distances) if measures else None,
     )
+    del chunks, graphs, columns
+    return _mirrored(graph, unsure) if is_half else (graph, unsure)
+
+
+def _mirrored(half: Graph, unsure: Any) -> tuple[Graph, Any]:
+    """Add the mirror image of each pair, and return where the unsure ones then are."""
+    marks = np.ones(len(half.points), np.int8)
+    marks[unsure] = 2
+    starts = np.append(0, np.cumsum(half.counts))
+    starts = starts.astype(np.int32) if len(marks) < 2**30 else starts
+    matrix = csr_array((marks, half.points, starts), (len(half.counts),) * 2)
+    matrix = matrix.maximum(matrix.T)
+    graph = Graph(np.diff(matrix.indptr), matrix.indices.astype(np.intp), None)
+    return graph, np.flatnonzero(matrix.data == 2)
 
 
 def _true_positions(xp: Any, mask: Array) -> Any:

@@ -1,38 +1,21 @@
 """What our fits need in order to call scikit-learn's own, and to foretell it."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import sklearn
 from sklearn.utils import validation
-from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
-from sklearn.utils.parallel import _get_threadpool_controller
 
 from ..._arrays._utils._reversible import (
-    NOTHING,
     SharedPatch,
     assigned,
     replaced,
     with_attributes,
 )
 from ..._follow.interface import Function, PrecisionError, find
-
-_MOST_ENTRIES_FOR_ONE_THREAD = 1 << 18
-_ONE_THREAD = SharedPatch(
-    lambda: _get_threadpool_controller().limit(limits=1, user_api="blas")
-)
-
-
-def threads_for(n_entries: int) -> AbstractContextManager[Any]:
-    """Return a block for linear algebra on a matrix, with one thread if it is small.
-
-    More would gain nothing, and would then spin on the cores that the device's library
-    needs for its next call.
-    """
-    return _ONE_THREAD.held() if n_entries <= _MOST_ENTRIES_FOR_ONE_THREAD else NOTHING
 
 
 def validate_parameters(estimator: Any, method: str) -> None:
@@ -93,6 +76,23 @@ def redirected(answers: Mapping[str, Function]) -> Iterator[None]:
 
 
 @contextmanager
+def with_options(paths: Iterable[str], **options: Any) -> Iterator[None]:
+    """Override some arguments of functions, in this thread alone."""
+    with ExitStack() as stack:
+        answers = dict(_ANSWERS.get())
+        for path in paths:
+            stack.enter_context(_patch(path).held())
+            original = getattr(*find(path)).__wrapped__
+            answers[path] = functools.partial(_call_with, original, options)
+        stack.enter_context(assigned(_ANSWERS, answers))
+        yield
+
+
+def _call_with(function: Function, options: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **{**kwargs, **options})
+
+
+@contextmanager
 def with_methods(estimator: Any, **methods: Function) -> Iterator[None]:
     """Replace methods of one estimator. Each of them must then be called."""
     with ExitStack() as stack:
@@ -100,8 +100,3 @@ def with_methods(estimator: Any, **methods: Function) -> Iterator[None]:
             (noting,) = stack.enter_context(must_be_called(name, method))
             stack.enter_context(with_attributes(estimator, **{name: noting}))
         yield
-
-
-def n_threads() -> int:
-    """Return how many threads scikit-learn's own parallel loops would use."""
-    return int(_openmp_effective_n_threads())

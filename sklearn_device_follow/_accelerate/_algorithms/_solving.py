@@ -19,7 +19,8 @@ from ..._follow.interface import (
     sklearn_class,
 )
 from ._batches import Batches
-from ._sklearn_fits import threads_for, validate_parameters
+from ._resources._threads import threads_for
+from ._sklearn_fits import validate_parameters
 from ._specs import Obstacle, register_fit
 from ._summaries._blocks import NotFiniteError, require_finite
 from ._summaries._factor import NO_SMALLER

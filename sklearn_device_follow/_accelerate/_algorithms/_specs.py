@@ -165,6 +165,9 @@ class EstimatorSpec:
         it is not left at its default, our code is not used.
     work : callable
         It estimates the time of a call, and so decides whether offloading pays.
+    trial_share : callable
+        Given the estimator, it returns 0 if the estimate is enough for its methods.
+        Otherwise some rows are timed both ways, and ours counts with this share.
     memory : callable
         The numbers that a method holds on the device for each row, besides the row. It
         decides the size of a batch.
@@ -191,6 +194,7 @@ class EstimatorSpec:
 
     parameters: frozenset[str] = frozenset()
     work: Estimate = one_pass
+    trial_share: Callable[[Any], float] = lambda estimator: 0
     memory: Cost = few_copies
     host_memory: Callable[[Any, Size], float] = lambda estimator, size: 0
     fit_copies: float = 0
@@ -224,6 +228,11 @@ def in_fit(estimator: Any, method: str) -> bool:
 def always(estimator: Any, method: str) -> bool:
     """Say of a class that each of its methods asks for floats."""
     return True
+
+
+def in_full(estimator: Any) -> float:
+    """Say of a class that its methods compare rows with many others, and need a trial."""
+    return 1
 
 
 def unless_float32(dtype: str) -> bool:

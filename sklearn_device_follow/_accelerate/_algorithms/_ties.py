@@ -26,12 +26,12 @@ from ..._follow.interface import (
 from ._math import Selection
 from ._prepared import copies_of
 from ._specs import covered_class
-from ._training_rows import rows_for_same_ties
+from ._training_rows import as_in_whole_search
 
 _GRID = 256
 # BLAS rounds a row according to its position. Beyond this share of tied rows, the host
 # gets them all, so that each has the position that it has in scikit-learn's own call.
-_MANY = 0.25
+MANY_TIES = 0.25
 _BY_CHANCE = 0.01  # the largest share of rows whose ties may be due to rounding
 
 
@@ -47,14 +47,12 @@ def settle_ties(
     """Return the results with scikit-learn's own answers in the tied rows."""
     place, chosen = locate(X), Selection(tied)
     share = chosen.count / X.shape[0]
-    if share > _MANY:
+    if share > MANY_TIES:
         chosen = Selection(place.xp.ones_like(tied))
     rows = move(chosen.take(replicated(detach(X))), HOST, "tied rows of X")
     require_unrounded(rows, share, dtypes)
     model = host_model(estimator)
-    # scikit-learn's k-means takes no other dtype than that of its centres.
-    dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
-    padded = as_in_whole_call(model, rows.astype(dtype), X.shape[0])
+    padded = as_in_whole_call(as_given(model, rows, dtypes), X.shape[0])
 
     def settled(result: Array, answers: Any) -> Array:
         answers = answers[: len(rows)].astype(dtype_of(result))
@@ -63,14 +61,20 @@ def settle_ties(
         # The gradient stays that of our own choice.
         return new + (result - detach(result)) if has_graph(result) else new
 
-    return list(map(settled, results, _on_host(model, method, padded, arguments)))
+    with as_in_whole_search(model, X.shape[0]):
+        return list(map(settled, results, _on_host(model, method, padded, arguments)))
 
 
-def as_in_whole_call(model: Any, rows: Any, n_rows: int) -> Any:
-    """Repeat a few of ``n_rows`` rows, until they are rounded and ordered as in all."""
-    least = min(2, n_rows)  # BLAS multiplies a single row by another routine
-    count = max(len(rows), least, rows_for_same_ties(model, n_rows))
-    return np.resize(rows, (count, rows.shape[1]))
+def as_given(model: Any, rows: Any, dtypes: Dtypes) -> Any:
+    """Give NumPy rows the dtype in which scikit-learn's method would get them."""
+    # Its k-means takes no other dtype than that of its centres.
+    dtype = dtype_of(getattr(model, "cluster_centers_", None)) or str(dtypes.given)
+    return rows.astype(dtype)
+
+
+def as_in_whole_call(rows: Any, n_rows: int) -> Any:
+    """Repeat one of ``n_rows`` rows, since BLAS has another routine for a single one."""
+    return np.resize(rows, (max(len(rows), min(2, n_rows)), rows.shape[1]))
 
 
 def is_on_grid(xp: Any, rows: Array) -> Array:

@@ -1,13 +1,21 @@
 """The training rows that a neighbours model keeps, on a device or on the host."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import sklearn
 from sklearn.utils import check_array
 
+from ..._arrays._utils._reversible import NOTHING
 from ..._follow.interface import TRAINING_X, build_tree
-from ._sklearn_fits import n_threads
+from ._resources._threads import n_threads
+from ._sklearn_fits import with_options
+
+_SEARCHES = [
+    f"metrics._pairwise_distances_reduction._dispatcher.{name}.compute"
+    for name in ("ArgKmin", "RadiusNeighbors")
+]
 
 
 def training_rows(model: Any) -> Any:
@@ -32,14 +40,15 @@ def keep_host_rows(model: Any, X: Any) -> None:
         model.components_ = check_array(X, order="C", ensure_all_finite=False)[core]
 
 
-def rows_for_same_ties(model: Any, n_rows: int) -> int:
-    """Return how many rows a call needs to order ties as a call of ``n_rows`` does.
+def as_in_whole_search(model: Any, n_rows: int) -> AbstractContextManager[None]:
+    """Return a block in which a few queries order ties as ``n_rows`` of them do.
 
     A search by brute force divides the queries among its threads if they are many, and
     otherwise the training rows. The two ways order equal distances differently.
     """
     if getattr(model, "_fit_method", None) != "brute":
-        return 0
+        return NOTHING
     chunk = sklearn.get_config()["pairwise_dist_chunk_size"]
-    few = min(model.n_samples_fit_, 4 * chunk * n_threads())
-    return int(few) + 1 if n_rows > few else 0
+    if n_rows <= min(model.n_samples_fit_, 4 * chunk * n_threads()):
+        return NOTHING
+    return with_options(_SEARCHES, strategy="parallel_on_X")

@@ -1,8 +1,9 @@
 """How long a call takes with scikit-learn's code and with ours.
 
-Times are nanoseconds on one slow CPU core, measured on data in which nothing is
-especially easy or hard. Only their ratios matter on a CPU. ``benchmarks/grid.py`` tests
-the decisions that follow from them.
+Times are nanoseconds on one slow CPU core, for data in which nothing is especially easy
+or hard. Only their ratios matter on a CPU, and ``_speeds.py`` scales them for a GPU.
+Where the time depends on the values, a trial has the last word. ``benchmarks/sweep.py``
+tests the decisions.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 from ..._follow.interface import FITS, output_width
 
 TYPICAL_ITERATIONS = 30
+PRODUCT = 0.09  # the time of one multiplication in float64, within a product
+PASS = 1.0  # the time of an operator such as `+`, for each float64 value
 
 
 class Size(NamedTuple):
@@ -29,7 +32,7 @@ class Size(NamedTuple):
     @property
     def product(self) -> float:
         """The time of one multiplication within a product of matrices."""
-        return 0.045 if self.is_single else 0.09
+        return PRODUCT / 2 if self.is_single else PRODUCT
 
 
 class Work(NamedTuple):
@@ -40,8 +43,9 @@ class Work(NamedTuple):
     solver: float = 0.0  # what our way leaves to the host
     downloads: float = 0.0  # bytes, besides the output
     compilations: int = 40  # on a device that compiles each operator, as JAX does
-    # The part of `ours` that NumPy does on one thread, if scikit-learn would use all.
-    on_one_thread: float = 0.0
+    # How often the host launches about as many operators, and then waits for them.
+    rounds: float = 2
+    is_single: bool = False  # whether our code computes in float32
 
 
 # Given an estimator, which may be unfitted, a method's name and a size.
@@ -61,7 +65,7 @@ def products(estimator: Any, method: str, size: Size) -> Work:
         return Work(time + 0.3 * d**3, 1.3 * time, 0.6 * d**3)
     width = output_width(estimator, method, d) or 1
     time = size.values * (3 + size.product * width)
-    return Work(time, 1.3 * time)
+    return Work(time, 1.3 * time, is_single=size.is_single)
 
 
 def from_summary(
@@ -97,7 +101,8 @@ def from_gram_of_rows(size: Size, per_value: float, per_row: float) -> Work:
     return Work(theirs * (0.5 if size.is_single else 1), ours, 1.6 * n**3, 8 * n * n)
 
 
-def iterations(each: float, compilations: int = 40) -> Work:
+def iterations(
+    each: float, size: Size, compilations: int = 40, count: float = TYPICAL_ITERATIONS
+) -> Work:
     """Estimate a solver whose iterations take as long on a CPU either way."""
-    time = TYPICAL_ITERATIONS * each
-    return Work(time, time, compilations=compilations)
+    return Work(count * each, count * each, 0, 0, compilations, count, size.is_single)

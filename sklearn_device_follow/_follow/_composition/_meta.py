@@ -101,7 +101,7 @@ def _searching(search: Any) -> Iterator[None]:
     grids = {key: grid for key, grid in grids.items() if not all_on_host((grid,))}
     with with_attributes(search, **{key: convert(grid) for key, grid in grids.items()}):
         given = flattened([state.get(key) for key in classes.GRID_PARAMETERS])
-        with assigned(SEARCH, Search(given, state.get("n_iter"))):
+        with assigned(SEARCH, Search(given, state.get("n_iter"), "factor" in state)):
             yield
 
 

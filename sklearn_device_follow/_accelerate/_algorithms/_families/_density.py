@@ -12,17 +12,15 @@ from .._distances import prepare_points, squared_distances
 from .._kernel_functions import KernelFunction, kernel_rows
 from .._math import in_chunks, logsumexp, rows_per_product, sqrt, tie_tolerance
 from .._precision import EPS64, UNNOTICED, HostRoundingError
-from .._specs import Answer, declare, prepares, register
+from .._specs import Answer, declare, in_full, prepares, register
 from .._work import Size, Work
 
 
 def _work(model: Any, method: str, size: Size) -> Work:
     n_rows = model.tree_.data.shape[0] if hasattr(model, "tree_") else size.n_rows
     pairs, d = size.n_rows * n_rows, size.n_columns
-    # A tree leaves out the rows beyond the end of a kernel.
-    theirs = d if model.kernel in _BOUNDED else 100 + 3 * d
     ours = 18 + 0.09 * d if model.kernel == "gaussian" else 60 + d
-    return Work(pairs * theirs, pairs * ours, 25 * n_rows * d)
+    return Work(pairs * (100 + 3 * d), pairs * ours, 25 * n_rows * d)
 
 
 declare(
@@ -31,6 +29,7 @@ declare(
         metric_params rtol
     """,
     work=_work,
+    trial_share=in_full,
 )
 
 # The kernels that end at the bandwidth, as functions of the distance in bandwidths.

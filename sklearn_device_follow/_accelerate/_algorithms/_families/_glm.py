@@ -42,7 +42,7 @@ from .._solving import (
 from .._specs import Answer, always, declare, in_fit, prepares, register
 from .._summaries._blocks import is_narrowed, largest_value
 from .._summaries._passes import Passes
-from .._work import Size, Work, iterations, products
+from .._work import TYPICAL_ITERATIONS, Size, Work, iterations, products
 from ._linear import (
     COEFFICIENTS,
     PROBABILITIES,
@@ -56,8 +56,10 @@ from ._linear_cv import splitter_obstacle
 def _work(model: Any, method: str, size: Size) -> Work:
     if method not in FITS:
         return products(model, method, size)
-    n_fits = 20 if hasattr(model, "cv") else 1
-    return iterations(n_fits * size.values * (1 if size.is_single else 2))
+    count = min(TYPICAL_ITERATIONS, model.max_iter) * (
+        20 if hasattr(model, "cv") else 1
+    )
+    return iterations(size.values * (1 if size.is_single else 2), size, count=count)
 
 
 declare(

@@ -22,7 +22,7 @@ from .._solving import fit_on_host, fits
 from .._specs import declare
 from .._summaries._pairs import (
     FEW_COLUMNS,
-    blocks_of_pairs,
+    for_blocks_of_pairs,
     host_adds_in_order,
     middle_of,
 )
@@ -43,7 +43,9 @@ def _work(model: Any, method: str, size: Size) -> Work:
     if not is_linkage and (model.algorithm == "brute" or _metric(model) == "cosine"):
         theirs = 40 + 0.05 * d
     ours = 50 + (4 if _metric(model) == "manhattan" else 0.2) * d
-    return Work(pairs * theirs, pairs * ours, 4e4 * size.n_rows, compilations=200)
+    return Work(
+        pairs * theirs, pairs * ours, 4e4 * size.n_rows, compilations=200, rounds=10
+    )
 
 
 def _neighbor_lists(model: Any, size: Size) -> float:
@@ -204,8 +206,8 @@ def _condensed_distances(X: Batches, rows: Array, metric: str) -> Array:
     condensed = np.empty(starts[-1])
     is_exact = metric == "manhattan" or _rounds_alike(rows, metric)
     shortest = 0.0 if is_exact else _shortest_trustworthy(rows, metric)
-    blocks = blocks_of_pairs(X, _MEASURES[metric], middle_of(rows))
-    for some, columns, block in blocks:
+
+    def keep(some: slice, columns: slice, block: Array) -> None:
         block = move(block, HOST, "pairs of rows")
         if metric != "manhattan":  # not every library rounds a root as NumPy does
             block = 1 - block if metric == "cosine" else np.sqrt(np.abs(block))
@@ -218,6 +220,8 @@ def _condensed_distances(X: Batches, rows: Array, metric: str) -> Array:
             if shortest and part.min(initial=np.inf) < shortest:
                 close = np.flatnonzero(part < shortest)
                 part[close] = cdist(rows[i : i + 1], rows[first + close], metric)[0]
+
+    for_blocks_of_pairs(X, _MEASURES[metric], middle_of(rows), keep)
     if not is_exact:
         _tie_equal_rows(condensed, np.array(starts), _first_copies(rows))
     return condensed

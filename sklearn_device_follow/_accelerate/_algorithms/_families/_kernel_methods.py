@@ -12,7 +12,7 @@ from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
 from .._sklearn_fits import with_methods
 from .._solving import WEIGHTS, fit_on_host, fits
-from .._specs import Answer, declare, prepares, register, unless_float32
+from .._specs import Answer, declare, in_full, prepares, register, unless_float32
 from .._summaries._pairs import kernel_matrix
 from .._work import Size, Work
 
@@ -36,6 +36,7 @@ declare(
     KernelRidge: alpha coef0 degree gamma kernel kernel_params
     """,
     work=_work,
+    trial_share=in_full,
     host_memory=lambda model, size: 8 * size.n_rows**2 * size.is_single,
     fit_copies=3,
     needs_float64=unless_float32,

@@ -5,9 +5,9 @@ An iteration downloads the sums of the clusters, and the host moves the centres.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils import check_array, check_random_state
@@ -26,7 +26,14 @@ from ...._arrays._operations import (
     sum_rows,
     take_rows,
 )
-from ...._arrays._placement import HOST, free_memory, locate, nearest_dtype
+from ...._arrays._placement import (
+    HOST,
+    free_memory,
+    locate,
+    nearest_dtype,
+    shares_host_memory,
+)
+from ...._arrays._transfers._observers import timed_as_host
 from ...._follow.interface import (
     CENTRE,
     FITS,
@@ -37,6 +44,7 @@ from ...._follow.interface import (
     checked_weights,
     dtypes_on,
     pairwise,
+    rows_of,
     validate_X,
 )
 from .._batches import Batches
@@ -54,6 +62,7 @@ from .._math import (
     eps_of,
     in_chunks,
     rows_that_fit,
+    slices_of,
     sqrt,
     tie_tolerance,
 )
@@ -64,21 +73,29 @@ from .._precision import (
     HostRoundingError,
     require_stable_sums,
 )
+from .._resources._threads import count_workers, map_on_threads, n_threads
+from .._resources._trial import is_optional
 from .._search import closest, nearest
-from .._sklearn_fits import n_threads, validate_parameters
+from .._sklearn_fits import redirected, validate_parameters
+from .._solving import fit_on_host
 from .._specs import Answer, always, declare, prepares, register, register_fit
 from .._ties import is_on_grid
-from .._work import Size, Work, iterations
+from .._work import TYPICAL_ITERATIONS, Size, Work, iterations
 
 
 def _work(kmeans: Any, method: str, size: Size) -> Work:
-    each = (
-        kmeans.n_clusters * (size.values * size.product + 3 * size.n_rows) + size.values
-    )
-    return (
-        iterations(each, 120)
-        if method in FITS
-        else Work(each + 3 * size.values, 2 * each)
+    k, n_rows = kmeans.n_clusters, size.n_rows
+    each = k * (size.values * size.product + 3 * n_rows) + size.values
+    if method not in FITS:
+        return Work(each + 3 * size.values, 2 * each)
+    work = iterations(each, size, 120, min(kmeans.max_iter, TYPICAL_ITERATIONS))
+    if not (isinstance(kmeans.init, str) and kmeans.init == "k-means++"):
+        return work
+    # For each seed, scikit-learn casts a float32 X to float64.
+    theirs = k * ((2.2 if size.is_single else 1) * size.values + 40 * n_rows)
+    ours = k * (size.values + 100 * n_rows + 2e6) + 4 * size.values
+    return work._replace(
+        theirs=work.theirs + theirs, ours=work.ours + ours, rounds=work.rounds + k / 4
     )
 
 
@@ -172,11 +189,16 @@ def _score(
     return -xp.sum(squares)
 
 
+T = TypeVar("T")
 _EPS = float(np.finfo(np.float32).eps)
 
 
 # Before 1.10, k-means++ adds up float32 distances in float32, not in float64.
 _SUMS_IN_FLOAT32 = IS_1_9
+
+
+def _squared_norms(rows: slice, chunk: Array) -> Array:
+    return locate(chunk).xp.linalg.vector_norm(chunk, axis=1) ** 2
 
 
 class _Rows:
@@ -197,7 +219,7 @@ class _Rows:
 
     def _measure(self, kmeans: Any) -> None:
         xp, (n_rows, n_columns) = self.xp, self.X.shape
-        sums = xp.stack([sum_rows(chunk) for _, chunk in self])
+        sums = xp.stack([*self.map(lambda _, chunk: sum_rows(chunk))])
         sums = move(sums, HOST, "sums of X").sum(axis=0, dtype=np.float64)
         if not np.isfinite(sums).all():
             for _, batch in self.X.batches():
@@ -207,8 +229,7 @@ class _Rows:
             # No device can repeat NumPy's rounding of this, on which the seeds depend.
             self.mean = np.ascontiguousarray(self.X.original).mean(axis=0)
         self._move_origin(self.mean)
-        norms = (xp.linalg.vector_norm(chunk, axis=1) for _, chunk in self)
-        total = xp.sum(xp.stack([xp.sum(part**2) for part in norms]))
+        total = xp.sum(xp.stack([xp.sum(part) for part in self.map(_squared_norms)]))
         on_grid = is_on_grid(xp, self.cast(self.X.read(slice(0, min(n_rows, 8)))))
         found = xp.stack([total, xp.astype(on_grid, total.dtype)])
         total, self.on_grid = move(found, HOST, "spread of X").tolist()
@@ -232,17 +253,21 @@ class _Rows:
         rows = self.cast(rows)
         return rows if self._origin is None else rows - self._origin
 
-    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+    def map(self, function: Callable[[slice, Array], T]) -> Iterator[T]:
+        """Yield a function of each chunk's rows and values, which any thread may call."""
+
+        def of_chunk(first: int, batch: Array, some: slice) -> T:
+            rows = slice(first + some.start, first + some.stop)
+            return function(rows, self._shifted(rows_of(batch, some)))
+
         for rows, batch in self.X.batches():
-            size = batch.shape[0]
-            step = rows_that_fit(batch, self._width, streams=True)
-            if step >= size or is_sharded(batch):
-                yield rows, self._shifted(batch)
-                continue
-            for start in range(0, size, step):
-                stop = min(start + step, size)
-                part = slice(rows.start + start, rows.start + stop)
-                yield part, self._shifted(batch[start:stop, :])
+            size, step = batch.shape[0], rows_that_fit(batch, self._width, streams=True)
+            chunks = slices_of(size, size if is_sharded(batch) else step)
+            task = partial(of_chunk, rows.start, batch)
+            # Only the results of a few chunks are held at once.
+            n_workers = count_workers(self.place) if chunks[1:] else 1
+            for some in slices_of(len(chunks), 16 * n_workers if n_workers > 1 else 1):
+                yield from map_on_threads(task, chunks[some], self.place)
 
     def upload(self, values: Any, place: Any = None) -> Array:
         """Copy numbers to the device, or to another place, rounding them silently."""
@@ -329,7 +354,7 @@ def _running_totals(xp: Any, values: Array) -> Array:
 
 
 def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
-    """Choose rows by greedy k-means++. For float64 the host does not wait."""
+    """Return the rows that greedy k-means++ chooses. For float64 nothing waits."""
     store, n_rows = X.store, len(weights)
     xp, wide = store.xp, nearest_dtype(store, "float64")
     first = random_state.choice(n_rows, p=weights / weights.sum())
@@ -342,19 +367,23 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
         None if on_host else move(uniform.astype(wide), store, "random numbers")
     )
     weights = X.upload(weights, store)
-    norms = xp.concat([X.stored(X.xp.linalg.vector_norm(c, axis=1) ** 2) for _, c in X])
+    norms = xp.concat([*map(X.stored, X.map(_squared_norms))])
 
     def squared_distances(points: Array) -> Iterator[tuple[slice, Array]]:
         own_norms, doubled = X.xp.sum(points * points, axis=1)[:, None], -2 * points
-        for rows, chunk in X:
-            yield rows, xp.abs(X.stored(doubled @ chunk.T + own_norms) + norms[rows])
 
-    centers, best = [X.at(np.array([first]))], None
-    closest = xp.concat([part[0, :] for _, part in squared_distances(centers[0])])
+        def measure(rows: slice, chunk: Array) -> tuple[slice, Array]:
+            return rows, xp.abs(X.stored(doubled @ chunk.T + own_norms) + norms[rows])
+
+        return X.map(measure)
+
+    center, best = X.at(np.array([first])), None
+    chosen = [move(np.array([first]), store, "indices of the centres")]
+    closest = xp.concat([part[0, :] for _, part in squared_distances(center)])
     may_be_nearer = xp.ones_like(closest, dtype=xp.bool)
     for i in range(n_clusters - 1):
         if on_host:
-            on_host.add_center(centers[-1], may_be_nearer)
+            on_host.add_center(center, may_be_nearer)
             picks = on_host.draw(uniform[i], None if best is None else int(best[0]))
         else:
             totals = _running_totals(xp, astype(closest * weights, wide))
@@ -369,25 +398,32 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
             error = 8 * product_error(trials) * (norms + closest)
             may_be_nearer = to_best <= closest + error
         closest = xp.minimum(closest, to_best)
-        centers.append(take_rows(trials, move(best, X.place, "the best centre")))
-    return X.xp.concat(centers)
+        center = take_rows(trials, move(best, X.place, "the best centre"))
+        picks = move(picks, store, "indices of the centres")
+        chosen.append(xp.astype(take_rows(picks, best), chosen[0].dtype))
+    return xp.concat(chosen)
 
 
-def _labelled(
-    X: _Rows, centers: Any, settles_ties: bool = False
-) -> Iterator[tuple[slice, Array, Array]]:
-    """Yield each chunk between its rows and their labels."""
-    xp = X.xp
+def _map_labelled(
+    X: _Rows,
+    centers: Any,
+    function: Callable[[slice, Array, Array], T],
+    settles_ties: bool = False,
+) -> Iterator[T]:
+    """Yield a function of each chunk's rows, its values and their labels."""
     norms = np.sum(centers**2, axis=1)
     terms = X.upload(np.vstack([-2 * centers.T, norms]))
-    for rows, chunk in X:
+
+    def label(rows: slice, chunk: Array) -> T:
         scores = chunk @ terms[:-1, :]
         scores += terms[-1, :]
-        labels = xp.argmin(scores, axis=1)
+        labels = X.xp.argmin(scores, axis=1)
         if settles_ties:
             labels = _settled(X, centers, rows, chunk, scores, labels)
         del scores
-        yield rows, chunk, labels
+        return function(rows, chunk, labels)
+
+    return X.map(label)
 
 
 def _settled(
@@ -426,13 +462,16 @@ def _labels_on_host(rows: Any, positions: Any, n_rows: int, centers: Any) -> Any
 
 def _assigned(X: _Rows, centers: Any) -> tuple[Array, Array]:
     """Return each row's label, and its squared distance from that centre."""
-    points, all_labels, squares = X.upload(centers), [], []
-    for _, chunk, labels in _labelled(X, centers):
+    points = X.upload(centers)
+
+    def measure(rows: slice, chunk: Array, labels: Array) -> tuple[Array, Array]:
         offsets = take_rows(points, labels)
         offsets -= chunk
-        squares.append(X.stored(X.xp.linalg.vector_norm(offsets, axis=1) ** 2))
-        all_labels.append(X.stored(astype(labels, "int32")))
-    return X.store.xp.concat(all_labels), X.store.xp.concat(squares)
+        squares = _squared_norms(rows, offsets)
+        return X.stored(astype(labels, "int32")), X.stored(squares)
+
+    labels, squares = zip(*_map_labelled(X, centers, measure), strict=True)
+    return X.store.xp.concat(labels), X.store.xp.concat(squares)
 
 
 def _lloyd(
@@ -445,18 +484,21 @@ def _lloyd(
     """
     xp, n_clusters = X.xp, len(centers)
     stored = None if np.all(weights == 1) else X.upload(weights, X.store)
+
+    def add_up(rows: slice, chunk: Array, labels: Array) -> Array:
+        if stored is None:
+            own = xp.ones_like(chunk[:, 0])
+        else:
+            own = move(stored[rows], X.place, "sample_weight")
+            chunk = chunk * own[:, None]
+        sums, sizes = (
+            sum_by_label(a, labels, n_clusters, n_clusters) for a in (chunk, own)
+        )
+        return xp.concat([sums, xp.expand_dims(sizes, axis=1)], axis=1)
+
     for iteration in range(1, max_iter + 1):
-        sums = sizes = 0.0
         # A row on a grid is often exactly as far from two of the first centres.
-        for rows, chunk, labels in _labelled(X, centers, iteration == 1 and X.on_grid):
-            if stored is None:
-                own = xp.ones_like(chunk[:, 0])
-            else:
-                own = move(stored[rows], X.place, "sample_weight")
-                chunk = chunk * own[:, None]
-            sums = sums + sum_by_label(chunk, labels, n_clusters, n_clusters)
-            sizes = sizes + sum_by_label(own, labels, n_clusters, n_clusters)
-        totals = xp.concat([sums, xp.expand_dims(sizes, axis=1)], axis=1)
+        totals = sum(_map_labelled(X, centers, add_up, iteration == 1 and X.on_grid))
         totals = move(totals, HOST, "sums of the clusters").astype(X.dtype)
         if not totals[:, -1].all():
             _fill_empty_clusters(X, centers, weights, totals)
@@ -494,7 +536,7 @@ def _first_centers(kmeans: Any, X: _Rows, weights: Any, random_state: Any) -> An
         shares = weights / weights.sum()
         rows = X.at(random_state.choice(len(shares), n_clusters, False, shares))
     else:
-        rows = _seeds(X, n_clusters, weights, random_state)
+        rows = X.at(_seeds(X, n_clusters, weights, random_state))
     return move(rows, HOST, "the first centres").astype(X.dtype)
 
 
@@ -512,6 +554,9 @@ def fit_kmeans(
     """Fit a ``KMeans``."""
     validate_parameters(kmeans, "fit")
     X, (n_rows, n_columns) = _Rows(kmeans, batches), batches.shape
+    if is_optional() and shares_host_memory(X.place):
+        _fit_from_our_seeds(kmeans, X, sample_weight)
+        return
     stand_in = np.zeros((n_rows, 1), X.dtype)
     kmeans._check_params_vs_input(stand_in)
     kmeans._n_threads, kmeans._n_features_out = n_threads(), kmeans.n_clusters
@@ -540,6 +585,19 @@ def fit_kmeans(
     if X.dtypes.narrowed and _EPS * X.spread > 10 * TOLERANCE * within:
         reason = "the clusters are too narrow, for their distances, for float32"
         raise PrecisionError(reason, "Use float64 on a device that has it.")
+
+
+def _fit_from_our_seeds(kmeans: Any, X: _Rows, sample_weight: Any) -> None:
+    """Run scikit-learn's own iteration, which on a CPU is as fast as ours."""
+
+    def seed(rows: Any, n_clusters: int, **given: Any) -> tuple[Any, Any]:
+        with timed_as_host(-1):
+            found = _seeds(X, n_clusters, given["sample_weight"], given["random_state"])
+        indices = move(found, HOST, "indices of the centres")
+        return rows[indices], indices
+
+    with redirected({"cluster._kmeans._kmeans_plusplus": seed}):
+        fit_on_host(kmeans, X.X, None, sample_weight)
 
 
 def _is_renaming(labels: Any, others: Any, n_clusters: int) -> bool:

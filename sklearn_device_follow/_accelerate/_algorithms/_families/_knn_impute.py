@@ -20,7 +20,7 @@ from .._distances import host_error, product_error, require_range
 from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
 from .._precision import UNNOTICED
 from .._prepared import positions
-from .._specs import Answer, always, declare, prepares, register
+from .._specs import Answer, always, declare, in_full, prepares, register
 from .._work import Size, Work
 
 
@@ -37,6 +37,7 @@ declare(
         weights
     """,
     work=_work,
+    trial_share=in_full,
     model_copies=lambda model: 6,
     asks_for_floats=always,
     only_keeps_X=True,

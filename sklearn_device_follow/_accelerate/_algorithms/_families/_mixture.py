@@ -34,7 +34,7 @@ def _work(model: Any, method: str, size: Size) -> Work:
     has_matrices = model.covariance_type in ("full", "tied")
     each = 10 + size.product * size.n_columns if has_matrices else 1
     each *= model.n_components * size.values
-    return iterations(each, 160) if method in FITS else Work(each / 2, each)
+    return iterations(each, size, 160) if method in FITS else Work(each / 2, each)
 
 
 declare(

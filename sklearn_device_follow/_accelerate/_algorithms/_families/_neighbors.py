@@ -64,7 +64,8 @@ from .._math import (
 )
 from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._prepared import Typed, positions, prepared
-from .._resources._search_cache import current_search
+from .._resources._search_cache import SHARED_PARAMETERS, current_search
+from .._resources._trial import require_gain
 from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
 from .._sklearn_fits import must_be_called, validate_parameters
@@ -80,7 +81,7 @@ from .._specs import (
 )
 from .._summaries._columns import column_extremes
 from .._ties import as_in_whole_call, host_model, require_unrounded
-from .._training_rows import keep_rows, training_rows
+from .._training_rows import as_in_whole_search, keep_rows, training_rows
 from .._work import Size, Work
 
 
@@ -89,29 +90,36 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     n, d = size.n_rows, size.n_columns
     n_points = n if method in FITS else getattr(model, "n_samples_fit_", n)
     theirs = n * n_points * (9 + 0.11 * d)
-    if algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute":
+    has_tree = (
+        algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute"
+    )
+    if has_tree:
         theirs = min(theirs, n * _ROWS_PER_CELL * 2.0 ** min(d, 60))
     # A search within a radius is taken to find one training row in a hundred.
-    k = getattr(model, "n_neighbors", None) or n_points / 100
+    k = _most_neighbors(getattr(model, "n_neighbors", None)) or n_points / 100
     product = 0.055 * d if size.is_single or n_points >= 2000 else 5 + 0.11 * d
-    rest = 4 * d if asked_metric(model) == "manhattan" else 5.5 + 10 * (d <= 16)
-    share = 1.8 if method in FITS else 1.0
-    if (search := current_search()) is not None and method not in FITS:
-        for name in "n_neighbors", "weights":  # whose candidates share one search
-            share /= len(search.values_of(name)) or 1
-    selection = share * n * (n_points * rest + (k + 8) * (1000 + 8 * d))
-    ties = theirs * _has_many_ties(getattr(model, TRAINING_X, None))
-    ours, solver = share * n * n_points * product + selection, 15 * n_points * d + ties
-    return Work(theirs, ours, solver, on_one_thread=selection)
+    rest = 4 * d if asked_metric(model) == "manhattan" else 2.5 + 10 * (d <= 16)
+    ours = n * (n_points * (product + rest) + (k + 8) * (500 + 5 * d))
+    if not hasattr(model, "n_neighbors") and method in FITS:  # half mirrors the rest
+        ours = n * n_points * (product + rest + 3) / 2
+    # The training rows are read a few times, also by the trial.
+    fixed = n_points * d * (300 if has_tree and method in FITS else 30)
+    return Work(theirs, _share_of_search(model) * ours, fixed, is_single=size.is_single)
 
 
-def _has_many_ties(rows: Any) -> bool:
-    """Tell rows of small whole numbers, whose many ties the host searches again."""
-    if type(rows) is not np.ndarray or not np.array_equal(
-        rows[:8], np.round(rows[:8].astype(float))
-    ):
-        return False
-    return bool(rows[:64].var(axis=0, dtype=float).mean() * rows.shape[1] ** 0.5 < 100)
+def _share_of_search(model: Any) -> float:
+    """Return one over the number of a search's candidates that share their neighbours."""
+    search = current_search()
+    if search is None or not hasattr(model, "weights"):
+        return 1
+    return 1 / math.prod(len(search.values_of(n)) or 1 for n in SHARED_PARAMETERS)
+
+
+def _most_neighbors(k: Any) -> Any:
+    """Return how many neighbours to find, so that they serve a search's candidates."""
+    search = current_search()
+    asked = search.values_of("n_neighbors") if search and k else []
+    return max([k, *(int(n) for n in asked if isinstance(n, Integral))])
 
 
 def _copies(model: Any) -> float:
@@ -137,6 +145,7 @@ declare(
         radius
     """,
     work=search_work,
+    trial_share=_share_of_search,
     model_copies=_copies,
     needs_all_rows=True,
     only_keeps_X=True,
@@ -147,6 +156,7 @@ declare(
         n_neighbors novelty p
     """,
     work=search_work,
+    trial_share=_share_of_search,
     fit_copies=2,
     model_copies=_copies,
     needs_all_rows=True,
@@ -336,11 +346,9 @@ def _shared_search(xp: Any, model: _Index, X: Array, k: int, error: Any) -> Near
         model.metric == "manhattan",
         current_search(),
     )
-    asked = search.values_of("n_neighbors") if search else []
     is_plain = has_values(X) and not has_graph(X) and points.exact.low is None
-    if search and is_plain and (asked or search.values_of("weights")):
-        most = max(int(n) for n in (k, *asked) if isinstance(n, Integral))
-        most = min(most, points.exact.high.shape[0])
+    if search and is_plain and any(map(search.values_of, SHARED_PARAMETERS)):
+        most = min(_most_neighbors(k), points.exact.high.shape[0])
         found = search.reused(
             (manhattan, most, model.host_eps),
             [X, points.exact.high],
@@ -584,7 +592,7 @@ def radius_graph(
     """Return the pairs of a row and a training row that are within a radius."""
     if not (isinstance(radius, Real) and 0 <= float(radius) < math.inf):
         raise ValueError(f"The radius {radius!r} is not one finite number.")
-    X, dtypes = _queries(estimator, X, given)
+    is_self, (X, dtypes) = X is None, _queries(estimator, X, given)
     index, xp = prepared(INDEX, estimator, X, dtypes), locate(X).xp
     queries = as_queries(xp, index, cast_X(replicated(detach(X)), dtypes))
     is_cosine, manhattan = index.metric == "cosine", index.metric == "manhattan"
@@ -594,9 +602,25 @@ def radius_graph(
     if error > (UNNOTICED if measures and not is_cosine else 1e-3) * limit > 0:
         raise HostRoundingError
     margin = 8 * tie_tolerance(queries) * max(limit, is_cosine) + error
-    graph, unsure = pairs_within(
-        xp, queries, index.points, limit, margin, manhattan, measures
+
+    def search(rows: Array, is_self: bool = False) -> tuple[Graph, Any]:
+        options = limit, margin, manhattan, measures, is_self
+        return pairs_within(xp, rows, index.points, *options)
+
+    def ours(rows: Array) -> float:
+        search(as_queries(xp, index, rows))
+        return 0
+
+    require_gain(
+        cast_X(detach(X), dtypes),
+        lambda: (radius, estimator.effective_metric_, estimator.algorithm),
+        lambda rows: host_model(estimator).radius_neighbors(
+            rows.astype(given), radius, measures
+        ),
+        ours,
     )
+    # The cosine of a row of zeros differs between a query and a training row.
+    graph, unsure = search(queries, is_self and not is_cosine)
     if measures:
         found = graph.distances
         found = found / 2 if is_cosine else found ** (1 if manhattan else 0.5)
@@ -659,8 +683,11 @@ def radius_neighbors(
         )
         if len(tied := np.unique(rows[1:][is_tied])):
             model, values = host_model(estimator), _download_rows(queries, tied)
-            values = as_in_whole_call(model, values.astype(given), queries.shape[0])
-            with config_context(array_api_dispatch=False):
+            values = as_in_whole_call(values.astype(given), queries.shape[0])
+            with (
+                as_in_whole_search(model, queries.shape[0]),
+                config_context(array_api_dispatch=False),
+            ):
                 found = model.radius_neighbors(values, radius, True, True)
             columns[np.isin(rows, tied)] = np.concatenate(found[1][: len(tied)])
     kept = slice(None) if X is not None else rows != columns

@@ -1,19 +1,17 @@
 """Support vector machines from libsvm, whose kernel the device computes."""
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._arrays._config import setting
 from ...._arrays._move import move
 from ...._arrays._operations import Array, astype, dtype_of
-from ...._arrays._placement import HOST, locate, shares_host_memory
+from ...._arrays._placement import HOST, locate
 from ...._follow.interface import FITS, Dtypes, float64
-from .._batches import Batches
 from .._kernel_functions import KernelFunction, KernelSum, is_covered, kernel_sum
+from .._libsvm import bytes_of_matrix, fit_svm
 from .._math import (
     Affine,
     affine_around,
@@ -25,18 +23,17 @@ from .._math import (
 )
 from .._prepared import positions
 from .._run import apply_method
-from .._sklearn_fits import with_methods
-from .._solving import WEIGHTS, fit_on_host, fits
+from .._solving import WEIGHTS, fits
 from .._specs import (
     Answer,
     DeviceMethod,
     always,
     declare,
+    in_full,
     prepares,
     register,
     unless_float32,
 )
-from .._summaries._pairs import kernel_matrix
 from .._work import Size, Work
 from ._kernel_methods import kernel_obstacle
 
@@ -63,79 +60,22 @@ declare(
     SVR: C cache_size coef0 degree epsilon gamma kernel max_iter shrinking tol verbose
     """,
     work=_work,
-    host_memory=lambda model, size: 8 * size.n_rows**2,
-    fit_copies=3,
+    trial_share=in_full,
+    host_memory=bytes_of_matrix,
+    fit_copies=1.5,
     asks_for_floats=always,
     needs_float64=unless_float32,
 )
 
 
-_TRIAL_ROWS = 200
 # libsvm predicts with the private arrays. For two classes, the public ones have the
 # opposite sign. `_n_support` counts the support vectors of each class.
 _ARRAYS = "support_vectors_ _dual_coef_ _intercept_ _n_support"
 _KERNEL = "kernel _gamma coef0 degree"
 
-
-@fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)
-def _fit(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
-    libsvm = svm._dense_fit
-
-    def dense_fit(
-        rows: Array, y: Array, weights: Array, solver: int, kernel: str, **seed: Any
-    ) -> None:
-        if _is_easy(svm, X, rows, y):
-            libsvm(rows, y, weights, solver, kernel, **seed)
-            return
-        matrix = kernel_matrix(X, rows, KernelFunction.of(svm, svm._gamma, X.shape[1]))
-        libsvm(matrix, y, weights, solver, "precomputed", **seed)
-        # libsvm numbers the rows after it has dropped those that have no weight.
-        kept = rows[weights > 0] if len(weights) else rows
-        svm.support_vectors_ = kept[svm.support_]
-
-    with with_methods(svm, _dense_fit=dense_fit):
-        fit_on_host(svm, X, y, sample_weight)
-
-
-def _is_easy(svm: Any, X: Batches, rows: Array, y: Array) -> bool:
-    """Tell whether offloading would compute a kernel of which libsvm needs little.
-
-    libsvm computes about the rows of the support vectors. We extrapolate their share
-    from two trials. A parameter ``nu`` gives it.
-    """
-    is_optional = (
-        setting("offload_to") is X.place and setting("offload_min_bytes") is None
-    )
-    if not is_optional or len(rows) < 4 * _TRIAL_ROWS:
-        return False
-    share = getattr(svm, "nu", 0)
-    if not share:
-        small, large = (
-            _share_of_support_vectors(svm, rows, y, n)
-            for n in (_TRIAL_ROWS // 2, _TRIAL_ROWS)
-        )
-        share = large * min(large / (small or 1), 1) ** math.log2(
-            len(rows) / _TRIAL_ROWS
-        )
-    d = rows.shape[1]
-    return bool(
-        share * (50 + 0.3 * d) < (15 + 0.05 * d if shares_host_memory(X.place) else 15)
-    )
-
-
-def _share_of_support_vectors(svm: Any, X: Array, y: Array, n_rows: int) -> float:
-    """Fit a copy of a half-fitted model on some rows, and return their share."""
-    from sklearn.svm._base import LIBSVM_IMPL
-
-    rows = np.argsort(y, kind="stable")[np.linspace(0, len(y) - 1, n_rows).astype(int)]
-    trial = copy.copy(svm)
-    trial.verbose, trial._effective_probability, trial.max_iter = 0, False, 20 * n_rows
-    trial._warn_from_fit_status = lambda: None
-    if hasattr(svm, "classes_"):
-        trial.class_weight_ = svm.class_weight_[np.unique(y[rows]).astype(int)]
-    solver = LIBSVM_IMPL.index(svm._impl)
-    type(svm)._dense_fit(trial, X[rows], y[rows], np.empty(0), solver, svm.kernel, 0)
-    return len(trial.support_) / n_rows
+fits("NuSVC NuSVR OneClassSVM SVC SVR", accepts=WEIGHTS, obstacle=kernel_obstacle)(
+    fit_svm
+)
 
 
 def _pair_columns(n_classes: int) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,7 @@ NEGLIGIBLE = 2 << 20  # bytes, which are not counted
 # Of the memory that is left, this much is for the buffers of BLAS, which crashes or
 # hangs without them. Half of the rest is for the solver, and for errors in estimates.
 _FOR_BLAS, _SHARE = 128 << 20, 0.5
-_TEMPORARIES = 128 << 20  # what a call on the CPU asks for, to compute in blocks
+_TEMPORARIES = 64 << 20  # what each thread on the CPU asks for, to compute in blocks
 
 
 class Droppable(Protocol):
@@ -34,12 +34,20 @@ class Droppable(Protocol):
         """Let go of all that is cached."""
 
 
+class _Reservation(NamedTuple):
+    """What the running call has reserved."""
+
+    total: float
+    temporaries: float  # the part for the blocks of each thread
+    n_threads: int
+
+
+_NO_CALL = _Reservation(0, math.inf, 1)
 _LOCK = threading.RLock()
 _CALLS: dict[object, float] = {}  # the bytes that each running call has reserved
 _CACHES: weakref.WeakKeyDictionary[Droppable, float] = weakref.WeakKeyDictionary()
-# What the running call has reserved, and how much of that is for its temporary arrays.
-_OWN: ContextVar[tuple[float, float]] = ContextVar(
-    "sklearn_device_follow.reserved", default=(0, math.inf)
+_OWN: ContextVar[_Reservation] = ContextVar(
+    "sklearn_device_follow.reserved", default=_NO_CALL
 )
 
 
@@ -61,7 +69,7 @@ def _limits() -> tuple[float, float]:
 
 def room() -> float:
     """Return the bytes that a call could reserve now, if all caches gave way."""
-    others = sum(list(_CALLS.values())) - _OWN.get()[0]
+    others = sum(list(_CALLS.values())) - _OWN.get().total
     return max(min(_limits()) - others, 0)
 
 
@@ -88,8 +96,10 @@ def why_no_room(n_bytes: float) -> tuple[str, str] | None:
 
 
 @contextmanager
-def reserved(n_bytes: float, temporaries: float | None) -> Iterator[None]:
-    """Reserve memory for a call, or raise its reason for the host.
+def reserved(
+    n_bytes: float, temporaries: float | None, n_threads: int = 1
+) -> Iterator[None]:
+    """Reserve memory for a call on up to ``n_threads``, or raise its reason not to run.
 
     ``temporaries`` is None unless the device's arrays are in the host's memory too.
     The call then gets up to that much more, or else a usual amount.
@@ -99,20 +109,43 @@ def reserved(n_bytes: float, temporaries: float | None) -> Iterator[None]:
         with _LOCK:
             if why := why_no_room(n_bytes):
                 raise PrecisionError(*why)
+            if temporaries is not None or n_threads > 1:
+                left = max(room() - n_bytes, NEGLIGIBLE)
+                n_threads = max(1, min(n_threads, int(left // _TEMPORARIES)))
             if temporaries is not None:
-                spare = min(
-                    max(temporaries, _TEMPORARIES), max(room() - n_bytes, NEGLIGIBLE)
-                )
+                spare = min(max(temporaries, max(n_threads, 2) * _TEMPORARIES), left)
             total = _CALLS[call] = n_bytes + (0 if temporaries is None else spare)
             while total > NEGLIGIBLE and _CACHES and _unused() < 0:
                 _CACHES.popitem()[0].drop()
-        with assigned(_OWN, (total, spare)):
+        with assigned(_OWN, _Reservation(total, spare / n_threads, n_threads)):
             yield
+
+
+@contextmanager
+def reserved_for_threads(each: float, n_threads: int, held: float) -> Iterator[int]:
+    """Reserve more for the running call, and yield for how many threads there is room.
+
+    Each needs ``each`` bytes. The call has already reserved ``held`` for this purpose.
+    """
+    own = _OWN.get()
+    with assigned(_OWN, own._replace(total=0)):  # so that it counts as taken
+        n_threads = max(1, min(n_threads, int((room() + held) // each)))
+        more = max(n_threads * each - held, 0)
+        with (
+            reserved(more, None),
+            assigned(_OWN, own._replace(total=own.total + more)),
+        ):
+            yield n_threads
+
+
+def threads_with_memory() -> int:
+    """Return on how many threads the running call may compute its blocks."""
+    return _OWN.get().n_threads
 
 
 def room_for_temporaries() -> float:
     """Return the bytes that the running call may spend on a block in host memory."""
-    return _OWN.get()[1]
+    return _OWN.get().temporaries
 
 
 def admit(cache: Droppable, n_bytes: float) -> bool:

@@ -4,15 +4,16 @@ Two calls get the same result if their arrays are equal, whichever steps made th
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from ...._arrays._operations import Array, copy_of, dtype_of
 from ...._arrays._placement import free_memory, locate, shares_host_memory
-from ...._follow.interface import SEARCH
+from ...._follow.interface import SEARCH, Search
 from ._memory import Cached, admit
 
 T = TypeVar("T")
+SHARED_PARAMETERS = "n_neighbors", "weights"  # whose candidates share their neighbours
 _MOST_ENTRIES = 20  # the training and test rows of ten folds
 _MOST_SHARE = 0.1  # of a device's free memory, for one entry
 
@@ -20,18 +21,20 @@ _MOST_SHARE = 0.1  # of a device's free memory, for one entry
 class SearchCache:
     """The results that one running search keeps for its later candidates."""
 
-    def __init__(self, grids: Iterable[Mapping[str, Any]], n_iter: Any = None) -> None:
-        self._grids = list(grids)
+    def __init__(self, search: Search) -> None:
         lengths = (
-            [len(v) for v in g.values() if hasattr(v, "__len__")] for g in self._grids
+            [len(v) for v in grid.values() if hasattr(v, "__len__")]
+            for grid in search.grids
         )
-        self.n_candidates = (
-            n_iter if type(n_iter) is int else sum(map(math.prod, lengths))
-        )
+        n_listed, n_iter = sum(map(math.prod, lengths)), search.n_iter
+        self.n_candidates = n_iter if type(n_iter) is int else n_listed
+        is_whole = self.n_candidates >= n_listed and not search.is_halving
+        self._grids = search.grids if is_whole else []
         self._entries: dict[Hashable, list[Cached[tuple[list[Array], Any]]]] = {}
+        self.verdicts: dict[Hashable, bool] = {}  # of trials
 
     def values_of(self, parameter: str) -> list[Any]:
-        """Return the values that the grids list for a parameter of any step."""
+        """Return the values of any step's parameter that are sure to run on each fold."""
         return [
             value
             for grid in self._grids
@@ -88,6 +91,6 @@ def current_search() -> SearchCache | None:
     """Return the cache of the innermost running search, if there is one."""
     if (search := SEARCH.get()) is None:
         return None
-    cache: SearchCache = search.cache or SearchCache(search.grids, search.n_iter)
+    cache: SearchCache = search.cache or SearchCache(search)
     search.cache = cache
     return cache

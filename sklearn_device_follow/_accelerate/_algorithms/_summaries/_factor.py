@@ -23,7 +23,7 @@ from ...._arrays._placement import locate
 from ...._follow.interface import PrecisionError
 from .._batches import Batches
 from .._precision import ROUNDING, TOLERANCE
-from .._sklearn_fits import threads_for
+from .._resources._threads import threads_for
 from ._blocks import (
     Batch,
     Block,

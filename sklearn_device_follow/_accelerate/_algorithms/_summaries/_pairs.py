@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,13 @@ from .._kernel_functions import (
     require_unblurred_rbf,
     with_norms,
 )
-from .._math import divide_by_norms, rows_per_product, squared_norms
+from .._math import divide_by_norms, rows_per_product, slices_of, squared_norms
 from .._prepared import Split
 from .._resources._memory import NEGLIGIBLE, Cached, admit
 from .._resources._search_cache import current_search
+from .._resources._threads import map_on_threads
 
-_FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
+_FEWEST_BLOCKS = 8  # so that most of the lower triangle is spared
 # Up to here, adding up the columns in order costs little more than a product.
 FEW_COLUMNS = 16
 
@@ -57,13 +58,17 @@ def host_adds_in_order() -> bool:
     return np.array_equal(ours, DistanceMetric.get_metric("euclidean").pairwise(rows))
 
 
-def blocks_of_pairs(
-    X: Batches, measure: str, origin: Array | None = None
-) -> Iterator[tuple[slice, slice, Array]]:
-    """Yield rows, columns and their block on the device, to cover the upper triangle.
+def for_blocks_of_pairs(
+    X: Batches,
+    measure: str,
+    origin: Array | None,
+    use: Callable[[slice, slice, Array], None],
+) -> None:
+    """Give ``use`` rows, columns and their block on the device, on any thread.
 
-    ``measure`` is "product", "cosine", "squared" or "manhattan". The rows are measured
-    from a NumPy ``origin``, in the device's widest float.
+    The blocks cover the upper triangle. ``measure`` is "product", "cosine", "squared"
+    or "manhattan". The rows are measured from a NumPy ``origin``, in the device's
+    widest float.
     """
     xp, dtype = X.place.xp, nearest_dtype(X.place, "float64")
     shift = (
@@ -81,19 +86,24 @@ def blocks_of_pairs(
             return from_differences(xp, A, Split(B, None), manhattan=True)
         return (with_norms(xp, A) if measure == "squared" else A) @ B.T
 
-    for columns, batch in X.batches():
+    def with_earlier_rows(columns: slice, batch: Array) -> None:
         own, first, stop = ready(batch), columns.start, columns.stop
         Y = for_distances(xp, own) if measure == "squared" else own
         step = rows_per_product(own, 4 * (stop - first + X.shape[1]))
         step = min(step, math.ceil(X.shape[0] / _FEWEST_BLOCKS))
-        for start in range(0, first, step):
-            rows = slice(start, min(start + step, first))
-            yield rows, columns, between(ready(X.read(rows)), Y)
-        for start in range(0, stop - first, step):
-            end = min(start + step, stop - first)
-            skipped = 0 if compiles_shapes(X.place) else start
-            block = between(own[start:end, :], Y[skipped:, :])
-            yield slice(first + start, first + end), slice(first + skipped, stop), block
+        for rows in slices_of(first, step):
+            use(rows, columns, between(ready(X.read(rows)), Y))
+
+        def within(rows: slice) -> None:
+            skipped = 0 if compiles_shapes(X.place) else rows.start
+            block = between(own[rows, :], Y[skipped:, :])
+            rows = slice(first + rows.start, first + rows.stop)
+            use(rows, slice(first + skipped, stop), block)
+
+        map_on_threads(within, slices_of(stop - first, step), X.place)
+
+    for columns, batch in X.batches():
+        with_earlier_rows(columns, batch)
 
 
 def all_pairs(
@@ -101,11 +111,14 @@ def all_pairs(
 ) -> Array:
     """Return the symmetric matrix of a measure, or of a kernel of it, on the host."""
     matrix = np.empty((X.shape[0], X.shape[0]))
+
+    def keep(rows: slice, columns: slice, block: Array) -> None:
+        block = block if kernel is None else kernel(X.place.xp, block)
+        block = move(block, HOST, "pairs of rows")
+        matrix[rows, columns], matrix[columns, rows] = block, block.T
+
     with np.errstate(all="ignore"):  # some libraries compute with NumPy
-        for rows, columns, block in blocks_of_pairs(X, measure, origin):
-            block = block if kernel is None else kernel(X.place.xp, block)
-            block = move(block, HOST, "pairs of rows")
-            matrix[rows, columns], matrix[columns, rows] = block, block.T
+        for_blocks_of_pairs(X, measure, origin, keep)
     if measure in ("squared", "manhattan"):
         np.fill_diagonal(matrix, kernel is not None)
     return matrix
@@ -117,23 +130,36 @@ def kernel_matrix(X: Batches, rows: Array, kernel: KernelFunction) -> Array:
 
     A search keeps a fold's distances or products, which serve all its candidates.
     """
-    measure, dtype = MEASURES[kernel.name], nearest_dtype(X.place, "float64")
-    origin = middle_of(rows) if measure == "squared" else None
-    if dtype == "float32":
-        _require_range_of_float32(rows if origin is None else rows - origin, kernel)
-    if kernel.name == "rbf":
-        require_unblurred_rbf(kernel.gamma, rows)
-    kept, search = X.cache.setdefault(("pairs", measure), Cached()), current_search()
-    is_reused = X.is_fold and search is not None and search.n_candidates > 1
+    measure, origin = MEASURES[kernel.name], checked_origin(X, rows, kernel)
+    kept = X.cache.setdefault(("pairs", measure), Cached())
     if (measured := kept.value) is None:
-        if not (is_reused and admit(kept, 8 * len(rows) ** 2)):
+        if not (is_reused(X) and admit(kept, 8 * len(rows) ** 2)):
             return all_pairs(X, measure, origin, kernel)
         measured = kept.value = all_pairs(X, measure, origin)
     matrix = np.empty_like(measured)  # solvers write to it
+
+    def apply(some: slice) -> None:
+        matrix[some] = kernel(np, measured[some])
+
     step = max(1, NEGLIGIBLE // measured[0].nbytes)
-    for start in range(0, len(matrix), step):
-        matrix[start : start + step] = kernel(np, measured[start : start + step])
+    map_on_threads(apply, slices_of(len(matrix), step), HOST)
     return matrix
+
+
+def is_reused(X: Batches) -> bool:
+    """Tell whether X is a fold on which a search will fit other candidates."""
+    search = current_search()
+    return X.is_fold and search is not None and search.n_candidates > 1
+
+
+def checked_origin(X: Batches, rows: Array, kernel: KernelFunction) -> Array | None:
+    """Return the origin for a kernel of NumPy rows, or raise if rounding would show."""
+    origin = middle_of(rows) if MEASURES[kernel.name] == "squared" else None
+    if nearest_dtype(X.place, "float64") == "float32":
+        _require_range_of_float32(rows if origin is None else rows - origin, kernel)
+    if kernel.name == "rbf":
+        require_unblurred_rbf(kernel.gamma, rows)
+    return origin
 
 
 def _require_range_of_float32(rows: Array, kernel: KernelFunction) -> None:
