@@ -94,6 +94,8 @@ def _model(rng, name, X):
         chosen["kernel"] = _pick(rng, ["gaussian", "gaussian", "tophat", "exponential"])
     elif "kernel" in names:
         chosen["kernel"] = _pick(rng, ["rbf", "rbf", "rbf", "poly", "linear"])
+    if name.endswith("Mixture") or hasattr(model, "solver"):  # to keep the sweep short
+        chosen |= {"max_iter": 15} if "max_iter" in names else {}
     if "SV" in name and "kernel" in names:
         chosen["max_iter"] = _pick(rng, [50, 1000, 20_000, 20_000, 20_000])
     if "p" in names and "metric" in names:
@@ -134,12 +136,13 @@ def draw(seed, scale=1.0):
     if name in _SLOWEST:
         n_rows = _between(rng, 600, 1800)
     elif name in _IN_PAIRS or name in _FUNCTIONS or "Neighbors" in name:
-        most = 3e6 / (30 + n_columns) ** 0.5 / (30 if "Neighbors" in name else 70)
-        n_rows = _between(rng, 1000, most)
+        is_quick = "Neighbor" in name or name in ("DBSCAN", "LocalOutlierFactor")
+        most = (1.6e5 if is_quick else 6e4) / (50 + n_columns) ** 0.5
+        n_rows = _between(rng, most / 4, most)
     elif rng.random() < 0.15:
         n_rows, n_columns = _between(rng, 100, 600), _between(rng, 1000, 6000)
     else:
-        n_rows = _between(rng, 3e5, 4e6) // max(n_columns, 20)
+        n_rows = _between(rng, 1e6, 8e6) // max(n_columns, 20)
     X, y = _data(rng, max(int(n_rows * scale), 250), n_columns, kind)
     data = f"{X.shape[0]:,} x {X.shape[1]:,} {X.dtype}, {kind}"
     if name in _FUNCTIONS:
@@ -190,15 +193,14 @@ def measure(seeds, place, scale=1.0):
                     first = time.perf_counter() - start
             except (ValueError, np.linalg.LinAlgError):  # the data does not suit it
                 break
-            if not log:  # the call was scikit-learn's own
-                yield 1.0, first, False, seed, name
+            if first < LEAST_SECONDS * scale / 4:
                 continue
             plain, ours = _seconds(run), first
             for _ in range(3):  # a call that seems slower may have been disturbed
                 if ours > 1.05 * plain:
                     ours = min(ours, _seconds(run, offload_to=place))
                     plain = min(plain, _seconds(run))
-            yield ours / plain, plain, True, seed, name
+            yield ours / plain, plain, bool(log), seed, name
 
 
 def ratios(device, scale):

@@ -15,7 +15,7 @@ from ..._arrays._operations import Array
 from ..._arrays._placement import HOST, compiles_shapes, shares_host_memory
 from ._batches import Batches
 from ._kernel_functions import KernelFunction
-from ._resources._memory import reserved_for_threads
+from ._resources._memory import reserved_for_threads, room
 from ._resources._threads import count_workers, on_threads
 from ._resources._trial import MOST_SHARE, is_optional
 from ._sklearn_fits import with_methods
@@ -25,7 +25,7 @@ from ._summaries._pairs import kernel_matrix
 from ._work import Size
 
 _FEWEST_TRIED = 128  # rows
-_FEWEST_IN_CLASS = 50  # with fewer rows, starting each pair takes longer than it saves
+_FEWEST_IN_CLASS = 150  # with fewer rows, starting each pair takes longer than it saves
 
 
 class _Problem(NamedTuple):
@@ -109,8 +109,9 @@ def _has_pairs(svm: Any, X: Batches, members: list[Array]) -> bool:
     # For probabilities, the pairs share a random generator.
     if len(members) < 3 or svm._effective_probability or svm.verbose:
         return False
-    is_large = X.shape[0] >= _FEWEST_IN_CLASS * len(members)
-    return is_large and X.batch_size >= X.shape[0] and not compiles_shapes(X.place)
+    n_rows = X.shape[0]
+    is_large = n_rows >= _FEWEST_IN_CLASS * len(members) or 16 * n_rows**2 > room()
+    return is_large and X.batch_size >= n_rows and not compiles_shapes(X.place)
 
 
 def _fit_pairs(
@@ -173,11 +174,11 @@ def _is_easy(svm: Any, X: Batches, problem: _Problem, members: list[Array]) -> b
     in_pair = n_rows * 2 / n_classes
     # The times for each value of a pair's kernel, as in `Work`.
     theirs = 30 + 0.3 * d
-    ours = 14 + 0.05 * d * shares_host_memory(X.place)
+    ours = 14 + 0.05 * d * shares_host_memory(X.place) + 1e7 / n_rows**2
     enough = ours / theirs / MOST_SHARE
     least = getattr(svm, "nu", 0) if svm._impl in ("nu_svc", "one_class") else 0
-    if least >= enough:
-        return False
+    if least >= enough or enough > 1:
+        return bool(enough > 1)
     if 0 <= svm.max_iter < (enough - least) * in_pair / 2:
         return True
     if n_rows < 4 * _FEWEST_TRIED:

@@ -59,15 +59,17 @@ def apply_method(
     validate_X(
         estimator, cast, finite=finite, n_features=width, names_checked=names_checked
     )
-    model = prepared(device_method.preparation, estimator, X, dtypes)
+    model = functools.cache(
+        lambda: prepared(device_method.preparation, estimator, X, dtypes)
+    )
     options = {k: v for k, v in arguments.items() if k not in ("y", "copy")}
 
     def apply(rows: Array) -> Answer:
-        answer = device_method.apply(locate(X).xp, model, rows, **options)
+        answer = device_method.apply(locate(X).xp, model(), rows, **options)
         return answer if isinstance(answer, Answer) else Answer(answer)
 
     if is_optional() and (share := spec_of(estimator).trial_share(estimator)):
-        _try_out(apply, estimator, method, cast, options, dtypes, share)
+        _try_out(model, apply, estimator, method, cast, options, dtypes, share)
     answer = apply(cast)
     is_pair = isinstance(answer.result, tuple)
     results = list(answer.result) if is_pair else [answer.result]
@@ -91,6 +93,7 @@ def apply_method(
 
 
 def _try_out(
+    prepare: Callable[[], Any],
     apply: Callable[[Array], Answer],
     estimator: Any,
     method: str,
@@ -122,7 +125,7 @@ def _try_out(
             repr([p for p in parameters if p[0] not in shared]),
         )
 
-    require_gain(X, key, theirs, ours, share)
+    require_gain(X, key, theirs, ours, share, prepare)
 
 
 def _is_float(array: Array) -> bool:

@@ -4,6 +4,7 @@ The device finds a spanning tree or all the distances. SciPy links those, and
 scikit-learn's own fit cuts the tree into clusters.
 """
 
+import math
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import PrecisionError
 from .._batches import Batches
 from .._distances import require_range
+from .._resources._trial import is_optional
 from .._sklearn_fits import must_be_called, redirected
 from .._solving import fit_on_host, fits
 from .._specs import declare
@@ -69,6 +71,7 @@ declare(
     needs_float64=lambda dtype: True,
 )
 
+_SCIPYS = {"manhattan": "cityblock"}
 _MEASURES = {"euclidean": "squared", "manhattan": "manhattan", "cosine": "cosine"}
 # A squared distance under this share of the rows' squared norms has lost six digits.
 _CANCELLATION = 1e-6
@@ -121,6 +124,16 @@ def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
         raise PrecisionError(reason, "")
 
 
+def _give_up_on_ties(rows: Array, metric: str) -> None:
+    """Raise now if a sample foretells that ``_require_clear_order`` would, at the end."""
+    from scipy.spatial.distance import pdist
+
+    if is_optional() and not _rounds_alike(rows, metric):
+        sample = rows[:: math.isqrt(len(rows) // 8) + 1]
+        sample = sample[np.unique(_first_copies(sample))]
+        _require_clear_order(pdist(sample, _SCIPYS.get(metric, metric)))
+
+
 @timed_as_host(-1)
 def _prims_edges(
     X: Batches, rows: Array, metric: str, min_samples: int = 1, alpha: float = 1.0
@@ -129,6 +142,7 @@ def _prims_edges(
     if rows.shape != X.shape:
         raise PrecisionError("X has rows with NaN or infinity", "Drop those rows.")
     require_range(float(np.abs(rows).max()), "float64")
+    _give_up_on_ties(rows, metric)
     xp, there = X.place.xp, astype(replicated(detach(X.at(X.place))), "float64")
     origin = middle_of(rows)
     if metric == "cosine":  # which is half the squared distance between directions
@@ -201,6 +215,7 @@ def _condensed_distances(X: Batches, rows: Array, metric: str) -> Array:
     from scipy.spatial.distance import cdist
 
     require_range(float(np.abs(rows).max()), "float64")
+    _give_up_on_ties(rows, metric)
     n_rows = len(rows)
     starts = np.append(0, np.cumsum(np.arange(n_rows - 1, 0, -1))).tolist()
     condensed = np.empty(starts[-1])
@@ -276,9 +291,7 @@ def _agglomerative(model: Any, X: Batches, y: Any) -> None:
         elif rows.shape[1] <= FEW_COLUMNS:
             # These distances take less time than the tree. Their last bits break its
             # ties, and depend on how SciPy was compiled.
-            tree = linkage(
-                rows, model.linkage, {"manhattan": "cityblock"}.get(metric, metric)
-            )
+            tree = linkage(rows, model.linkage, _SCIPYS.get(metric, metric))
         else:
             tree = linkage(_condensed_distances(X, rows, metric), model.linkage)
             if not _rounds_alike(rows, metric):

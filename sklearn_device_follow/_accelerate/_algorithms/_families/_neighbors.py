@@ -89,7 +89,7 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     """Estimate a search of each row's neighbours among the training rows."""
     n, d = size.n_rows, size.n_columns
     n_points = n if method in FITS else getattr(model, "n_samples_fit_", n)
-    theirs = n * n_points * (9 + 0.11 * d)
+    theirs = n * n_points * (9 + 12 * (asked_metric(model) == "cosine") + 0.11 * d)
     has_tree = (
         algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute"
     )

@@ -26,7 +26,8 @@ from ._threads import count_workers, one_thread
 
 MOST_SHARE = 0.8  # of scikit-learn's time, which leaves room for error
 _SAMPLED = 1 / 32  # of the rows, at the most
-_WASTED = 0.06  # of scikit-learn's time, which one block of ours may take
+_WASTED = 0.04  # of scikit-learn's time, which one block of ours may take
+_TOO_QUICK = 0.015  # seconds, of which we could save little
 _TO_SEE_TIES = 24  # rows
 
 
@@ -65,12 +66,13 @@ def require_gain(
     theirs: Callable[[Any], object],
     ours: Callable[[Array], float],
     share: float = 1.0,
+    prepare: Callable[[], object] = tuple,
 ) -> None:
     """Raise ``HostIsFasterError`` unless ``ours`` saves time on all the rows of X.
 
-    ``theirs`` takes rows in NumPy. ``ours`` takes them on the device, and returns the
-    share of them that the host would have to do again. Only a ``share`` of its time will
-    be needed. The calls of a search that have the same ``key`` share one trial.
+    ``theirs`` takes rows in NumPy. ``ours`` takes them on the device, after ``prepare``,
+    and returns the share of them that the host would have to do again. Only a ``share``
+    of its time counts. A search's calls that have the same ``key`` share one trial.
     """
     choice, search = _CHOICE.get(), current_search()
     if choice is None or choice.is_tried:
@@ -81,7 +83,10 @@ def require_gain(
     if name not in verdicts:
         with assigned(SEARCH, None), if_faster(False):
             X = replicated(detach(X))
-            verdicts[name] = _gains(X, ours, _hosts_seconds(X, theirs), share)
+            verdicts[name] = (host := _hosts_seconds(X, theirs)) > _TOO_QUICK * share
+            if verdicts[name]:
+                prepare()
+                verdicts[name] = _gains(X, ours, host, share)
     if not verdicts[name]:
         raise HostIsFasterError
 
