@@ -15,7 +15,19 @@ import torch
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import get_device
 
-from . import fits, footprint, grid, growth, heavy, neighbors, scripts, timing, work
+from . import (
+    fits,
+    footprint,
+    growth,
+    heavy,
+    host_memory,
+    neighbors,
+    overhead,
+    scripts,
+    sweep,
+    timing,
+    work,
+)
 
 
 def duration(seconds):
@@ -172,7 +184,9 @@ def main():
     # These take minutes even at a small scale, so they run only when named.
     slow = {
         "heavy": partial(heavy.times, device, intelex=options.intelex),
-        "grid": partial(grid.ratios, device),
+        "sweep": partial(sweep.ratios, device),
+        "overhead": partial(overhead.ratios, rounds=2 * options.rounds),
+        "host_memory": host_memory.peaks,
         "scripts": partial(scripts.times, device),
         "heavy_counts": heavy.counts,
         "heavy_memory": heavy.memory,

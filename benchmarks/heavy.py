@@ -1,7 +1,6 @@
 """The jobs that people wait for: their times, their operators and their memory."""
 
 import json
-import os
 import subprocess
 import sys
 import tracemalloc
@@ -19,77 +18,64 @@ import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import SimulatedAccelerator, get_device
 
 from . import heavy_cases
-from .heavy_cases import GOALS
+from .heavy_cases import GOALS, SKIPPED
 
 DEVICE_BYTES = 250e6
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def seconds(python, library, scale, one_thread):
+def seconds(python, library, scale):
     """Time the jobs in a process of their own."""
     command = [python, "-m", heavy_cases.__name__, library, str(scale)]
-    if one_thread and library == "intelex":  # whose threads ignore the variables
-        command = ["taskset", "-c", "0", *command]
-    env = {**os.environ, **(ONE_THREAD if one_thread else {})}
-    output = subprocess.check_output(command, cwd=Path(__file__).parents[1], env=env)
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[1])
     return json.loads(output.splitlines()[-1])
 
 
 def table(measured):
     """Yield a header and each job's row, from each library's seconds for each job."""
-    yield ["job", "threads", *measured["all"], "goal"]
+    yield ["job", *measured, "goal"]
+    plain, ours, *_ = measured.values()
     for job, goal in GOALS.items():
-        for threads, found in measured.items():
-            plain, *others = (seconds.get(job) for seconds in found.values())
-            ratios = [f"{other / plain:.2f}x" if other else "" for other in others]
-            verdict = (
-                f"{goal}x {'met' if round(others[0] / plain, 2) <= goal else 'missed'}"
-            )
-            yield [job, threads, f"{plain:.3g} s", *ratios, verdict]
+        cells = [f"{s[job]:.3g} s" if job in s else "" for s in measured.values()]
+        is_plain = job.startswith(SKIPPED["intelex"])
+        verdict, rival = "", plain if is_plain else measured.get("intelex", {})
+        if job in rival:
+            ratio = round(ours[job] / rival[job], 2)
+            verdict = f"{ratio}x {'scikit-learn' if is_plain else 'intelex'}: {goal}x "
+            verdict += "met" if ratio <= goal else "missed"
+        yield [job, *cells, verdict]
 
 
 def times(device, scale, intelex=None):
     """Return that table for offloading with default settings."""
-    ours = [f"{library}/{device}" for library in ("offload", "torch")]
-    pythons = dict.fromkeys(
-        ["scikit-learn", *ours[device.type != "cpu" :]], sys.executable
-    )
+    ours = "offload/cpu" if device.type == "cpu" else f"torch/{device}"
+    pythons = dict.fromkeys(["scikit-learn", ours], sys.executable)
     pythons |= {"intelex": intelex} if intelex else {}
-    return table(
-        {
-            threads: {
-                library: seconds(python, library, scale, threads == "one")
-                for library, python in pythons.items()
-            }
-            for threads in ("one", "all")
-        }
-    )
+    return table({name: seconds(path, name, scale) for name, path in pythons.items()})
 
 
 def plot(lines, path):
-    """Draw the speed-ups on all threads."""
+    """Draw the speed-ups."""
     import matplotlib.pyplot as plt
 
-    header, rows = lines[0], [row for row in lines if row[1] == "all"]
+    header, rows = lines[0], [row for row in lines[1:] if row[1]]
     figure, ax = plt.subplots(figsize=(8.5, 4.6), layout="constrained")
-    series = [(3, -0.2, "sklearn_device_follow")]
+    series = [(2, -0.2, "sklearn_device_follow")]
     if "intelex" in header:
         series.append((header.index("intelex"), 0.2, "scikit-learn-intelex"))
     for column, offset, label in series:
         found = [
-            (i + offset, 1 / float(r[column][:-1]))
-            for i, r in enumerate(rows)
-            if r[column]
+            (i + offset, float(row[1][:-2]) / float(row[column][:-2]))
+            for i, row in enumerate(rows)
+            if row[column]
         ]
-        if found:
-            bars = ax.barh(*zip(*found, strict=True), height=0.4, label=label)
-            ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
+        bars = ax.barh(*zip(*found, strict=True), height=0.4, label=label)
+        ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
     ax.set_yticks(range(len(rows)), [row[0] for row in rows])
     ax.axvline(1, color="0.6", zorder=0)
     ax.set(xlabel="speed-up over scikit-learn", title="On a CPU, with no GPU")
     ax.margins(x=0.08)
     ax.invert_yaxis()
-    ax.legend(loc="lower right")
+    ax.legend(loc="center right")
     figure.savefig(path, dpi=100)
 
 
@@ -111,7 +97,7 @@ def counts(scale):
     yield ["job", *(f"{name}, {n:g} of the rows" for name in what for n in sizes)]
     both = zip(*map(heavy_cases.jobs, sizes), strict=True)
     for job, pair in zip(GOALS, both, strict=True):
-        if not job.startswith("Search of Logistic"):  # which repeats the row above
+        if not job.startswith("SVC.fit, 30"):  # which repeats the row above
             sims = [_simulated(prepare())[0] for prepare in pair]
             found = [s.n_operators for s in sims] + [s.n_syncs for s in sims]
             yield [job, *map(str, found)]

@@ -1,7 +1,7 @@
 """Time random calls, offloaded with default settings, beside scikit-learn's own.
 
-A seed draws an estimator, its parameters, a shape and a kind of data. The decisions were
-tuned on seeds below ``FIRST_SEED``, so the table is made from others.
+A seed draws an estimator, its parameters, a shape and a kind of data. The decisions
+were tuned on seeds below ``FIRST_SEED``, so the table is made from others.
 """
 
 import sys

@@ -11,6 +11,8 @@ import joblib
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from .._arrays._frames import library_of
+from .._arrays._move import move
 from .._arrays._operations import dtype_of
 from .._arrays._placement import HOST
 from .._follow.interface import (
@@ -19,6 +21,7 @@ from .._follow.interface import (
     Selection,
     SharedSource,
     Source,
+    describe,
     flattened,
     state_of,
     traits_of,
@@ -38,7 +41,7 @@ def summaries(call: Call) -> Cache | None:
     """Return the summaries that a search keeps of X, if X is one of its folds."""
     if isinstance(call.X, Batches):
         return call.X.cache if call.X.is_fold else None
-    match_cached_fold(call)
+    call.source = match_cached_fold(call.source)
     return None if call.source.fold is None else _cache_of(*call.source.fold)
 
 
@@ -51,17 +54,22 @@ def _cache_of(whole: SharedSource, selection: Selection) -> Cache:
     return cache
 
 
-def match_cached_fold(call: Call) -> None:
+def match_cached_fold(source: Source) -> Source:
     """Treat a host X as a fold, since the next candidate may get an equal one."""
-    X, source, search = call.X, call.source, current_search()
-    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
+    X, search = source.value, current_search()
     is_new = source.whole is None and source.fetch is None and not source.too_large
-    if not (search and is_matrix and is_new and X.dtype.kind in "biuf"):
-        return
-    seen = search.reused("X", [X], lambda X: SharedSource(Source.of(X)))
-    if seen is not None:
-        fetch = seen.fetching_copies()
-        call.source = replace(source, fetch=fetch, whole=seen, fold=(seen, ()))
+    if not (search and search.n_candidates > 1 and is_new and source.place is HOST):
+        return source
+    if library_of(X) and describe(X, HOST).is_matrix:
+        X = move(X, HOST, source.name)
+    if not (
+        type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+    ):
+        return source
+    seen = search.reused(("X", X.shape[1]), [X], lambda X: SharedSource(Source.of(X)))
+    if seen is None:
+        return source
+    return replace(source, fetch=seen.fetching_copies(), whole=seen, fold=(seen, ()))
 
 
 def note_fit(call: Call, fitted: Any) -> None:

@@ -1,9 +1,9 @@
 """Whether a call on host data gains by going to a device.
 
-Each model estimates its time with scikit-learn's code and with ours. For a GPU, we scale
-both by measured speeds, and add the launches, the waits, the transfers and any compiling.
-A call goes if all that saves a fifth of scikit-learn's time. On the CPU, only our
-algorithms can gain, and the transfers are free.
+Each model estimates its time with scikit-learn's code and with ours. For a GPU, we
+scale both by measured speeds, and add the launches, the waits, the transfers and any
+compiling. A call goes if all that saves a fifth of scikit-learn's time. On the CPU,
+only our algorithms can gain, and the transfers are free.
 """
 
 import math
@@ -218,7 +218,9 @@ def why_not_sent(X: Data, steps: list[tuple[Work, int]]) -> str | None:
         return TOO_QUICK  # as `may_gain` has it
     if not steps:
         return TOO_QUICK
-    if least is None and shares_host_memory(X.place):
+    if shares_host_memory(X.place):
+        if least is not None:  # and there is no upload to outweigh
+            return None
         theirs, ours, compiling = _on_cpu(X.place, steps[0][0])
         if ours + compiling < MOST_SHARE * theirs:
             return None
@@ -258,7 +260,7 @@ def _on_gpu(
     theirs = X.nbytes * device.download * 0.5 if X.arrived else 0.0
     ours, compiling = 0.0 if is_there else X.nbytes * device.upload, 0.0
     for work, n_output in steps:
-        # In doubt, the host is taken to be as fast, and the device as slow, as it can be.
+        # We take the host's better speed, and the device's worse.
         on_host = max(host.speed_ups(work.is_single))
         theirs += work.theirs / on_host
         ours += work.ours / min(device.speed_ups(work.is_single))

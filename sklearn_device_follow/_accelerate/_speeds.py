@@ -52,9 +52,9 @@ class Speeds(NamedTuple):
     def describe_link(self) -> str:
         """Say what it costs the host to use a device."""
         return (
-            f"a launch takes {self.launch / 1e3:,.0f} us and a wait "
-            f"{self.wait / 1e3:,.0f} us, uploads run at {1 / self.upload:,.1f} GB/s and "
-            f"downloads at {1 / self.download:,.1f}"
+            f"A launch takes {self.launch / 1e3:,.0f} us and a wait "
+            f"{self.wait / 1e3:,.0f} us, uploads run at {1 / self.upload:,.1f} GB/s "
+            f"and downloads at {1 / self.download:,.1f}"
         )
 
 
@@ -83,7 +83,7 @@ def _measure(place: Placement) -> Speeds:
         return min(times)
 
     def each(run: Callable[[Any], Any], dtype: str, power: int) -> float:
-        """Time an operator on larger matrices until it is slow, for each unit of work."""
+        """Return the time for each unit of work, on a matrix that is large enough."""
         for side in _SIDES:
             A = move(np.ones((side, side), dtype), place, "a test", copy=True)
             if (seconds := timed(partial(run, A))) > _ENOUGH / 4:

@@ -23,6 +23,7 @@ from .._arrays._placement import (
     has_float64,
     missing_operations,
 )
+from .._follow._hooks import why_no_accelerator
 from ..testing import DeviceUnavailableError, assert_close, get_device
 from . import _speed
 from ._cases import CASES, Case
@@ -79,6 +80,10 @@ def _check(place: Placement, shape: tuple[int, int]) -> tuple[bool, str]:
     n_timed = len(steps) - len(CASES)
     label = f"size from which offloading pays, Ridge on {N_COLUMNS} columns"
     steps.append((label, partial(_size_that_pays, place, 16 * shape[0] * shape[1])))
+    if why_no_accelerator() is None:
+        steps.append(
+            ("the speeds by which offloading decides", partial(_speeds, place))
+        )
     for number, (name, step) in enumerate(steps, start=1):
         # Shown first, so that the report names the step even if the process dies in it.
         print(f"  [{number:2}/{len(steps)}] {name:<{_WIDTH}}", end=" ", flush=True)
@@ -144,6 +149,14 @@ def _size_that_pays(place: Placement, largest: int) -> _Outcome:
     if size is None:
         return _Outcome(f"none up to {largest / 1e6:.3g} MB", None)
     return _Outcome(f"{size / 1e6:.3g} MB: use --min-bytes {size}", None)
+
+
+def _speeds(place: Placement) -> _Outcome:
+    from .._accelerate._speeds import speeds_of
+
+    device = speeds_of(place)
+    lines = f"Host: {speeds_of(HOST)}.\nDevice: {device}.\n{device.describe_link()}."
+    return _Outcome(f"measured\n{_indented(lines)}", None)
 
 
 def _report(error: Exception) -> None:

@@ -121,8 +121,9 @@ class Accelerator:
         """Return a way to get a host transform's output on the device, unmoved."""
         return None
 
-    def match_cached_fold(self, call: Call) -> None:
-        """Give a call the source of an equal X that an earlier candidate has moved."""
+    def match_cached_fold(self, source: Source) -> Source:
+        """Return the source of an equal X that an earlier candidate has moved."""
+        return source
 
     def release(self, estimator: Any = None) -> bool:
         """Drop what is cached for an estimator, or all. Tell if that frees memory."""

@@ -6,22 +6,39 @@ import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
 from sklearn.impute import KNNImputer
-from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+)
 from sklearn.metrics import pairwise
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
-from threadpoolctl import threadpool_limits
 
 import sklearn_device_follow as sdf
+from sklearn_device_follow._accelerate import _speeds
+from sklearn_device_follow._accelerate._algorithms._families import _neighbors
 from sklearn_device_follow._follow._composition._report import Row
-from tests.helpers import HOST, assert_same, need, offloaded
+from tests.accelerate.speeds import FAST_CARD, SLOW_CARD
+from tests.helpers import (
+    GPUS,
+    HOST,
+    MAIN_DEVICES,
+    assert_same,
+    need,
+    offloaded,
+    present_devices,
+)
 
 RNG = np.random.default_rng(0)
 X, y = RNG.normal(size=(120, 6)), np.arange(120) % 3
@@ -75,27 +92,41 @@ def test_the_number_of_classes_counts(n_classes, goes, container):
     assert row.placement == (need(CPU) if goes else HOST)
 
 
-@pytest.mark.parametrize(
-    ("device", "n_threads", "goes"), [(CPU, 1, True), (CPU, 32, False), (GPU, 32, True)]
-)
-def test_few_queries_go_if_there_are_many_training_rows(
-    device, n_threads, goes, monkeypatch
-):
-    rows = RNG.random((50_000, 128), dtype="float32")
+@pytest.mark.parametrize("device", [CPU, GPU])
+def test_few_queries_go_if_there_are_many_training_rows(device):
+    rows = RNG.random((50_000, 256), dtype="float32")
     model = KNeighborsClassifier().fit(rows, np.arange(50_000) % 2)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # or the cores would limit the threads
-    with threadpool_limits(n_threads, "openmp"):
-        (row,) = planned(device, model, rows[:2000], None, "predict")
-    assert (row.placement != HOST) == goes
+    assert planned(device, model, rows[:4000], None, "predict")[0].placement != HOST
     assert planned(device, model, rows[:1], None, "predict")[0].placement == HOST
 
 
-@pytest.mark.parametrize("device", [CPU, GPU])
-def test_rows_of_bits_stay_since_their_ties_would_come_back(device):
-    bits = RNG.integers(2, size=(1000, 200)).astype("float32")
-    model = KNeighborsClassifier().fit(bits, np.arange(1000) % 2)
-    (row,) = planned(device, model, shaped(11_000, 200, dtype="f4"), None, "predict")
-    assert row.placement == HOST
+@pytest.mark.parametrize(
+    ("model", "shape", "dtype", "on_fast", "on_slow"),
+    [
+        (KMeans(50), (50_000, 100), "float32", True, True),
+        (Ridge(), (30_000, 600), "float64", True, False),
+        (LogisticRegression(), (500_000, 100), "float32", True, True),
+        # Each iteration launches operators, and waits for them.
+        (LogisticRegressionCV(), (600, 20), "float64", False, False),
+        (LogisticRegressionCV(), (5000, 50), "float64", False, False),
+    ],
+    ids=str,
+)
+def test_the_speeds_of_the_card_decide(model, shape, dtype, on_fast, on_slow, card):
+    for speeds, goes in (FAST_CARD, on_fast), (SLOW_CARD, on_slow):
+        card(speeds)
+        row = planned(GPU, model, shaped(*shape, dtype=dtype))[0]
+        assert (row.placement != HOST) == goes
+
+
+@pytest.mark.parametrize("device", present_devices(["sim-0", *MAIN_DEVICES, *GPUS]))
+def test_a_device_is_measured_once_and_unseen(device, monkeypatch):
+    monkeypatch.setattr(_speeds, "MEASURED", {})
+    place = need(device)
+    with sdf.config_context(warn_on_move=True), sdf.forbid_transfers():
+        speeds = _speeds.speeds_of(place)
+    assert all(0 < value < np.inf for value in speeds)
+    assert _speeds.speeds_of(place) is speeds
 
 
 def test_a_scaler_does_not_go_for_a_fit_that_only_keeps_X():
@@ -105,14 +136,63 @@ def test_a_scaler_does_not_go_for_a_fit_that_only_keeps_X():
     assert planned(GPU, model, shaped(8000, 73), None, "predict")[-1].placement != HOST
 
 
-@pytest.mark.parametrize("distance", [0, 9])
-def test_libsvm_keeps_a_problem_that_has_few_support_vectors(distance):
-    labels = np.arange(900) % 2
-    rows = RNG.normal(size=(900, 10)) + distance * labels[:, None]
+@pytest.mark.parametrize(
+    ("distance", "options", "goes"),
+    [(0, {}, True), (9, {}, False), (0, {"max_iter": 50}, False)],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_libsvm_keeps_a_problem_of_which_it_reads_few_rows(distance, options, goes):
+    labels = np.arange(1500) % 2
+    rows = RNG.normal(size=(1500, 40)) + distance * labels[:, None]
     with sdf.config_context(offload_to=need(CPU)), sdf.record_transfers() as log:
-        model = SVC().fit(rows, labels)
-    assert any(t.name == "pairs of rows" for t in log) == (not distance)
-    np.testing.assert_array_equal(model.support_, SVC().fit(rows, labels).support_)
+        model = SVC(**options).fit(rows, labels)
+    assert any(t.name == "pairs of rows" for t in log) == goes
+    assert np.array_equal(model.support_, SVC(**options).fit(rows, labels).support_)
+
+
+def test_rows_without_weight_get_no_kernel():
+    rows, labels = RNG.normal(size=(1000, 5)), np.arange(1000) % 2
+    model = BaggingClassifier(SVC(), 2, max_samples=0.1, random_state=0)
+    with offloaded(CPU), sdf.record_transfers() as log:
+        found = model.fit(rows, labels).estimators_[0].dual_coef_
+    assert 0 < max(max(t.shape) for t in log if t.name == "pairs of rows") <= 100
+    assert_same(found, model.fit(rows, labels).estimators_[0].dual_coef_, HOST, 1e-9)
+
+
+@pytest.mark.parametrize("n_iter", [2, 3])
+def test_a_search_finds_only_the_neighbours_that_its_candidates_need(
+    n_iter, monkeypatch
+):
+    asked, nearest = [], _neighbors.nearest
+    monkeypatch.setattr(
+        _neighbors, "nearest", lambda *a: asked.append(a[3]) or nearest(*a)
+    )
+    grid = {"n_neighbors": [20, 3, 5]}
+    search = RandomizedSearchCV(
+        KNeighborsClassifier(), grid, n_iter=n_iter, cv=2, random_state=0
+    )
+    with offloaded(CPU):
+        search.fit(X, y)
+    assert sorted(asked) == ([3, 3, 5, 5] if n_iter == 2 else [20, 20])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_each_fold_of_a_frame_is_uploaded_once(library):
+    columns = {f"x{i}": RNG.normal(size=300) for i in range(6)}
+    frame = pytest.importorskip(library).DataFrame({**columns, "shop": [*"abc"] * 100})
+    first = make_column_transformer(
+        (StandardScaler(), [*columns]), (OneHotEncoder(sparse_output=False), ["shop"])
+    )
+    search = GridSearchCV(
+        make_pipeline(first, Ridge()), {"ridge__alpha": [1, 2, 3, 4]}, cv=3
+    )
+    expected = search.fit(frame, columns["x0"]).cv_results_["mean_test_score"]
+    with offloaded(GPU), sdf.record_transfers() as log:
+        search.fit(frame, columns["x0"])
+    shapes = [t.shape for t in log if t.name == "X" and t.origin == str(HOST)]
+    assert [shapes.count((n, 6)) for n in (100, 200, 300)] == [3, 3, 1]
+    assert 0 < shapes.count((200, 3)) <= 3
+    assert_same(search.cv_results_["mean_test_score"], expected, HOST, 1e-9)
 
 
 @pytest.mark.parametrize(

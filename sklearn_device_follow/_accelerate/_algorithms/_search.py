@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,6 @@ from ..._arrays._operations import (
 )
 from ..._arrays._placement import (
     HOST,
-    compiles_shapes,
     has_float64,
     locate,
     shares_host_memory,
@@ -44,10 +44,11 @@ from ._math import (
     slices_of,
     tie_tolerance,
 )
-from ._resources._threads import map_on_threads
+from ._resources._threads import map_on_threads, one_thread
 from ._specs import Answer
 
 _SPARE_CANDIDATES = 8
+_DENSE = 0.1  # of all pairs
 _POINTS_AT_ONCE = 8000
 # The memory of `smallest` for k of n columns, as a multiple of sqrt(n k) numbers. A
 # library that selects by sorting, as CuPy does, takes 11 for each that it sorts.
@@ -197,6 +198,10 @@ class Graph(NamedTuple):
         """Return the rows of some pairs."""
         return np.searchsorted(np.cumsum(self.counts), positions, side="right")
 
+    def is_dense(self, n_points: int) -> bool:
+        """Tell whether the pairs are so many that copying them takes most time."""
+        return len(self.points) > _DENSE * len(self.counts) * n_points
+
     def without(self, positions: Any) -> "Graph":
         """Return the graph without some of its pairs."""
         if not len(positions):
@@ -214,21 +219,19 @@ def pairs_within(
     margin: float,
     manhattan: bool,
     measures: bool,
-    is_self: bool = False,
+    mirrors: bool = False,
 ) -> tuple[Graph, Any]:
     """Find the pairs of a row and a point that are at most a limit and a margin apart.
 
     Return them, with their distances if ``measures``, and the positions of those that
-    are within the margin of the limit. Euclidean distances are squared. ``is_self`` says
-    that the rows are the points, so that half of the pairs mirror the others.
+    are within the margin of the limit. Euclidean distances are squared. ``mirrors``
+    says that the rows are the points, so that half of the pairs give the others.
     """
     bound = lower_bounds(xp, points, manhattan)
     n_points, n_features = points.exact.high.shape
     measures_all = measures or (manhattan and points.exact.low is not None)
 
-    is_half = is_self and not measures and not compiles_shapes(locate(X))
-
-    def search(some: slice) -> tuple[Graph, Any]:
+    def search(some: slice, is_half: bool = False) -> tuple[Graph, Any]:
         rows, first = X[some, :], some.start if is_half else 0
         bounds, row_terms = bound(rows, slice(first, n_points))
         width = n_points - first
@@ -263,7 +266,11 @@ def pairs_within(
     step = min(
         rows_per_product(X, 6 * n_points), max(1, 2**30 // n_points)
     )  # for int32
-    chunks = map_on_threads(search, slices_of(X.shape[0], step), locate(X))
+    start, *rest = slices_of(X.shape[0], step)
+    with one_thread():
+        chunks = [search(start)]
+    is_half = mirrors and not chunks[0][0].is_dense(n_points)
+    chunks += map_on_threads(partial(search, is_half=is_half), rest, locate(X))
     graphs, own = zip(*chunks, strict=True)
     counts, columns, distances = zip(*graphs, strict=True)
     starts = np.cumsum([0, *map(len, columns[:-1])])

@@ -231,7 +231,7 @@ def always(estimator: Any, method: str) -> bool:
 
 
 def in_full(estimator: Any) -> float:
-    """Say of a class that its methods compare rows with many others, and need a trial."""
+    """Say of a class that its methods need a trial, in which all our time counts."""
     return 1
 
 

@@ -73,7 +73,7 @@ def as_given(model: Any, rows: Any, dtypes: Dtypes) -> Any:
 
 
 def as_in_whole_call(rows: Any, n_rows: int) -> Any:
-    """Repeat one of ``n_rows`` rows, since BLAS has another routine for a single one."""
+    """Repeat a lone one of ``n_rows`` rows, for which BLAS has another routine."""
     return np.resize(rows, (max(len(rows), min(2, n_rows)), rows.shape[1]))
 
 

@@ -124,6 +124,9 @@ class Offload(Backend):
     def _sum_rows(self, values: Array) -> Array:
         return _XP.ones(values.shape[0], dtype=values.dtype) @ values
 
+    def _take_rows(self, array: Array, rows: Array) -> Array:
+        return array[rows]  # `take` would first copy an array in Fortran's order
+
     def _few_smallest(self, array: Array, k: int) -> Array:
         return _XP.argpartition(array, min(k, array.shape[1]) - 1, axis=1)[:, :k]
 

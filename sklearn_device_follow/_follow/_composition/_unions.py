@@ -125,12 +125,19 @@ def join_blocks(join: Function, union: Any, Xs: list[Any], **kwargs: Any) -> Any
 
 def _side_by_side(blocks: list[Any], place: Placement, dtype: str) -> Array | None:
     """Join blocks in NumPy's dtype, unless the device would round them or is full."""
+
+    def moved(block: Any, dtype: str | None) -> Array:
+        source = accelerator(place).match_cached_fold(Source.of(block, name="X"))
+        return (
+            source.at(place, dtype) if source.fetch else move(block, place, "X", dtype)
+        )
+
     with made_current(place), exact_arithmetic(place):
         try:
             if dtype in dtypes_at(place):
-                blocks = [astype(move(block, place, "X"), dtype) for block in blocks]
+                blocks = [astype(moved(block, None), dtype) for block in blocks]
             else:
-                blocks = [move(block, place, "X", dtype) for block in blocks]
+                blocks = [moved(block, dtype) for block in blocks]
             return place.xp.concat(blocks, axis=1)
         except Exception as error:
             is_refused = isinstance(error, DeviceTransferError) and not is_final(error)

@@ -246,7 +246,7 @@ class Call:
         if locate(X) is place and is_usable and dtype is None:
             return X
         if place is not HOST:
-            accelerator(place).match_cached_fold(self)
+            self.source = accelerator(place).match_cached_fold(self.source)
         moved = self.source.at(place, dtype)
         if dtype is None and self._stands_for_float64() and has_float64(place):
             return astype(moved, "float64")
@@ -283,16 +283,19 @@ class Call:
 
     @contextmanager
     def sharing(
-        self, X: Any, context: CallContext, **options: Any
+        self, X: Any, context: CallContext, bound_for: Placement = HOST, **options: Any
     ) -> Iterator[SharedSource | None]:
         """Let the calls that are made in a context share each move of X.
 
-        X is this call's, or a copy of it. The options are those of ``SharedSource``.
+        X is this call's, or a copy of it. ``bound_for`` is its device, if that is
+        known. The options are those of ``SharedSource``.
         """
         if not can_share(X):
             yield None
             return
         outer = find_source(self.shared, X, True) or Source.of(X, name=self.X_key)
+        if bound_for is not HOST:
+            outer = accelerator(bound_for).match_cached_fold(outer)
         shared = SharedSource(outer, **options)
         if self.is_waiting and X is not self.X and is_array(self.X):
             shared.add_copy(self.X)

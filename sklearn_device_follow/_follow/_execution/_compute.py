@@ -198,7 +198,7 @@ def run_parts(call: Call, decision: Decision) -> Any:
     output = _scored_at(estimator, y) if name == "score" else call.output
     context = call.context(output=output, pipeline=call.pipeline)
     context.third_party = None
-    with call.sharing(call.X if call.fits else None, context):
+    with call.sharing(call.X if call.fits else None, context, decision.place):
         if name != "fit_transform" or call.method.owner.__name__ in MIXIN_PARTS:
             return move_result(call, call.run(call.values, context))
         others = {k: v for k, v in call.values.items() if k != call.X_key}

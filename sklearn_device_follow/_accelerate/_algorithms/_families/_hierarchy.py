@@ -125,7 +125,7 @@ def _require_clear_order(heights: Array, may_repeat: bool = False) -> None:
 
 
 def _give_up_on_ties(rows: Array, metric: str) -> None:
-    """Raise now if a sample foretells that ``_require_clear_order`` would, at the end."""
+    """Raise now if a sample shows that ``_require_clear_order`` would at the end."""
     from scipy.spatial.distance import pdist
 
     if is_optional() and not _rounds_alike(rows, metric):

@@ -254,7 +254,7 @@ class _Rows:
         return rows if self._origin is None else rows - self._origin
 
     def map(self, function: Callable[[slice, Array], T]) -> Iterator[T]:
-        """Yield a function of each chunk's rows and values, which any thread may call."""
+        """Yield a function of each chunk's rows and values. Any thread may call it."""
 
         def of_chunk(first: int, batch: Array, some: slice) -> T:
             rows = slice(first + some.start, first + some.stop)

@@ -20,7 +20,10 @@ from .._distances import host_error, product_error, require_range
 from .._math import Selection, in_chunks, rows_per_product, tie_tolerance
 from .._precision import UNNOTICED
 from .._prepared import positions
-from .._specs import Answer, always, declare, in_full, prepares, register
+from .._resources._threads import one_thread
+from .._resources._trial import TO_SEE_TIES, HostIsFasterError, is_optional
+from .._specs import Answer, always, declare, prepares, register
+from .._ties import MANY_TIES
 from .._work import Size, Work
 
 
@@ -37,7 +40,6 @@ declare(
         weights
     """,
     work=_work,
-    trial_share=in_full,
     model_copies=lambda model: 6,
     asks_for_floats=always,
     only_keeps_X=True,
@@ -132,17 +134,18 @@ def _imputed(xp: Any, model: _Donors, X: Array) -> tuple[Array, Array]:
 
     present = take_rows(model.present, chosen)
     ranks = xp.cumulative_sum(present, axis=1) * present  # zero for a row without it
-    last, following = (
-        xp.min(xp.where(ranks == rank, exact, math.inf), axis=1) for rank in (k, k + 1)
+    first, last, following = (
+        xp.min(xp.where(ranks == rank, exact, math.inf), axis=1)
+        for rank in (1, k, k + 1)
     )
     if model.n_candidates < model.values.shape[0]:
         following = xp.minimum(following, beyond)
     is_clear = last * (1 + 8 * tie_tolerance(X)) + error < following
     weights = xp.astype((ranks > 0) & (ranks <= k), X.dtype)
     if model.by_distance:  # scikit-learn's rounding decides the weight of an equal row
-        is_clear &= exact[:, 0, :] > tie_tolerance(X) * model.largest
-        is_clear &= error < max(UNNOTICED, 1e4 * model.host_eps) * exact[:, 0, :]
-        weights = weights / xp.sqrt(exact)
+        is_clear &= first > tie_tolerance(X) * model.largest
+        is_clear &= error < max(UNNOTICED, 1e4 * model.host_eps) * first
+        weights = weights / xp.sqrt(xp.where(weights > 0, exact, 1.0))
     means = xp.sum(weights * take_rows(model.values, chosen), axis=1)
     means = means / xp.sum(weights, axis=1) + model.origin
     return means, xp.any(is_missing & ~is_clear & (model.has_values > 0), axis=1)
@@ -175,6 +178,8 @@ def _impute(xp: Any, model: _Donors, X: Array) -> Answer:
     is_missing, is_empty = xp.isnan(X), model.has_values == 0
     tied = xp.any(is_missing & ~is_empty, axis=1)
     if (incomplete := Selection(tied)).count:
+        if is_optional():
+            _require_few_ties(xp, model, incomplete.take(X))
         width = 6 * (model.values.shape[0] + model.n_candidates * X.shape[1])
         means, unsure = in_chunks(
             lambda rows: _imputed(xp, model, rows),
@@ -189,3 +194,13 @@ def _impute(xp: Any, model: _Donors, X: Array) -> Answer:
         flags = xp.astype(take(is_missing, model.indicated, 1), X.dtype)
         X = xp.concat([X, flags], axis=1)
     return Answer(X, tied)
+
+
+def _require_few_ties(xp: Any, model: _Donors, X: Array) -> None:
+    """Raise unless X has many rows, and the host would have to redo few of them."""
+    if X.shape[0] < 8 * TO_SEE_TIES:
+        raise HostIsFasterError("the number of incomplete rows")
+    with one_thread():
+        _, unsure = _imputed(xp, model, X[:: X.shape[0] // TO_SEE_TIES, :])
+    if xp.count_nonzero(unsure) > MANY_TIES / 2 * unsure.shape[0]:
+        raise HostIsFasterError

@@ -31,7 +31,7 @@ from ...._arrays._operations import (
     take_in_rows,
     take_rows,
 )
-from ...._arrays._placement import HOST, locate
+from ...._arrays._placement import HOST, compiles_shapes, locate
 from ...._arrays._utils._reversible import with_attributes
 from ...._follow.interface import (
     FITS,
@@ -65,6 +65,7 @@ from .._math import (
 from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._prepared import Typed, positions, prepared
 from .._resources._search_cache import SHARED_PARAMETERS, current_search
+from .._resources._threads import one_thread
 from .._resources._trial import require_gain
 from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
@@ -89,26 +90,26 @@ def search_work(model: Any, method: str, size: Size) -> Work:
     """Estimate a search of each row's neighbours among the training rows."""
     n, d = size.n_rows, size.n_columns
     n_points = n if method in FITS else getattr(model, "n_samples_fit_", n)
-    theirs = n * n_points * (9 + 12 * (asked_metric(model) == "cosine") + 0.11 * d)
-    has_tree = (
-        algorithm_for(model, (n_points, d), asked_metric(model) == "cosine") != "brute"
-    )
+    product = 0.05 * d if size.is_single else 0.1 * d
+    is_cosine = asked_metric(model) == "cosine"
+    theirs = n * n_points * (18 + product if is_cosine else 5 + 0.11 * d)
+    has_tree = algorithm_for(model, (n_points, d), is_cosine) != "brute"
     if has_tree:
         theirs = min(theirs, n * _ROWS_PER_CELL * 2.0 ** min(d, 60))
     # A search within a radius is taken to find one training row in a hundred.
     k = _most_neighbors(getattr(model, "n_neighbors", None)) or n_points / 100
-    product = 0.055 * d if size.is_single or n_points >= 2000 else 5 + 0.11 * d
-    rest = 4 * d if asked_metric(model) == "manhattan" else 2.5 + 10 * (d <= 16)
+    product = 0.055 * d if n_points >= 2000 else 1.1 * product  # which is in float32
+    rest = 4 * d if asked_metric(model) == "manhattan" else 5 + 8 * (d <= 16)
     ours = n * (n_points * (product + rest) + (k + 8) * (500 + 5 * d))
     if not hasattr(model, "n_neighbors") and method in FITS:  # half mirrors the rest
-        ours = n * n_points * (product + rest + 3) / 2
+        ours = n * n_points * (product + rest + 1) / 2
     # The training rows are read a few times, also by the trial.
-    fixed = n_points * d * (300 if has_tree and method in FITS else 30)
+    fixed = 2e7 + n_points * d * (300 if has_tree and method in FITS else 40)
     return Work(theirs, _share_of_search(model) * ours, fixed, is_single=size.is_single)
 
 
 def _share_of_search(model: Any) -> float:
-    """Return one over the number of a search's candidates that share their neighbours."""
+    """Return one over the number of a search's candidates that share neighbours."""
     search = current_search()
     if search is None or not hasattr(model, "weights"):
         return 1
@@ -593,7 +594,9 @@ def radius_graph(
     if not (isinstance(radius, Real) and 0 <= float(radius) < math.inf):
         raise ValueError(f"The radius {radius!r} is not one finite number.")
     is_self, (X, dtypes) = X is None, _queries(estimator, X, given)
-    index, xp = prepared(INDEX, estimator, X, dtypes), locate(X).xp
+    xp = locate(X).xp
+    with one_thread():  # a trial may follow
+        index = prepared(INDEX, estimator, X, dtypes)
     queries = as_queries(xp, index, cast_X(replicated(detach(X)), dtypes))
     is_cosine, manhattan = index.metric == "cosine", index.metric == "manhattan"
     limit = float(radius) * (2 if is_cosine else 1 if manhattan else float(radius))
@@ -603,13 +606,20 @@ def radius_graph(
         raise HostRoundingError
     margin = 8 * tie_tolerance(queries) * max(limit, is_cosine) + error
 
-    def search(rows: Array, is_self: bool = False) -> tuple[Graph, Any]:
-        options = limit, margin, manhattan, measures, is_self
+    # The cosine of a row of zeros differs between a query and a training row.
+    mirrors = is_self and not (measures or is_cosine or compiles_shapes(locate(X)))
+
+    def search(rows: Array, mirrors: bool = False) -> tuple[Graph, Any]:
+        options = limit, margin, manhattan, measures, mirrors
         return pairs_within(xp, rows, index.points, *options)
 
     def ours(rows: Array) -> float:
-        search(as_queries(xp, index, rows))
-        return 0
+        graph, unsure = search(as_queries(xp, index, rows))
+        if graph.is_dense(
+            index.points.exact.high.shape[0]
+        ):  # which takes as long to gather either way
+            return 1
+        return 2 * len(np.unique(graph.rows_at(unsure))) / rows.shape[0]
 
     require_gain(
         cast_X(detach(X), dtypes),
@@ -618,9 +628,9 @@ def radius_graph(
             rows.astype(given), radius, measures
         ),
         ours,
+        0.6 if mirrors else 1,
     )
-    # The cosine of a row of zeros differs between a query and a training row.
-    graph, unsure = search(queries, is_self and not is_cosine)
+    graph, unsure = search(queries, mirrors)
     if measures:
         found = graph.distances
         found = found / 2 if is_cosine else found ** (1 if manhattan else 0.5)

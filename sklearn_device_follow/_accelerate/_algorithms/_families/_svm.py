@@ -29,7 +29,6 @@ from .._specs import (
     DeviceMethod,
     always,
     declare,
-    in_full,
     prepares,
     register,
     unless_float32,
@@ -60,7 +59,6 @@ declare(
     SVR: C cache_size coef0 degree epsilon gamma kernel max_iter shrinking tol verbose
     """,
     work=_work,
-    trial_share=in_full,
     host_memory=bytes_of_matrix,
     fit_copies=1.5,
     asks_for_floats=always,

@@ -34,7 +34,7 @@ class SearchCache:
         self.verdicts: dict[Hashable, bool] = {}  # of trials
 
     def values_of(self, parameter: str) -> list[Any]:
-        """Return the values of any step's parameter that are sure to run on each fold."""
+        """Return the values of any step's parameter that are sure to be tried."""
         return [
             value
             for grid in self._grids

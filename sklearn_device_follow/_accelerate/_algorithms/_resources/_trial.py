@@ -1,8 +1,9 @@
 """Time a few rows both ways, before an offloaded call does them all.
 
 No estimate knows how much a tree prunes, how many rows are tied, or how this machine
-runs either code. The results of a trial are dropped: scikit-learn breaks ties by a row's
-place in its call, and a call's last digits should not depend on where a clock split it.
+runs either code. The results of a trial are dropped: scikit-learn breaks ties by a
+row's place in its call, and a call's last digits should not depend on where a clock
+split it.
 """
 
 import math
@@ -27,8 +28,9 @@ from ._threads import count_workers, one_thread
 MOST_SHARE = 0.8  # of scikit-learn's time, which leaves room for error
 _SAMPLED = 1 / 32  # of the rows, at the most
 _WASTED = 0.04  # of scikit-learn's time, which one block of ours may take
-_TOO_QUICK = 0.015  # seconds, of which we could save little
-_TO_SEE_TIES = 24  # rows
+_TOO_QUICK = 0.03  # seconds, of which we could save little
+_ON_HOST = 96  # rows, which are enough for a product to run at speed
+TO_SEE_TIES = 24  # rows
 
 
 class HostIsFasterError(PrecisionError):
@@ -70,9 +72,10 @@ def require_gain(
 ) -> None:
     """Raise ``HostIsFasterError`` unless ``ours`` saves time on all the rows of X.
 
-    ``theirs`` takes rows in NumPy. ``ours`` takes them on the device, after ``prepare``,
-    and returns the share of them that the host would have to do again. Only a ``share``
-    of its time counts. A search's calls that have the same ``key`` share one trial.
+    ``theirs`` takes rows in NumPy. ``ours`` takes them on the device, after
+    ``prepare``, and returns the share of them that the host would have to do again.
+    Only a ``share`` of its time counts. A search's calls that have the same ``key``
+    share one trial.
     """
     choice, search = _CHOICE.get(), current_search()
     if choice is None or choice.is_tried:
@@ -83,10 +86,9 @@ def require_gain(
     if name not in verdicts:
         with assigned(SEARCH, None), if_faster(False):
             X = replicated(detach(X))
-            verdicts[name] = (host := _hosts_seconds(X, theirs)) > _TOO_QUICK * share
-            if verdicts[name]:
-                prepare()
-                verdicts[name] = _gains(X, ours, host, share)
+            host = _hosts_seconds(X, theirs)
+            is_slow = host > _TOO_QUICK * share
+            verdicts[name] = is_slow and _gains(X, ours, prepare, host, share)
     if not verdicts[name]:
         raise HostIsFasterError
 
@@ -106,39 +108,42 @@ def _in_all(times: list[tuple[int, float]], n_rows: float) -> float:
 
 
 def _hosts_seconds(X: Array, theirs: Callable[[Any], object]) -> float:
-    """Time larger and larger blocks, until the rows take most of the time."""
-    n_rows, times, count = X.shape[0], [], 2
-    while True:
+    """Time two rows, which shows the fixed cost, and then a block."""
+    n_rows, times = X.shape[0], []
+    for count in 2, min(max(int(_SAMPLED * n_rows), 4), _ON_HOST):
         rows = move(_sample(X, count), HOST, "a sample of X")
         with timed_as_host():
             start = time.perf_counter()
             theirs(rows)
             times.append((count, time.perf_counter() - start))
-        if (
-            count >= (most := int(_SAMPLED * n_rows))
-            or times[-1][1] > 3 * times[0][1] + 0.002
-        ):
-            return _in_all(times, n_rows)
-        count = min(8 * count, most)
+    return _in_all(times, n_rows)
 
 
-def _gains(X: Array, ours: Callable[[Array], float], host: float, share: float) -> bool:
+def _gains(
+    X: Array,
+    ours: Callable[[Array], float],
+    prepare: Callable[[], object],
+    host: float,
+    share: float,
+) -> bool:
     """Time larger and larger blocks, while none of them can waste much."""
     place, times = locate(X), []
     n_workers = count_workers(place)
     n_rows = X.shape[0] / n_workers  # for each thread
     most = max(int(_SAMPLED * n_rows), 2)
     count = most if compiles_shapes(place) else max(most // 8, 2)
+    # The threads of BLAS would go on spinning, beside those of whichever way is chosen.
     with one_thread() if n_workers > 1 else NOTHING:
+        prepare()
         while True:
             rows, start = _sample(X, count), time.perf_counter()
             redone = ours(rows)
             seconds = time.perf_counter() - start
             times.append((count, 0.0 if compiles_shapes(place) else seconds))
             gains = share * _in_all(times, n_rows) < (MOST_SHARE - redone) * host
-            if count >= most or (gains and count >= _TO_SEE_TIES):
+            if count >= most or (gains and count >= TO_SEE_TIES):
                 return gains
             affordable = math.floor(count * _WASTED * host / (share * seconds))
             if affordable < 2 * count:
                 return gains
-            count = min(most, _TO_SEE_TIES if gains else affordable)
+            count = min(most, TO_SEE_TIES if gains else affordable)
