@@ -185,6 +185,7 @@ def main():
     slow = {
         "heavy": partial(heavy.times, device, intelex=options.intelex),
         "sweep": partial(sweep.ratios, device),
+        "awkward": partial(sweep.awkward, device),
         "overhead": partial(overhead.ratios, rounds=2 * options.rounds),
         "host_memory": host_memory.peaks,
         "scripts": partial(scripts.times, device),

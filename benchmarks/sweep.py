@@ -15,6 +15,8 @@ from sklearn import metrics
 from sklearn.base import clone, is_regressor
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.neighbors import KernelDensity, KNeighborsClassifier
+from sklearn.svm import SVC
 from sklearn.utils import all_estimators
 from sklearn.utils.validation import has_fit_parameter
 
@@ -171,7 +173,7 @@ def draw(seed, scale=1.0):
 
 
 def _seconds(run, **settings):
-    time.sleep(0.1)  # for the threads of the last call to stop spinning
+    time.sleep(0.15)  # for the threads of the last call to stop spinning
     with sdf.config_context(**settings):
         start = time.perf_counter()
         run()
@@ -195,17 +197,78 @@ def measure(seeds, place, scale=1.0):
                 break
             if first < LEAST_SECONDS * scale / 4:
                 continue
-            plain, ours = _seconds(run), first
-            for _ in range(3):  # a call that seems slower may have been disturbed
-                if ours > 1.05 * plain:
-                    ours = min(ours, _seconds(run, offload_to=place))
-                    plain = min(plain, _seconds(run))
-            yield ours / plain, plain, bool(log), seed, name
+            yield *_compared(run, place, first), bool(log), seed, name
+
+
+def _compared(run, place, ours):
+    """Return the ratio of the best times, and the plain one, given one of ours."""
+    plain = _seconds(run)
+    for turn in range(8):  # a call that seems slower may have been disturbed
+        if ours > (1.03 if turn < 2 else GOAL) * plain:
+            ours = min(ours, _seconds(run, offload_to=place))
+            plain = min(plain, _seconds(run))
+    return ours / plain, plain
+
+
+def _place(device):
+    return "offload/cpu" if device.type == "cpu" else f"torch/{device}"
+
+
+def _awkward_calls(scale):
+    """Yield calls whose time no estimate from the shape of X can tell."""
+    rng = np.random.default_rng(0)
+
+    def data(n_rows, n_columns, n_classes=2):
+        n_rows = max(int(n_rows * scale), 1600)
+        return rng.normal(size=(n_rows, n_columns)), np.arange(n_rows) % n_classes
+
+    bagging = BaggingClassifier(SVC(), 5, max_samples=0.1, random_state=0)
+    yield (
+        "Bagging of SVC on tenths of 8,000 x 40",
+        partial(_fit, bagging, *data(8000, 40)),
+    )
+    X = 1000 * data(20_000, 2)[0]
+    density = partial(methodcaller("score_samples", X), KernelDensity().fit(X))
+    yield "KernelDensity on 20,000 x 2, with a spread of 1,000", density
+    yield (
+        "SVC(max_iter=50) on 6,000 x 40",
+        partial(_fit, SVC(max_iter=50), *data(6000, 40)),
+    )
+    X, y = data(4000, 64, 1000)
+    silhouette = partial(metrics.silhouette_score, X.astype("float32"), y)
+    yield "silhouette_score on 4,000 x 64, with 1,000 clusters", silhouette
+    grid = {"n_neighbors": range(1, 1000)}
+    search = RandomizedSearchCV(KNeighborsClassifier(), grid, n_iter=2, random_state=1)
+    yield (
+        "Two of 1,000 n_neighbors on 6,000 x 200",
+        partial(_fit, search, *data(6000, 200)),
+    )
+    X, y = data(10_000, 200)
+    X[::5] = 0
+    predict = partial(methodcaller("predict", X), KNeighborsClassifier().fit(X, y))
+    yield "Neighbours on 10,000 x 200, a fifth of the rows zero", predict
+    X, y = data(4000, 10)
+    predict = partial(methodcaller("predict", X), SVC(kernel="poly").fit(X, y))
+    yield "A polynomial SVC predicts 4,000 x 10", predict
+
+
+def _fit(model, X, y):
+    clone(model).fit(X, y)
+
+
+def awkward(device, scale):
+    """Yield a header, and the time of each of those calls."""
+    warnings.simplefilter("ignore")
+    yield ["call", "scikit-learn", "ours"]
+    for name, run in _awkward_calls(scale):
+        first = min(_seconds(run, offload_to=_place(device)) for _ in range(2))
+        ratio, seconds = _compared(run, _place(device), first)
+        yield [name, f"{seconds:.2g} s", f"{ratio:.2f}x"]
 
 
 def ratios(device, scale):
     """Yield a header, a summary of the calls of over 50 ms, and the ten worst."""
-    place = "offload/cpu" if device.type == "cpu" else f"torch/{device}"
+    place = _place(device)
     seeds = range(FIRST_SEED, FIRST_SEED + max(int(N_SEEDS * scale), 10))
     rows = [
         row for row in measure(seeds, place, scale) if row[1] > LEAST_SECONDS * scale

@@ -39,6 +39,16 @@ def test_benchmarks_run_off_the_host(tmp_path):
     assert (tmp_path / "speed.png").stat().st_size
 
 
+def test_each_draw_of_the_sweep_is_the_same():
+    from benchmarks import sweep
+
+    first, again = (
+        [next(sweep.draw(seed, 0.01))[0] for seed in range(30)] for _ in "12"
+    )
+    assert first == again
+    assert len(set(first)) == 30
+
+
 def test_the_table_of_device_memory():
     need("sim-0")
     from benchmarks import footprint  # which imports torch

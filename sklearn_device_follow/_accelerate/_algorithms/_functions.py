@@ -43,7 +43,7 @@ from ._precision import UNNOTICED
 from ._prepared import Split
 from ._resources._threads import map_on_threads
 from ._summaries._pairs import middle_of
-from ._work import Size, Work
+from ._work import PRODUCT, Size, Work
 
 _OPTIONS = {"euclidean": ["squared"], "rbf": ["gamma"]}
 # What an offloaded function computes, by its name or by that of its metric.
@@ -110,16 +110,18 @@ def function_work(
     """Return the times of a function that we cover, and the size of its output."""
     size, Y = Size(shape[0], shape[1], dtype == "float32"), arguments.get("Y")
     n, d = min(arguments.get("sample_size") or shape[0], shape[0]), shape[1]
+    # Our products are in float64. scikit-learn's of X with itself take half the time.
     if name.startswith("silhouette_"):
-        ours = 12 + 0.05 * d if size.is_single else 50 + 0.09 * d
-        ours = 4 * d if METRICS[arguments.get("metric", "l2")] == "manhattan" else ours
-        return Work(n * n * (25 + 0.05 * d), n * n * ours), n
+        kind = METRICS[arguments.get("metric", "l2")]
+        theirs = 27 + (size.product if kind == "cosine" else PRODUCT) * d / 2
+        ours = 4 * d if kind == "manhattan" else 14 + PRODUCT * d
+        return Work(n * n * theirs, n * n * ours), n
     pairs = n * (n if Y is None else getattr(Y, "shape", (1,))[0])
-    product = size.product * d / (2 if Y is None else 1)
+    share = d / (2 if Y is None else 1)
     if "cosine" in str(_measure(name, arguments)):
-        return Work(pairs * (5 + product), pairs * (7 + size.product * d)), pairs
-    theirs = 20 + 0.06 * d if size.is_single else 15 + product
-    return Work(pairs * theirs, pairs * (12 + 0.09 * d)), pairs
+        theirs, ours = 5 + size.product * share, 5 + size.product * d
+        return Work(pairs * theirs, pairs * ours, is_single=size.is_single), pairs
+    return Work(pairs * (15 + PRODUCT * share), pairs * (10 + PRODUCT * d)), pairs
 
 
 def _uploading(

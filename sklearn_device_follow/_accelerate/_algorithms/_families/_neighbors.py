@@ -619,7 +619,7 @@ def radius_graph(
             index.points.exact.high.shape[0]
         ):  # which takes as long to gather either way
             return 1
-        return 2 * len(np.unique(graph.rows_at(unsure))) / rows.shape[0]
+        return 2 * len(np.unique(graph.rows_at(unsure))) / int(rows.shape[0])
 
     require_gain(
         cast_X(detach(X), dtypes),
