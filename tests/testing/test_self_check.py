@@ -115,4 +115,4 @@ def test_the_demo_runs_without_float64_or_eigh(capsys, torch):
     source = (ROOT / "examples/main_job.py").read_text()
     with SimulatedAccelerator(missing_operators=["eigh"]):
         exec(source.replace('"auto"', '"sim:2"'), {"__name__": "__main__"})
-    assert "Device: torch/sim:2" in capsys.readouterr().out
+    assert "On torch/sim:2" in capsys.readouterr().out

@@ -28,7 +28,7 @@ from .._resources._memory import NEGLIGIBLE, Cached, admit
 from .._resources._search_cache import current_search
 from .._resources._threads import map_on_threads
 
-_FEWEST_BLOCKS = 8  # so that most of the lower triangle is spared
+_FEWEST_BLOCKS = 4  # so that most of the lower triangle is spared
 # Up to here, adding up the columns in order costs little more than a product.
 FEW_COLUMNS = 16
 
