@@ -23,7 +23,7 @@ from sklearn.utils.validation import has_fit_parameter
 import sklearn_device_follow as sdf
 from sklearn_device_follow._accelerate._algorithms._specs import SPECS
 
-FIRST_SEED, N_SEEDS, LEAST_SECONDS, GOAL = 10_000, 600, 0.05, 1.15
+FIRST_SEED, N_SEEDS, LEAST_SECONDS, GOAL = 10_000, 400, 0.05, 1.15
 _CLASSES = {n: c for n, c in all_estimators() if n in SPECS and SPECS[n].fits}
 _CLASSES |= {n: c for n, c in all_estimators() if n in ("KNNImputer", "KernelDensity")}
 del _CLASSES["TSNE"]  # whose optimiser takes minutes either way

@@ -25,6 +25,7 @@ from .._prepared import positions
 from .._run import apply_method
 from .._solving import WEIGHTS, fits
 from .._specs import (
+    SPECS,
     Answer,
     DeviceMethod,
     always,
@@ -64,6 +65,8 @@ declare(
     asks_for_floats=always,
     needs_float64=unless_float32,
 )
+# Its support vectors lie on the boundary, so float32 would decide their labels.
+SPECS["OneClassSVM"].needs_float64 = lambda dtype: True
 
 
 # libsvm predicts with the private arrays. For two classes, the public ones have the
