@@ -90,6 +90,15 @@ class Batches(DeferredSource):
         """Yield the rows of each batch, with its values. Each pass reads them anew."""
         return ((rows, self.read(rows)) for rows in self.slices())
 
+    def with_rows(self, rows: Array) -> "Batches":
+        """Return other rows in their stead, which are uploaded from NumPy when read."""
+        rows = rows.astype("float32", copy=False) if self.dtype == "float32" else rows
+
+        def read(some: slice) -> Array:
+            return move(rows[some], self.place, self.name)
+
+        return replace(self, read=read, shape=rows.shape, is_fold=False, cache={})
+
     def moved_to(self, place: Placement) -> "Batches":
         """Return batches that go on to a device as they are read."""
         if place is self.place:

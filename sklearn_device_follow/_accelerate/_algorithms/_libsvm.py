@@ -1,7 +1,6 @@
 """Fit a support vector machine with libsvm, on a kernel that the device computes."""
 
 import copy
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._arrays._move import move
 from ..._arrays._operations import Array
 from ..._arrays._placement import HOST, compiles_shapes, shares_host_memory
 from ._batches import Batches
@@ -48,7 +46,7 @@ class _Problem(NamedTuple):
 
 def bytes_of_matrix(svm: Any, size: Size) -> float:
     """Return the size of the kernel of two classes, if all are equally large."""
-    return 8 * (size.n_rows * min(1, 2 / size.n_targets)) ** 2
+    return 8 * (size.n_rows * min(1, 2 / max(size.n_targets, 1))) ** 2
 
 
 def fit_svm(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
@@ -67,7 +65,7 @@ def fit_svm(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
         if not is_whole or _is_easy(svm, X, problem, members):
             libsvm(*given)
             return
-        source = _uploaded(X, problem.rows) if drops else X
+        source = X.with_rows(problem.rows) if drops else X
         kernel = KernelFunction.of(svm, svm._gamma, X.shape[1])
         held = bytes_of_matrix(
             svm, Size(X.shape[0], X.shape[1], n_targets=len(members) or 1)
@@ -81,16 +79,6 @@ def fit_svm(svm: Any, X: Batches, y: Any, sample_weight: Any = None) -> None:
 
     with with_methods(svm, _dense_fit=dense_fit):
         fit_on_host(svm, X, y, sample_weight)
-
-
-def _uploaded(X: Batches, rows: Array) -> Batches:
-    """Return some of X's rows, which are on the host, in place of X."""
-    rows = rows.astype(X.dtype if X.dtype == "float32" else rows.dtype, copy=False)
-
-    def read(some: slice) -> Array:
-        return move(rows[some], X.place, "X")
-
-    return dataclasses.replace(X, read=read, shape=rows.shape, is_fold=False, cache={})
 
 
 def _solved(svm: Any, problem: _Problem, **parameters: Any) -> Any:

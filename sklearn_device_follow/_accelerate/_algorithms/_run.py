@@ -35,7 +35,7 @@ from ._prepared import prepared
 from ._resources._search_cache import SHARED_PARAMETERS
 from ._resources._trial import is_optional, require_gain
 from ._specs import Answer, DeviceMethod, spec_of
-from ._ties import MANY_TIES, as_given, host_model, settle_ties
+from ._ties import MANY_TIES, as_given, has_host_model, host_model, settle_ties
 
 
 @np.errstate(all="ignore")  # some libraries compute with NumPy
@@ -68,7 +68,8 @@ def apply_method(
         answer = device_method.apply(locate(X).xp, model(), rows, **options)
         return answer if isinstance(answer, Answer) else Answer(answer)
 
-    if is_optional() and (share := spec_of(estimator).trial_share(estimator)):
+    may_try = is_optional() and has_host_model(estimator)
+    if may_try and (share := spec_of(estimator).trial_share(estimator)):
         _try_out(model, apply, estimator, method, cast, options, dtypes, share)
     answer = apply(cast)
     is_pair = isinstance(answer.result, tuple)

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 
 from ..._arrays._move import move
 from ..._arrays._operations import Array, detach, dtype_of, has_graph, replicated
-from ..._arrays._placement import HOST, locate
+from ..._arrays._placement import HOST, locate, shares_host_memory
 from ..._arrays._transfers._observers import timed_as_host
 from ..._follow.interface import (
     TRAINING_X,
@@ -88,6 +88,11 @@ def require_unrounded(rows: Any, share: float, dtypes: Dtypes) -> None:
     if is_rounded and share > _BY_CHANCE and not is_on_grid(np, rows):
         reason = "X has ties that the last digits of float64 decide"
         raise PrecisionError(reason, "Use float64 on a device that has it.")
+
+
+def has_host_model(estimator: Any) -> bool:
+    """Tell whether ``host_model`` has no training rows to download."""
+    return shares_host_memory(locate(getattr(estimator, TRAINING_X, None)))
 
 
 def host_model(estimator: Any) -> Any:

@@ -204,7 +204,7 @@ def _squared_norms(rows: slice, chunk: Array) -> Array:
 class _Rows:
     """X in chunks of rows, in the dtype to compute in, and with the origin near it."""
 
-    def __init__(self, kmeans: Any, X: Batches) -> None:
+    def __init__(self, kmeans: Any, X: Batches, is_centred: bool = False) -> None:
         self.X, self.place, self.xp = X, X.place, X.place.xp
         self.dtype = "float32" if X.dtype in ("float32", "bfloat16") else "float64"
         self.dtypes = dtypes_on(X.place, self.dtype)
@@ -215,20 +215,24 @@ class _Rows:
         self.store = X.place if free is None or needed < free else HOST
         self._origin: Array | None = None  # `origin`, on the device
         self.origin = np.zeros(X.shape[1], self.dtype)
-        self._measure(kmeans)
+        self.mean = self.origin if is_centred else self._find_mean(kmeans)
+        self._measure()
 
-    def _measure(self, kmeans: Any) -> None:
-        xp, (n_rows, n_columns) = self.xp, self.X.shape
-        sums = xp.stack([*self.map(lambda _, chunk: sum_rows(chunk))])
+    def _find_mean(self, kmeans: Any) -> Any:
+        sums = self.xp.stack([*self.map(lambda _, chunk: sum_rows(chunk))])
         sums = move(sums, HOST, "sums of X").sum(axis=0, dtype=np.float64)
         if not np.isfinite(sums).all():
             for _, batch in self.X.batches():
                 validate_X(kmeans, batch, reset=True)
-        self.mean = (sums / n_rows).astype(self.dtype)
         if self.dtype == "float32" and isinstance(self.X.original, np.ndarray):
             # No device can repeat NumPy's rounding of this, on which the seeds depend.
-            self.mean = np.ascontiguousarray(self.X.original).mean(axis=0)
-        self._move_origin(self.mean)
+            return np.ascontiguousarray(self.X.original).mean(axis=0)
+        return (sums / self.X.shape[0]).astype(self.dtype)
+
+    def _measure(self) -> None:
+        xp, (n_rows, n_columns) = self.xp, self.X.shape
+        if self.mean.any():
+            self._move_origin(self.mean)
         total = xp.sum(xp.stack([xp.sum(part) for part in self.map(_squared_norms)]))
         on_grid = is_on_grid(xp, self.cast(self.X.read(slice(0, min(n_rows, 8)))))
         found = xp.stack([total, xp.astype(on_grid, total.dtype)])
@@ -553,10 +557,10 @@ def fit_kmeans(
 ) -> None:
     """Fit a ``KMeans``."""
     validate_parameters(kmeans, "fit")
-    X, (n_rows, n_columns) = _Rows(kmeans, batches), batches.shape
-    if is_optional() and shares_host_memory(X.place):
-        _fit_from_our_seeds(kmeans, X, sample_weight)
+    if is_optional() and shares_host_memory(batches.place):
+        _fit_from_our_seeds(kmeans, batches, sample_weight)
         return
+    X, (n_rows, n_columns) = _Rows(kmeans, batches), batches.shape
     stand_in = np.zeros((n_rows, 1), X.dtype)
     kmeans._check_params_vs_input(stand_in)
     kmeans._n_threads, kmeans._n_features_out = n_threads(), kmeans.n_clusters
@@ -587,17 +591,18 @@ def fit_kmeans(
         raise PrecisionError(reason, "Use float64 on a device that has it.")
 
 
-def _fit_from_our_seeds(kmeans: Any, X: _Rows, sample_weight: Any) -> None:
+def _fit_from_our_seeds(kmeans: Any, batches: Batches, sample_weight: Any) -> None:
     """Run scikit-learn's own iteration, which on a CPU is as fast as ours."""
 
     def seed(rows: Any, n_clusters: int, **given: Any) -> tuple[Any, Any]:
         with timed_as_host(-1):
+            X = _Rows(kmeans, batches.with_rows(rows), is_centred=True)
             found = _seeds(X, n_clusters, given["sample_weight"], given["random_state"])
         indices = move(found, HOST, "indices of the centres")
         return rows[indices], indices
 
     with redirected({"cluster._kmeans._kmeans_plusplus": seed}):
-        fit_on_host(kmeans, X.X, None, sample_weight)
+        fit_on_host(kmeans, batches, None, sample_weight)
 
 
 def _is_renaming(labels: Any, others: Any, n_clusters: int) -> bool:

@@ -66,7 +66,7 @@ from .._precision import EPS64, UNNOTICED, HostRoundingError
 from .._prepared import Typed, positions, prepared
 from .._resources._search_cache import SHARED_PARAMETERS, current_search
 from .._resources._threads import one_thread
-from .._resources._trial import require_gain
+from .._resources._trial import is_optional, require_gain
 from .._run import apply_method
 from .._search import Graph, Nearest, nearest, pairs_within
 from .._sklearn_fits import must_be_called, validate_parameters
@@ -81,7 +81,7 @@ from .._specs import (
     register_fit,
 )
 from .._summaries._columns import column_extremes
-from .._ties import as_in_whole_call, host_model, require_unrounded
+from .._ties import as_in_whole_call, has_host_model, host_model, require_unrounded
 from .._training_rows import as_in_whole_search, keep_rows, training_rows
 from .._work import Size, Work
 
@@ -621,15 +621,16 @@ def radius_graph(
             return 1
         return 2 * len(np.unique(graph.rows_at(unsure))) / int(rows.shape[0])
 
-    require_gain(
-        cast_X(detach(X), dtypes),
-        lambda: (radius, estimator.effective_metric_, estimator.algorithm),
-        lambda rows: host_model(estimator).radius_neighbors(
-            rows.astype(given), radius, measures
-        ),
-        ours,
-        0.6 if mirrors else 1,
-    )
+    def theirs(rows: Any) -> None:
+        host_model(estimator).radius_neighbors(rows.astype(given), radius, measures)
+
+    def key() -> Any:
+        return radius, estimator.effective_metric_, estimator.algorithm
+
+    if is_optional() and has_host_model(estimator):
+        require_gain(
+            cast_X(detach(X), dtypes), key, theirs, ours, 0.6 if mirrors else 1
+        )
     graph, unsure = search(queries, mirrors)
     if measures:
         found = graph.distances
