@@ -11,7 +11,8 @@ from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._accelerate._algorithms._resources import _trial
-from tests.helpers import HOST, assert_same, need
+from sklearn_device_follow._follow._sklearn_compat.runtime import IS_1_9
+from tests.helpers import HOST, assert_same, need, offloaded
 
 RNG = np.random.default_rng(0)
 N_ROWS = 20_000
@@ -89,6 +90,17 @@ def test_on_a_cpu_only_the_seeds_of_kmeans_are_ours():
     X = RNG.normal(size=(24_000, 384)).astype("float32")
     model, weights = KMeans(20, max_iter=3, random_state=0), RNG.random(24_000)
     found, row = run_offloaded(clone(model), "fit", X, None, weights)
-    assert row.placement != HOST
+    assert (row.placement != HOST) == IS_1_9  # from 1.10, its own seeding is as fast
     assert np.array_equal(found.labels_, model.fit(X, None, weights).labels_)
     assert_same(found.cluster_centers_, model.cluster_centers_, HOST, 1e-6)
+
+
+def test_two_nearly_equal_seeds_of_kmeans_are_told_apart():
+    """At the 29th seed, two candidates' potentials agree to seven digits."""
+    rng = np.random.default_rng(0)
+    centres, y = rng.normal(size=(10, 256)), rng.integers(10, size=30_000)
+    X = (0.12 * centres[y] + rng.normal(size=(30_000, 256))).astype("float32")
+    model = KMeans(50, max_iter=1, random_state=17)
+    with offloaded("offload-cpu"):
+        found = clone(model).fit(X).labels_
+    assert np.mean(found != model.fit(X).labels_) < 1e-3

@@ -171,7 +171,7 @@ def _is_easy(svm: Any, X: Batches, problem: _Problem, members: list[Array]) -> b
         return True
     if n_rows < 4 * _FEWEST_TRIED:
         return False
-    count = max(_FEWEST_TRIED, n_rows // 16)
+    count = max(_FEWEST_TRIED, n_rows // 24)
     small, large = (_share_of_rows(svm, problem, n) for n in (count // 2, count))
     return bool(
         large * min(large / (small or 1), 1) ** math.log2(n_rows / count) < enough

@@ -91,8 +91,8 @@ def _work(kmeans: Any, method: str, size: Size) -> Work:
     work = iterations(each, size, 120, min(kmeans.max_iter, TYPICAL_ITERATIONS))
     if not (isinstance(kmeans.init, str) and kmeans.init == "k-means++"):
         return work
-    # For each seed, scikit-learn casts a float32 X to float64.
-    theirs = k * ((2.2 if size.is_single else 1) * size.values + 40 * n_rows)
+    # For each seed, scikit-learn 1.9 casts a float32 X to float64.
+    theirs = k * ((2.2 if size.is_single and IS_1_9 else 1) * size.values + 40 * n_rows)
     ours = k * (size.values + 100 * n_rows + 2e6) + 4 * size.values
     return work._replace(
         theirs=work.theirs + theirs, ours=work.ours + ours, rounds=work.rounds + k / 4
@@ -395,7 +395,9 @@ def _seeds(X: _Rows, n_clusters: int, weights: Any, random_state: Any) -> Array:
         trials, parts, potentials = X.at(picks), [], 0.0
         for rows, part in squared_distances(trials):
             parts.append(part)
-            potentials = potentials + xp.minimum(part, closest[rows]) @ weights[rows]
+            # Only the changes are summed, since the totals may agree to seven digits.
+            changes = xp.minimum(part, closest[rows]) - closest[rows]
+            potentials = potentials + changes @ weights[rows]
         best = xp.reshape(xp.argmin(potentials), (1,))
         to_best = xp.concat([take_rows(part, best)[0, :] for part in parts])
         if on_host:
