@@ -79,7 +79,6 @@ def _may_be_sent(estimator: Any) -> bool:
     if is_covered(estimator):
         return True
     # For None, an ensemble makes trees, but a meta-estimator may make a linear model.
-    parts = map(
-        vars(estimator).get, ("estimator", "final_estimator", "regressor"), "..."
-    )
-    return None in parts and not traits_of(type(estimator)).is_ensemble
+    state, names = vars(estimator), ("estimator", "final_estimator", "regressor")
+    has_default = any(name in state and state[name] is None for name in names)
+    return has_default and not traits_of(type(estimator)).is_ensemble

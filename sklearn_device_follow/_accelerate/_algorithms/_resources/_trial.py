@@ -94,7 +94,7 @@ def require_gain(
 
 
 def _sample(X: Array, count: int) -> Array:
-    rows = np.linspace(0, X.shape[0] - 1, count).astype(np.intp)
+    rows = np.random.default_rng(0).integers(X.shape[0], size=count)  # X may be sorted
     return take_rows(X, move(rows, locate(X), "a choice of rows"))
 
 
