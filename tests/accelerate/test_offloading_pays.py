@@ -27,7 +27,7 @@ from sklearn.svm import SVC
 
 import sklearn_device_follow as sdf
 from sklearn_device_follow._accelerate import _speeds
-from sklearn_device_follow._accelerate._algorithms._families import _neighbors
+from sklearn_device_follow._accelerate._algorithms._families._neighbors import _nearest
 from sklearn_device_follow._follow._composition._report import Row
 from tests.accelerate.speeds import FAST_CARD, SLOW_CARD
 from tests.helpers import (
@@ -163,9 +163,9 @@ def test_rows_without_weight_get_no_kernel():
 def test_a_search_finds_only_the_neighbours_that_its_candidates_need(
     n_iter, monkeypatch
 ):
-    asked, nearest = [], _neighbors.nearest
+    asked, nearest = [], _nearest.nearest
     monkeypatch.setattr(
-        _neighbors, "nearest", lambda *a: asked.append(a[3]) or nearest(*a)
+        _nearest, "nearest", lambda *a: asked.append(a[3]) or nearest(*a)
     )
     grid = {"n_neighbors": [20, 3, 5]}
     search = RandomizedSearchCV(

@@ -303,11 +303,13 @@ def test_one_matrix_of_distances_serves_a_search(scaler):
 
 @pytest.mark.parametrize("X", [BLOBS, np.round(BLOBS / 8)], ids=["floats", "ties"])
 def test_one_search_for_neighbours_serves_each_fold(X, monkeypatch):
-    from sklearn_device_follow._accelerate._algorithms._families import _neighbors
+    from sklearn_device_follow._accelerate._algorithms._families._neighbors import (
+        _nearest,
+    )
 
-    searches, nearest = [], _neighbors.nearest
+    searches, nearest = [], _nearest.nearest
     monkeypatch.setattr(
-        _neighbors, "nearest", lambda *a: searches.append(1) or nearest(*a)
+        _nearest, "nearest", lambda *a: searches.append(1) or nearest(*a)
     )
     grid = {"knn__n_neighbors": [1, 4, 9], "knn__weights": ["uniform", "distance"]}
     model = make_pipeline("passthrough", KNeighborsClassifier())

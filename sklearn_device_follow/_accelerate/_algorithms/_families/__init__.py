@@ -1,4 +1,4 @@
-"""A file for each family of models, which declares their records."""
+"""A module for each family of models, which declares their records."""
 
 from . import (  # noqa: F401
     _centroid,
