@@ -285,6 +285,7 @@ def test_kmeans_launches_do_not_grow_with_rows_that_fit():
         model = KMeans(30, max_iter=1, random_state=0)
         return simulated(lambda upload: model.fit(upload(X)))[1].n_operators
 
+    launches(300)  # the first use of a device in a process also probes it
     assert launches(20_000) == launches(300) < 1500
 
 
