@@ -8,6 +8,7 @@ from sklearn import config_context
 from sklearn.utils.validation import check_is_fitted
 
 from ..._arrays._containers import read_container
+from ..._arrays._dtypes import in_numpy
 from ..._arrays._errors import Refusal
 from ..._arrays._frames import library_of
 from ..._arrays._operations import astype, copy_of, dtype_of, for_gradients, has_graph
@@ -37,6 +38,7 @@ from .._sklearn_compat.dtypes import KEPT_ROWS
 from .._sklearn_compat.runtime import drop_namespace
 from ._backup import Backup
 from ._call import Call
+from ._conditioning import require_well_conditioned
 from ._fitted import (
     NAMES,
     back_up_estimator,
@@ -159,8 +161,11 @@ class _Attempt:
             state[NAMES] = names
         if self.on_device:
             drop_namespace(worker)
-        if is_copied and (rows := KEPT_ROWS.get(sklearn_class(worker).__name__)):
-            state[rows] = astype(state[rows], given)
+        if is_copied:
+            name = sklearn_class(worker).__name__
+            require_well_conditioned(name, worker, self.values.get(call.X_key))
+            if rows := KEPT_ROWS.get(name):
+                state[rows] = astype(state[rows], given and in_numpy(given))
         if labels is not None and call.method.name == "fit_predict":
             result = labels.decode(result)
         self._record(worker, labels.restore_classes(worker) if labels else None)

@@ -119,11 +119,13 @@ BAD_DTYPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("LabelBinarizer", "transform"): ("bool",),
     ("LabelEncoder", "transform"): ("bool",),
 }
-if RELEASE == (1, 8):
-    for _fit in FITS:
-        BAD_DTYPES["StandardScaler", _fit] = ("float16",)
-        for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
-            BAD_DTYPES[_name, _fit] = "bool", "int", "uint", "float16"
+_INTEGERS = ("bool", "int", "uint") if RELEASE == (1, 8) else ()
+for _fit in FITS:
+    BAD_DTYPES["StandardScaler", _fit] = ("float16",)
+    if RELEASE == (1, 8):
+        BAD_DTYPES["GaussianNB", _fit] = ("float16",)
+    for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
+        BAD_DTYPES[_name, _fit] = *_INTEGERS, "float16"
 
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(

@@ -19,9 +19,9 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.follow.dtypes.data import KINDS, is_held, on_device
-from tests.follow.dtypes.expected import ONCE_WRONG
+from tests.follow.dtypes.expected import ONCE_WRONG, WRONG_WITHOUT_ACCELERATOR
 from tests.follow.dtypes.subjects import SUBJECTS, AfterMove
-from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
+from tests.helpers import ACCELERATE, GPUS, HOST, dtype_of, has_dtype, host, need
 
 DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
 DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
@@ -56,7 +56,12 @@ def cases(is_full):
             kept = [p for p in pairs if f"{subject}-{p[0]}-{p[1]}" in ONCE_WRONG]
             size = 1 if isinstance(subject, AfterMove) else SAMPLES[subject.fits]
             pairs = dict.fromkeys([*rng.sample(pairs, min(size, len(pairs))), *kept])
-        yield from ((subject, *pair) for pair in pairs)
+        for kind, device in pairs:
+            reason = WRONG_WITHOUT_ACCELERATOR.get(f"{subject}-{kind}-{device}")
+            marks = (
+                [pytest.mark.xfail(reason=reason)] if reason and not ACCELERATE else []
+            )
+            yield pytest.param(subject, kind, device, marks=marks)
 
 
 def pytest_generate_tests(metafunc):
@@ -228,6 +233,7 @@ def test_answer_is_numpys(subject, kind, device, record_property, caplog):
 
 
 def test_sample_covers_everything():
-    subjects, kinds, devices = map(set, zip(*cases(False), strict=True))
+    sample = [case.values for case in cases(False)]
+    subjects, kinds, devices = map(set, zip(*sample, strict=True))
     held = {k for k in KINDS if any(is_held(k, need(device)) for device in DEVICES)}
     assert (subjects, kinds, devices) == (set(SUBJECTS), held, set(DEVICES))
