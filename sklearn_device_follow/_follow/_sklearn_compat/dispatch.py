@@ -119,13 +119,19 @@ BAD_DTYPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("LabelBinarizer", "transform"): ("bool",),
     ("LabelEncoder", "transform"): ("bool",),
 }
-_INTEGERS = ("bool", "int", "uint") if RELEASE == (1, 8) else ()
+# For float16, these fits raise, or give their attributes another dtype than on NumPy.
+_NO_FLOAT16 = {
+    "RidgeCV",
+    "RidgeClassifierCV",
+    "StandardScaler",
+    *["GaussianNB"] * (RELEASE == (1, 8)),
+    *["LedoitWolf", "OAS", "RidgeClassifier"] * (RELEASE >= (1, 10)),
+}
 for _fit in FITS:
-    BAD_DTYPES["StandardScaler", _fit] = ("float16",)
+    BAD_DTYPES.update({(_name, _fit): ("float16",) for _name in _NO_FLOAT16})
     if RELEASE == (1, 8):
-        BAD_DTYPES["GaussianNB", _fit] = ("float16",)
-    for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
-        BAD_DTYPES[_name, _fit] = *_INTEGERS, "float16"
+        for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
+            BAD_DTYPES[_name, _fit] += "bool", "int", "uint"
 
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(

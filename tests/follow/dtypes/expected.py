@@ -1,4 +1,9 @@
-"""The cases of the differential test that its sample must have."""
+"""The differential test's cases that its sample must have, and those that fail."""
+
+import re
+
+from sklearn_device_follow._follow._sklearn_compat.runtime import RELEASE
+from tests.helpers import ACCELERATE
 
 # Each of these has been wrong, so the sample always has it.
 ONCE_WRONG = {
@@ -21,13 +26,43 @@ ONCE_WRONG = {
     "StandardScaler-float16-plain-torch-cpu",
 }
 
-_TINY = "a device takes the solver svd, which drops singular values below 1e-15"
-# These are wrong where only scikit-learn's own code computes.
-WRONG_WITHOUT_ACCELERATOR = {
-    "GaussianMixture-diag-int64-mixed-jax-cpu1": (
-        "JAX holds the integers as int32, whose squares overflow in scikit-learn"
+_IS_1_10 = RELEASE >= (1, 10)
+# A pattern for the names of some cases, whether they fail here, and why.
+_FAULTS = [
+    (
+        "GaussianMixture-diag-int64-mixed-jax-cpu1",
+        not ACCELERATE,
+        "JAX holds the integers as int32, whose squares overflow in scikit-learn",
     ),
-    "Ridge-auto-float64-tiny-sim-0": _TINY,
-    "Ridge-auto-float64-tiny-strict-device1": _TINY,
-    "Ridge-auto-float64-tiny-torch-cpu": _TINY,
-}
+    (
+        "Ridge-auto-float64-tiny-.*",
+        not (ACCELERATE or _IS_1_10),
+        "a device takes the solver svd, which drops singular values below 1e-15",
+    ),
+    (
+        "LogisticRegression-uint8-plain-(?!jax).*",
+        _IS_1_10,
+        "the solver amplifies the rounding of float32 to 0.3%",
+    ),
+    (
+        "LogisticRegression-uint8-plain-jax-cpu1",
+        _IS_1_10 and ACCELERATE,
+        "the solver amplifies the rounding of float32 to 0.3%",
+    ),
+    (
+        "LogisticRegression-int64-mixed-(sim-0|torch-cpu)",
+        _IS_1_10 and not ACCELERATE,
+        "the solver amplifies rounding in the intercept",
+    ),
+    (
+        "PCA-float32-offset-(sim|torch-cpu).*",
+        _IS_1_10 and not ACCELERATE,
+        "torch finds the covariance singular, so the host runs the call again",
+    ),
+]
+
+
+def known_fault(name):
+    """Return why a case fails, or None."""
+    found = (why for case, fails, why in _FAULTS if fails and re.fullmatch(case, name))
+    return next(found, None)

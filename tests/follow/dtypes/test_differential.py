@@ -19,9 +19,9 @@ from sklearn.preprocessing import StandardScaler
 import sklearn_device_follow as sdf
 from sklearn_device_follow.testing import present_devices
 from tests.follow.dtypes.data import KINDS, is_held, on_device
-from tests.follow.dtypes.expected import ONCE_WRONG, WRONG_WITHOUT_ACCELERATOR
+from tests.follow.dtypes.expected import ONCE_WRONG, known_fault
 from tests.follow.dtypes.subjects import SUBJECTS, AfterMove
-from tests.helpers import ACCELERATE, GPUS, HOST, dtype_of, has_dtype, host, need
+from tests.helpers import GPUS, HOST, dtype_of, has_dtype, host, need
 
 DEVICES = ["torch-cpu", "sim-0", "sim-no_float64", "strict-device1"]
 DEVICES = present_devices([*DEVICES, "strict-no_float64", "jax-cpu1"]) + GPUS
@@ -57,10 +57,8 @@ def cases(is_full):
             size = 1 if isinstance(subject, AfterMove) else SAMPLES[subject.fits]
             pairs = dict.fromkeys([*rng.sample(pairs, min(size, len(pairs))), *kept])
         for kind, device in pairs:
-            reason = WRONG_WITHOUT_ACCELERATOR.get(f"{subject}-{kind}-{device}")
-            marks = (
-                [pytest.mark.xfail(reason=reason)] if reason and not ACCELERATE else []
-            )
+            reason = known_fault(f"{subject}-{kind}-{device}")
+            marks = [pytest.mark.xfail(reason=reason)] if reason else []
             yield pytest.param(subject, kind, device, marks=marks)
 
 
