@@ -4,6 +4,7 @@ Run as a module, it runs the script that is named. ``times`` runs each plain, an
 the command ``run``.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -102,20 +103,25 @@ def wide_data(scale):
 GOALS = {"tables": 0.9, "embeddings": 0.75, "text": 1.0, "wide_data": 0.7}
 
 
+def _timed(arguments):
+    # An installed package has its bytecode.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    start, root = time.perf_counter(), Path(__file__).parents[1]
+    output = subprocess.check_output([sys.executable, *arguments], cwd=root, env=env)
+    return time.perf_counter() - start, output
+
+
 def times(device, scale):
     """Yield a header, and each script's time from the start of Python to its end."""
     yield ["script", "plain", "under run", "same output", "goal"]
     for name, goal in GOALS.items():
-        found = []
-        for launcher in (
-            [],
-            ["-m", "sklearn_device_follow", "run", f"--device={device.type}"],
-        ):
-            command = [sys.executable, *launcher, "-m", __spec__.name, name, str(scale)]
-            start = time.perf_counter()
-            output = subprocess.check_output(command, cwd=Path(__file__).parents[1])
-            found.append((time.perf_counter() - start, output))
-        (plain, expected), (ours, output) = found
+        script = ["-m", __spec__.name, name, str(scale)]
+        launcher = ["-m", "sklearn_device_follow", "run", f"--device={device.type}"]
+        rounds = [
+            (_timed(script), _timed([*launcher, *script]))
+            for _ in range(3 if scale >= 1 else 1)
+        ]
+        (plain, expected), (ours, output) = map(min, zip(*rounds, strict=True))
         verdict = f"{goal}x {'met' if ours <= goal * plain else 'missed'}"
         is_same = "yes" if output == expected else "no"
         yield [
