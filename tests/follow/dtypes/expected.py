@@ -40,16 +40,6 @@ _FAULTS = [
         "a device takes the solver svd, which drops singular values below 1e-15",
     ),
     (
-        "LogisticRegression-uint8-plain-(?!jax).*",
-        _IS_1_10,
-        "the solver amplifies the rounding of float32 to 0.3%",
-    ),
-    (
-        "LogisticRegression-uint8-plain-jax-cpu1",
-        _IS_1_10 and ACCELERATE,
-        "the solver amplifies the rounding of float32 to 0.3%",
-    ),
-    (
         "LogisticRegression-int64-mixed-(sim-0|torch-cpu)",
         _IS_1_10 and not ACCELERATE,
         "the solver amplifies rounding in the intercept",

@@ -121,7 +121,12 @@ def reference(subject, kind):
     others = [attempt(subject.run, disturbed(data, *n), kind, fitted) for n in noises]
     if any(isinstance(r, np.linalg.LinAlgError) for r in (results, *others)):
         pytest.skip("rounding makes a matrix singular on NumPy")
-    return Reference(data, fitted, results, [r for r in others if type(r) is dict])
+    others = [r for r in others if type(r) is dict]
+    name = "fitted on float32"  # whose cast removes the noise of float64
+    if others and type(results) is dict and name in results:
+        noisy = attempt(subject.run, disturbed(data, 23, 1), kind, fitted)
+        others += [{**others[0], name: noisy[name]}] if type(noisy) is dict else []
+    return Reference(data, fitted, results, others)
 
 
 def distance(a, b):
