@@ -36,6 +36,7 @@ def require_conditioning(inverse_root: Array) -> None:
         raise PrecisionError(reason, FEWER_COMPONENTS)
 
 
+EPS32 = float(np.finfo(np.float32).eps)
 EPS64 = float(np.finfo(float).eps)
 UNNOTICED = 1e-6  # the share of a result that scikit-learn's rounding may be
 

@@ -120,18 +120,17 @@ BAD_DTYPES: dict[tuple[str, str], tuple[str, ...]] = {
     ("LabelEncoder", "transform"): ("bool",),
 }
 # For float16, these fits raise, or give their attributes another dtype than on NumPy.
-_NO_FLOAT16 = {
-    "RidgeCV",
-    "RidgeClassifierCV",
-    "StandardScaler",
-    *["GaussianNB"] * (RELEASE == (1, 8)),
-    *["LedoitWolf", "OAS", "RidgeClassifier"] * (RELEASE >= (1, 10)),
-}
-for _fit in FITS:
-    BAD_DTYPES.update({(_name, _fit): ("float16",) for _name in _NO_FLOAT16})
-    if RELEASE == (1, 8):
-        for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
-            BAD_DTYPES[_name, _fit] += "bool", "int", "uint"
+_BAD_IN_FITS: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ["RidgeCV", "RidgeClassifierCV", "StandardScaler"], ("float16",)
+)
+if RELEASE == (1, 8):
+    _BAD_IN_FITS["GaussianNB"] = ("float16",)
+    for _name in "RidgeCV", "RidgeClassifierCV":  # whose coef_ takes X's dtype
+        _BAD_IN_FITS[_name] += "bool", "int", "uint"
+if RELEASE >= (1, 10):
+    for _name in "LedoitWolf", "OAS", "RidgeClassifier":
+        _BAD_IN_FITS[_name] = ("float16",)
+BAD_DTYPES |= {(name, fit): bad for name, bad in _BAD_IN_FITS.items() for fit in FITS}
 
 # Plain reductions, which give NumPy's answer on a device and need not leave it.
 METRICS_ON_DEVICE = frozenset(

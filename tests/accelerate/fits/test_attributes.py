@@ -55,11 +55,7 @@ def _name(case):
 
 
 def test_each_registered_class_has_a_case():
-    others = (
-        "_dbscan",
-        "_kmeans._fit",
-        "_neighbors._fit",
-    )  # which have their own tests
+    others = "_dbscan", "_kmeans._fit", "_neighbors._fit"  # which have their own tests
     names = {
         name
         for name, model in SPECS.items()

@@ -33,6 +33,7 @@ from ..._math import (
     tie_tolerance,
 )
 from ..._precision import (
+    EPS32,
     TOLERANCE,
     require_stable_sums,
 )
@@ -41,7 +42,7 @@ from ..._resources._trial import is_optional
 from ..._sklearn_fits import redirected, validate_parameters
 from ..._solving import fit_on_host
 from ..._specs import register_fit
-from ._rows import EPS32, Rows, T, norms_of_chunk
+from ._rows import Rows, T, norms_of_chunk
 from ._seeding import seeds
 
 

@@ -38,13 +38,13 @@ from ..._math import (
     slices_of,
 )
 from ..._precision import (
+    EPS32,
     TOLERANCE,
 )
 from ..._resources._threads import count_workers, map_on_threads
 from ..._ties import is_on_grid
 
 T = TypeVar("T")
-EPS32 = float(np.finfo(np.float32).eps)
 
 
 def norms_of_chunk(rows: slice, chunk: Array) -> Array:
